@@ -1,0 +1,144 @@
+"""Source spans, diagnostics, and the errors that carry them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import ClassVar, Literal
+
+from attrs import field, frozen
+
+
+@frozen(eq=False)
+class Source:
+    """A text file, under the path that the user knows it by."""
+
+    path: str
+    text: str = field(repr=False)
+
+
+@frozen
+class Span:
+    """The characters `start:end` of a source. Lines and columns count from 1."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line_text(self) -> str:
+        """The whole line on which the span starts."""
+        text = self.source.text
+        end = text.find("\n", self.start)
+        return text[self.start - self.column + 1 : end if end >= 0 else len(text)]
+
+    def __str__(self) -> str:
+        return f"{self.source.path}:{self.line}:{self.column}"
+
+
+@frozen
+class Diagnostic:
+    """One message for the user. The first span is the main one."""
+
+    severity: Literal["error", "warning", "note"]
+    message: str
+    spans: tuple[Span, ...] = ()
+    hint: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def render(self) -> str:
+        """The message as it is printed, with nothing in it that could steer a terminal."""
+        lines = [f"{self.severity}: {self.message}"]
+        for span in self.spans:
+            lines += [f"  --> {span}", *_excerpt(span)]
+        lines += [f"  {note}" for note in self.notes]
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(map(printable, lines))
+
+
+_EXCERPT_REACH = 100
+
+
+def _excerpt(span: Span) -> tuple[str, str]:
+    from rich.cells import cell_len  # Only a run that has something to report pays for this.
+
+    line, start = span.line_text, span.column - 1
+    before = line[max(0, start - _EXCERPT_REACH) : start]
+    rest = line[start : start + _EXCERPT_REACH]
+
+    def shown(text: str) -> str:
+        return printable(text.replace("\t", "  "))
+
+    marks = "^" * max(1, cell_len(shown(rest[: span.end - span.start])))
+    return f"   | {shown(before + rest)}".rstrip(), f"   | {' ' * cell_len(shown(before))}{marks}"
+
+
+class GepassError(Exception):
+    """The base of every error that gepass raises."""
+
+    exit_status: ClassVar[int] = 2
+
+    def __init__(
+        self,
+        problem: str | Iterable[Diagnostic],
+        *spans: Span,
+        hint: str | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        if isinstance(problem, str):
+            problem = [Diagnostic("error", problem, spans, hint, tuple(notes))]
+        self.diagnostics = tuple(problem)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
+
+
+class InputError(GepassError):
+    """Bad usage, or an input that is unreadable or invalid."""
+
+
+class PlanError(GepassError):
+    """The rules failed on this graph: a conflict, an `error`, a failed test or verification."""
+
+    exit_status = 1
+
+
+class LaunchError(GepassError):
+    """A kernel could not be compiled or run."""
+
+    exit_status = 1
+
+
+def printable(text: str) -> str:
+    """`text` with control codes, line breaks and direction overrides spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str | None:
+    """A hint that names the known names nearest to `name`, if any is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=most)
+    if not nearest:
+        return None
+    return "did you mean " + " or ".join(f"`{by_folded[match]}`" for match in nearest) + "?"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 node`, `2,000 nodes`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,1 @@
+"""Engines: what each can run, and how it compiles and launches a kernel."""

@@ -1,0 +1,4 @@
+"""The `ascend` backend."""
+
+OPTIONS: dict[str, type] = {}
+ENGINES = ()

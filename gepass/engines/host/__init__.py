@@ -1,0 +1,3 @@
+"""The `host` backend."""
+
+OPTIONS: dict[str, type] = {}

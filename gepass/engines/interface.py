@@ -1,0 +1,119 @@
+"""What gepass asks of an engine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from attrs import frozen
+
+from gepass.engines.tasks import Bin, BufferTask, ShapeFunction, Task
+from gepass.ir import EngineSpec, Kernel, Node
+
+
+@frozen
+class OpInfo:
+    """An op that an engine runs, with the types and formats it takes. Empty means any."""
+
+    op: str
+    dtypes: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
+    domain: str = ""
+
+
+@frozen
+class Support:
+    """An engine's answer about a node. It is true if the answer is yes."""
+
+    supported: bool
+    reason: str = ""
+    """Why not, as a clause: `it takes no float16`."""
+    static_only: bool = False
+    """The node must be compiled for exact shapes."""
+    checked: bool = True
+    """False if the engine has no op table, and is taken at its word."""
+
+    def __bool__(self) -> bool:
+        return self.supported
+
+
+YES = Support(True)
+
+
+def no(reason: str) -> Support:
+    return Support(False, reason)
+
+
+class Engine(ABC):
+    """A kernel info store. A plug-in needs only `ops`, `supports` and `compile`.
+
+    One instance serves one engine of one plan. Its life: `initialise`, questions about nodes,
+    `create_session` before the first compile, `destroy_session`, `finalise`.
+    """
+
+    options: ClassVar[Mapping[str, type]] = {}
+    """The names and types that a plug-in's `options = {...}` takes."""
+    composite: ClassVar[bool] = False
+    """Whether a plug-in's unscoped nodes are grouped into kernels, unless the rules say."""
+    many_bins: ClassVar[bool] = False
+    """Whether a kernel has a binary per bin of shapes, or one for all shapes."""
+
+    def __init__(self, spec: EngineSpec, threads: int) -> None:
+        self.spec = spec
+        self.threads = threads
+
+    @abstractmethod
+    def ops(self) -> Iterable[OpInfo]: ...
+
+    @abstractmethod
+    def supports(self, node: Node) -> Support:
+        """For a node with bodies, whether it can own them; their nodes are asked about apart."""
+
+    @abstractmethod
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Task | BufferTask:
+        """A task for the shapes of `bin`, or for every shape where that is None."""
+
+    def keeps_precision(self, node: Node) -> Support:
+        """Whether it computes a node that it supports in the node's own precision."""
+        return YES
+
+    def can_fold(self, node: Node) -> bool:
+        """Whether the node, given constant inputs, may be computed once for all runs."""
+        return False
+
+    def can_fuse(self, node: Node) -> Support:
+        """Whether the node may share a super kernel with others."""
+        return YES
+
+    def can_wait(self) -> bool:
+        """Whether a kernel can wait for an event, and signal one, from inside."""
+        return False
+
+    def slice_axes(self, kernel: Kernel) -> tuple[int, ...]:
+        """The axes along which a launch may be cut and spread over threads.
+
+        For a `Task` they are axes that all feeds and outputs share. A `BufferTask` has the one
+        axis 0, its `Launch.extent`.
+        """
+        return ()
+
+    def shape_function(self, kernel: Kernel) -> ShapeFunction | None:
+        """How the outputs' shapes follow from the feeds, if its tasks are `BufferTask`s."""
+        return None
+
+    def initialise(self) -> None:  # noqa: B027
+        """Called once, before any question."""
+
+    def create_session(self) -> None:  # noqa: B027
+        """Called once before the first compile. Raises if the engine cannot execute here."""
+
+    def destroy_session(self) -> None:  # noqa: B027
+        """Called after the last task is unloaded."""
+
+    def refresh(self) -> bool:
+        """Read the op list again. True if earlier answers may no longer hold."""
+        return False
+
+    def finalise(self) -> None:  # noqa: B027
+        """Called once, last."""

@@ -1,0 +1,3 @@
+"""The `native` backend."""
+
+OPTIONS: dict[str, type] = {}

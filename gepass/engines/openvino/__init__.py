@@ -1,0 +1,3 @@
+"""The `openvino` backend."""
+
+OPTIONS: dict[str, type] = {}

@@ -1,0 +1,3 @@
+"""The `ort` backend."""
+
+OPTIONS: dict[str, type] = {}

@@ -1,0 +1,73 @@
+"""Reading users' files with clear errors, and writing outputs whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from gepass.diagnostics import InputError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
+    """Open an input. The system's refusals, and a Git LFS pointer, become an `InputError`."""
+    try:
+        with path.open("rb") as file:
+            if file.peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
+                raise InputError(
+                    f"{path} is a Git LFS pointer, not the file it stands for",
+                    hint="fetch the file with `git lfs pull`",
+                )
+            yield file
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder, not a file") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The text of a UTF-8 file, without its BOM and with `\\n` for every line end."""
+    with reading(path) as file:
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is over the size limit of {max_bytes:,} bytes")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}:{line}: the text is not UTF-8",
+            hint="if it was saved as UTF-16 or GBK, save it again as UTF-8",
+        ) from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Open an output, which takes the place of `path` only once it is complete and on disk."""
+    target = path.resolve()
+    draft = target.with_name(f".gepass-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("GEPASS_CACHE_DIR") or platformdirs.user_cache_dir("gepass"))

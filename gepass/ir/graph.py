@@ -1,0 +1,137 @@
+"""Nodes, and the graphs and bodies that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal
+
+from attrs import define, field
+
+from gepass.ir.tensor import NOTHING, Tensor
+
+if TYPE_CHECKING:
+    import networkx
+
+file_order = attrgetter("index")
+
+
+@define(eq=False, repr=False, weakref_slot=False)
+class Node:
+    """One operation. What is decided about it is kept in the `Plan`, not here."""
+
+    name: str
+    """Unique over all depths of the graph."""
+    op: str
+    graph: Graph
+    index: int
+    """The position in the file, counted over all depths."""
+    inputs: list[Tensor | None] = field(factory=list)
+    """None for an absent optional input. Ends with the `captured` outer tensors of its bodies."""
+    outputs: list[Tensor | None] = field(factory=list)
+    domain: str = ""
+    version: int = 0
+    """The version of the domain's operator set that the graph imports."""
+    attrs: Mapping[str, Any] = NOTHING
+    """Numbers, strings and lists of them, defaults included. May be shared: replace, never edit."""
+    meta: Mapping[str, str] = NOTHING
+    bodies: Mapping[str, Graph] = NOTHING
+    captured: int = 0
+    compute: bool = True
+    """False for the inputs, constants, outputs and events that a GE graph writes as nodes."""
+    control_inputs: Sequence[Node] = ()
+    stream: int = 0
+    """The stream that the file gives it; -1 for none."""
+    recorded_engine: str | None = None
+    """Where placement starts from, if the file says."""
+    pinned_engine: str | None = None
+    """A user's pin in the file."""
+    source: Any = None
+    """The file format's own record of the node."""
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r}, {self.op})"
+
+    @property
+    def operands(self) -> list[Tensor | None]:
+        """The inputs that the op itself names."""
+        return self.inputs[: len(self.inputs) - self.captured]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The inputs and outputs that are present."""
+        return [tensor for tensor in self.inputs + self.outputs if tensor is not None]
+
+    @property
+    def producers(self) -> list[Node]:
+        """The compute nodes that it reads from, each once."""
+        found = {tensor.producer: None for tensor in self.inputs if tensor is not None}
+        return [node for node in found if node is not None and node.compute]
+
+    @property
+    def consumers(self) -> list[Node]:
+        """The compute nodes that read from it, each once."""
+        found = {node: None for t in self.outputs if t is not None for node in t.consumers}
+        return [node for node in found if node.compute]
+
+    @property
+    def static(self) -> bool:
+        return all(tensor.static for tensor in self.tensors)
+
+    @property
+    def parent(self) -> Node | None:
+        return self.graph.owner
+
+    @property
+    def body(self) -> list[Node]:
+        """The compute nodes of its bodies, at every depth, in file order."""
+        nodes = [node for body in self.bodies.values() for node in body.compute_nodes()]
+        return sorted(nodes, key=file_order)
+
+
+@define(eq=False, repr=False)
+class Graph:
+    """A model, or a body of one of its nodes."""
+
+    name: str
+    format: Literal["onnx", "ge"]
+    nodes: list[Node] = field(factory=list)
+    """This depth only. ONNX: file order, producers first. GE: file order, which is the schedule."""
+    inputs: list[Tensor] = field(factory=list)
+    outputs: list[Tensor] = field(factory=list)
+    owner: Node | None = None
+    static: bool = True
+    source: Any = None
+    """The file format's own record of the graph."""
+
+    def __repr__(self) -> str:
+        return f"Graph({self.name!r}, {len(self.nodes)} nodes)"
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and the bodies at every depth, each before the bodies that it holds."""
+        pending = [self]
+        while pending:
+            graph = pending.pop()
+            yield graph
+            bodies = [body for node in graph.nodes if node.bodies for body in node.bodies.values()]
+            pending.extend(reversed(bodies))
+
+    def compute_nodes(self) -> list[Node]:
+        """The compute nodes of every depth, in file order."""
+        nodes = [node for graph in self.graphs() for node in graph.nodes if node.compute]
+        return sorted(nodes, key=file_order)
+
+    def to_networkx(self) -> networkx.DiGraph[str]:
+        """The nodes of this depth by name, joined by their data and control edges."""
+        import networkx
+
+        result: networkx.DiGraph[str] = networkx.DiGraph(name=self.name)
+        result.add_nodes_from((node.name, {"op": node.op, "node": node}) for node in self.nodes)
+        for node in self.nodes:
+            sources = [tensor.producer for tensor in node.inputs if tensor is not None]
+            result.add_edges_from(
+                (source.name, node.name)
+                for source in (*sources, *node.control_inputs)
+                if source is not None and source.graph is self
+            )
+        return result

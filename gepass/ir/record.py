@@ -1,0 +1,75 @@
+"""The reasons behind a plan, written down as each decision is made."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, Literal
+
+from attrs import define, field, frozen
+
+from gepass.diagnostics import Span
+from gepass.ir.graph import Node
+
+
+@frozen(eq=False)
+class Origin:
+    """The action of a rule, or the Python pass, that asked for something."""
+
+    rule: str
+    span: Span | None = None
+    priority: int = 0
+
+
+@define(weakref_slot=False)
+class Remark:
+    """What one rule said about one node, and what came of it."""
+
+    origin: Origin
+    said: str
+    """Such as `place on npu`."""
+    outcome: Literal["applied", "overridden", "dropped"] = "applied"
+    reason: str = ""
+
+
+@define
+class Miss:
+    """A candidate of a rule that did not fire, with the values that it met at that moment."""
+
+    bound: tuple[str, ...]
+    """The names of the matched nodes, or of the kernel."""
+    clause: Span | None
+    unknown: bool = False
+    values: tuple[tuple[str, str], ...] = ()
+    """Parts of the clause, each with its value as a user would write it."""
+
+
+@define
+class RuleTally:
+    """What one rule did in the round that made the plan, and in every review."""
+
+    name: str
+    span: Span | None
+    phase: int
+    priority: int = 0
+    description: str = ""
+    matches: list[tuple[Any, ...]] = field(factory=list)
+    """The nodes, or the kernel, of each match whose conditions held."""
+    dropped: list[tuple[tuple[Any, ...], str]] = field(factory=list)
+    """The matches that had no effect, each with the reason."""
+    unknown: list[tuple[tuple[Any, ...], Span]] = field(factory=list)
+    """The candidates that ended unknown, each with the clause or action."""
+    nearest_miss: Miss | None = None
+
+    @property
+    def applied(self) -> int:
+        return len(self.matches) - len(self.dropped)
+
+
+@define
+class Record:
+    rules: list[RuleTally] = field(factory=list)
+    remarks: defaultdict[Node, list[Remark]] = field(factory=lambda: defaultdict(list))
+    engine_origin: dict[Node, Origin] = field(factory=dict)
+    """The rule that decided a node's engine, where one did."""
+    engine_reason: dict[Node, str] = field(factory=dict)
+    """Why a node is on its engine, where that is not simply the cheapest."""

@@ -1,0 +1,1 @@
+"""The phases of the language, each of which adds its decisions to the plan."""

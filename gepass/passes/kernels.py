@@ -1,0 +1,66 @@
+"""What forming kernels starts from and ends in, for both graph formats."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from attrs import define, field
+
+from gepass.ir import EngineSpec, Kernel, Node, Origin, Plan, Scope, Tensor
+from gepass.ir.graph import file_order
+
+
+@define
+class SplitRequests:
+    """The nodes that `split` rules name, by side."""
+
+    before: dict[Node, Origin] = field(factory=dict)
+    after: dict[Node, Origin] = field(factory=dict)
+    around: dict[Node, Origin] = field(factory=dict)
+    """These have been taken out of their scopes already."""
+
+
+def make_kernel(
+    members: list[Node],
+    engine: EngineSpec,
+    stream: int,
+    scope: Scope | None = None,
+    *,
+    runs_bodies: bool = False,
+) -> Kernel:
+    """A kernel of `members`, which lie in one graph, producers first. `adopt` names it."""
+    graph = members[0].graph
+    inside = set(members)
+    inputs: dict[Tensor, None] = {}
+    outputs: list[Tensor] = []
+    nodes = members.copy()
+    for node in members:
+        for tensor in node.inputs:
+            if tensor is not None and tensor.producer not in inside:
+                inputs[tensor] = None
+        for tensor in node.outputs:
+            # A reader in a body is stood for by its owner, which is a consumer too.
+            if tensor is not None and (
+                tensor.is_output
+                or any(c.graph is graph and c not in inside for c in tensor.consumers)
+            ):
+                outputs.append(tensor)
+        if node.bodies and not runs_bodies:
+            nodes += node.body
+    nodes.sort(key=file_order)
+    kernel = Kernel("", engine, graph, members, nodes, list(inputs), outputs, stream)
+    kernel.runs_bodies = runs_bodies
+    if scope is not None:
+        kernel.scope, kernel.options = scope.name, scope.options
+    return kernel
+
+
+def adopt(plan: Plan, kernels: Iterable[Kernel]) -> None:
+    """Make `kernels`, given in launch order, the plan's, and name each after its engine."""
+    plan.kernels = list(kernels)
+    plan.kernel_of = {node: kernel for kernel in plan.kernels for node in kernel.nodes}
+    seen: Counter[str] = Counter()
+    for kernel in plan.kernels:
+        kernel.name = f"{kernel.engine.name}_{seen[kernel.engine.name]}"
+        seen[kernel.engine.name] += 1
