@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field
 
+from gepass.diagnostics import Diagnostic
 from gepass.ir.tensor import NOTHING, Tensor
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ class Graph:
     outputs: list[Tensor] = field(factory=list)
     owner: Node | None = None
     static: bool = True
+    warnings: list[Diagnostic] = field(factory=list)
+    """What the reader had to say about the file."""
     source: Any = None
     """The file format's own record of the graph."""
 
