@@ -1,0 +1,100 @@
+"""A plan written back into its file, as pins and scope names for GE to act on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from gepass.diagnostics import InputError, counted
+from gepass.formats.ge.attributes import Attributes, encode
+from gepass.formats.ge.encoding import save_model
+from gepass.formats.ge.schema import Message, ModelDef
+from gepass.formats.ge.vocabulary import (
+    GE_ENGINES,
+    PIN_OVERRIDES,
+    PINNED_ENGINE,
+    PINNED_LIBRARY,
+    SCOPE,
+    SCOPE_OPTIONS,
+    format_options,
+    parse_options,
+    text_of,
+)
+from gepass.ir import Kernel, Node, Plan
+
+
+def write_ge(plan: Plan, path: Path) -> list[str]:
+    """Write the file that `plan.graph` was read from, changed only where the plan needs it."""
+    model = ModelDef()
+    model.CopyFrom(plan.graph.source)
+    ops = [op for graph in model.graph for op in graph.op]
+    nodes = plan.graph.compute_nodes()
+    names = _scope_names(plan, nodes)
+    pins = 0
+    for node in nodes:
+        op = ops[node.index]
+        assert isinstance(node.attrs, Attributes)
+        for name, value in node.attrs.changes.items():
+            encode(value, op.attr[name])
+        if _needs_pin(plan, node):
+            _pin(op, node, plan.engine_of[node].name)
+            pins += 1
+        if node.graph.static:
+            kernel = plan.kernel_of[node]
+            _mark_scope(op, node, kernel, names.get(kernel))
+    summary = f"it holds {counted(pins, 'new pin')} and {counted(len(names), 'scope')}"
+    return [summary, *save_model(model, path)]
+
+
+def _needs_pin(plan: Plan, node: Node) -> bool:
+    """Whether a rule chose the engine, or GE would not come to it from the file."""
+    engine = plan.engine_of[node].name
+    if node in plan.record.engine_origin:
+        overridden = any(text_of(node.attrs, name) for name in PIN_OVERRIDES)
+        return engine != node.pinned_engine or overridden
+    return engine != (node.pinned_engine or node.recorded_engine)
+
+
+def _pin(op: Message, node: Node, engine: str) -> None:
+    if engine not in GE_ENGINES:
+        raise InputError(
+            f'cannot pin node "{node.name}" on {engine} in a GE file: GE has no such engine',
+            hint=f"GE's engines are {', '.join(GE_ENGINES)}",
+        )
+    for name, value in zip((PINNED_ENGINE, PINNED_LIBRARY), GE_ENGINES[engine], strict=True):
+        encode(value, op.attr[name])
+    for name in [name for name in op.attr if name.startswith("_lxfusion_")]:
+        del op.attr[name]
+
+
+def _scope_names(plan: Plan, nodes: list[Node]) -> dict[Kernel, str]:
+    """A name of its own for each super kernel. A scope that stayed whole keeps its name."""
+    pieces = [(kernel, kernel.scope) for kernel in plan.kernels if kernel.scope is not None]
+    total = Counter(scope for _, scope in pieces)
+    taken = {*total, *(text_of(node.attrs, SCOPE) for node in nodes if not node.graph.static)}
+    numbers: Counter[str] = Counter()
+    names = {}
+    for kernel, scope in pieces:
+        name = scope or "scope"
+        if total[scope] > 1 or not scope:
+            while (name := f"{scope}_{numbers[scope]}") in taken:
+                numbers[scope] += 1
+            taken.add(name)
+        names[kernel] = name
+    return names
+
+
+def _mark_scope(op: Message, node: Node, kernel: Kernel, name: str | None) -> None:
+    if name is None:
+        if text_of(node.attrs, SCOPE):
+            op.attr.pop(SCOPE, None)
+            op.attr.pop(SCOPE_OPTIONS, None)
+        return
+    was = text_of(node.attrs, SCOPE)
+    if was != name:
+        encode(name, op.attr[SCOPE])
+    # The file's own options stay on a node that stayed in its scope.
+    own = parse_options(text_of(node.attrs, SCOPE_OPTIONS))
+    options = {**(own if was == kernel.scope else {}), **kernel.options}
+    if options != own:
+        encode(format_options(options), op.attr[SCOPE_OPTIONS])
