@@ -1,0 +1,149 @@
+"""Reductions, softmax and the normalisations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from gepass.engines.native.ops.movement import without_axes
+from gepass.engines.native.ops.table import Call, axis_within, op
+from gepass.engines.native.values import (
+    FLOATS,
+    NUMBERS,
+    ONE,
+    TYPES,
+    Count,
+    ShapeError,
+    Value,
+    apply,
+    broadcast,
+    cast,
+    crop,
+    reduce,
+    reshape,
+    where,
+)
+from gepass.ir import Node
+
+Axes = Sequence[int]
+
+
+def _sum(x: Value, axes: Axes) -> Value:
+    """In float64, as ONNX Runtime sums integers: they saturate, and do not wrap."""
+    total = reduce("add", cast(x, "float64"), axes)
+    return cast(total, x.dtype) if x.dtype in FLOATS else apply("saturate", total, dtype=x.dtype)
+
+
+def _mean(x: Value, axes: Axes) -> Value:
+    count = Count("int64", (), math.prod(x.shape[axis] for axis in axes) or 1)
+    if x.dtype in FLOATS:
+        return _sum(x, axes) / cast(count, x.dtype)
+    mean = _sum(cast(x, "float64"), axes) / cast(count, "float64")
+    return apply("saturate", mean, dtype=x.dtype)
+
+
+def _extreme(kind: str) -> Callable[[Value, Axes], Value]:
+    def trace(x: Value, axes: Axes) -> Value:
+        if x.dtype == "bool" and not all(x.shape[axis] for axis in axes):
+            raise ShapeError("there is no greatest or least of no bools")
+        result = reduce(kind, x, axes)
+        if x.dtype not in FLOATS or not x.size:
+            return result
+        # ONNX Runtime starts from the first element, and so keeps a NaN only there.
+        first = crop(x, dict.fromkeys(axes, (0, 1, ONE)))
+        return where(apply("ne", first, first), first, result)
+
+    return trace
+
+
+def _log_sum_exp(x: Value, axes: Axes) -> Value:
+    peak = reduce("max", x, axes)
+    peak = where(apply("abs", peak) < math.inf, peak, 0)
+    return apply("log", _sum(apply("exp", x - peak), axes)) + peak
+
+
+def _reduction(name: str, dtypes: tuple[str, ...], trace: Callable[[Value, Axes], Value]) -> None:
+    @op(name, dtypes, shape_operands=(1,))
+    def reduction(call: Call) -> Value:
+        x, listed = call[0], call.listed(1, "axes")
+        if not x.shape or not (listed or call.attr("noop_with_empty_axes")):
+            listed = list(range(len(x.shape)))
+        axes = {axis_within(axis, len(x.shape)) for axis in listed or ()}
+        result = trace(x, sorted(axes))
+        return result if call.attr("keepdims", 1) else without_axes(result, axes)
+
+
+_reduction("ReduceSum", NUMBERS, _sum)
+_reduction("ReduceMean", NUMBERS, _mean)
+_reduction("ReduceMax", TYPES, _extreme("max"))
+_reduction("ReduceMin", TYPES, _extreme("min"))
+_reduction("ReduceProd", FLOATS, lambda x, axes: reduce("mul", x, axes))
+_reduction("ReduceL1", FLOATS, lambda x, axes: _sum(apply("abs", x), axes))
+_reduction("ReduceL2", FLOATS, lambda x, axes: apply("sqrt", _sum(x * x, axes)))
+_reduction("ReduceSumSquare", FLOATS, lambda x, axes: _sum(x * x, axes))
+_reduction("ReduceLogSum", FLOATS, lambda x, axes: apply("log", _sum(x, axes)))
+_reduction("ReduceLogSumExp", FLOATS, _log_sum_exp)
+
+
+@op("Softmax LogSoftmax", FLOATS)
+def softmax(call: Call) -> Value:
+    x = call[0]
+    axis = axis_within(call.attr("axis"), len(x.shape))
+    axes = [axis] if call.node.version >= 13 else range(axis, len(x.shape))
+    shifted = x - reduce("max", x, axes)
+    weights = apply("exp", shifted)
+    total = _sum(weights, axes)
+    if call.node.op == "Softmax":
+        return weights * apply("div", 1, total)
+    return shifted - apply("log", total)
+
+
+def _inverse_root(centred: Value, axes: Axes, call: Call) -> Value:
+    spread = _mean(centred * centred, axes) + call.attr("epsilon", 1e-5)
+    return apply("div", 1, apply("sqrt", spread))
+
+
+def _normalised_axes(call: Call) -> Axes:
+    x = call[0]
+    axes = range(axis_within(call.attr("axis", -1), len(x.shape)), len(x.shape))
+    if not all(x.shape[axis] for axis in axes):
+        raise ShapeError(f"the shape {list(x.shape)} has nothing to normalise")
+    for weight in call.present[1:]:
+        if broadcast(x.shape, weight.shape) != x.shape:
+            raise ShapeError(f"the shape {list(weight.shape)} does not fit {list(x.shape)}")
+    return axes
+
+
+def _mixed_types(node: Node) -> str | None:
+    if len({tensor.dtype for tensor in node.tensors}) > 1:
+        return "it normalises only where all inputs and outputs have one type"
+    return None
+
+
+@op("LayerNormalization", FLOATS, objection=_mixed_types)
+def layer_normalisation(call: Call) -> list[Value]:
+    x, bias, axes = call[0], call.optional(2), _normalised_axes(call)
+    mean = _mean(x, axes)
+    centred = x - mean
+    inverse = _inverse_root(centred, axes, call)
+    scaled = centred * inverse * call[1]
+    return [scaled if bias is None else scaled + bias, mean, inverse]
+
+
+@op("RMSNormalization SimplifiedLayerNormalization", FLOATS, objection=_mixed_types)
+def rms_normalisation(call: Call) -> list[Value]:
+    inverse = _inverse_root(call[0], _normalised_axes(call), call)
+    return [call[0] * inverse * call[1], inverse]
+
+
+@op("InstanceNormalization", FLOATS, objection=_mixed_types)
+def instance_normalisation(call: Call) -> Value:
+    x, scale, bias = call[0], call[1], call[2]
+    if len(x.shape) < 3 or not scale.shape == bias.shape == x.shape[1:2]:
+        shapes = f"{list(x.shape)}, {list(scale.shape)} and {list(bias.shape)}"
+        raise ShapeError(f"the shapes {shapes} are not [N, C, ...], [C] and [C]")
+    axes = range(2, len(x.shape))
+    by_channel = (x.shape[1], *[ONE] * len(axes))
+    centred = x - _mean(x, axes)
+    factor = _inverse_root(centred, axes, call) * reshape(scale, by_channel)
+    return centred * factor + reshape(bias, by_channel)

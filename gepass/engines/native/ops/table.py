@@ -1,0 +1,95 @@
+"""The table of ops, and what an entry is given when it is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from attrs import define, field, frozen
+
+from gepass.engines.native.values import ONE, ShapeError, Value
+from gepass.ir import Node
+
+
+@define
+class Call:
+    """One node, with the operands of one launch."""
+
+    node: Node
+    operands: list[Value | None]
+    """None for an absent one, and for those that are in `integers`."""
+    integers: dict[int, list[int]]
+    """The operands that decide shapes, by position."""
+    faults: list[tuple[Value, str]] = field(factory=list)
+    """Conditions that fail the launch if they hold for any element, each with its message."""
+
+    def __getitem__(self, position: int) -> Value:
+        value = self.optional(position)
+        if value is None:
+            raise ShapeError(f"input {position} is missing")
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+    @property
+    def present(self) -> list[Value]:
+        return [value for value in self.operands if value is not None]
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return self.node.attrs.get(name, default)
+
+    def listed(self, position: int, name: str) -> list[int] | None:
+        """An operand that was an attribute in earlier opsets."""
+        found: list[int] | None = self.integers.get(position, self.attr(name))
+        return found
+
+    def settled(self, shape: Sequence[int], output: int = 0) -> list[int]:
+        """`shape` with `ONE` wherever the graph says that the output's size is always 1."""
+        tensor = self.node.outputs[output]
+        known = tensor.shape if tensor is not None else None
+        if known is None or len(known) != len(shape):
+            return list(shape)
+        return [ONE if size == dim == 1 else size for size, dim in zip(shape, known, strict=True)]
+
+
+def axis_within(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+Trace = Callable[[Call], Value | Sequence[Value]]
+Objection = Callable[[Node], str | None]
+_Trace = TypeVar("_Trace", bound=Trace)
+
+
+@frozen
+class Op:
+    trace: Trace
+    dtypes: tuple[str, ...]
+    """The types of its first operand."""
+    since: int
+    """The first opset in which it has the meaning that is traced."""
+    shape_operands: tuple[int, ...]
+    objection: Objection | None
+    """Why a node of it is declined, if it is."""
+
+
+OPS: dict[str, Op] = {}
+
+
+def op(
+    names: str,
+    dtypes: tuple[str, ...],
+    *,
+    since: int = 1,
+    shape_operands: tuple[int, ...] = (),
+    objection: Objection | None = None,
+) -> Callable[[_Trace], _Trace]:
+    def register(trace: _Trace) -> _Trace:
+        for name in names.split():
+            OPS[name] = Op(trace, dtypes, since, shape_operands, objection)
+        return trace
+
+    return register
