@@ -1,0 +1,208 @@
+"""Lowers each kernel to its steps, and each graph or body to a block."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from gepass.diagnostics import InputError
+from gepass.engines.roster import Roster
+from gepass.ir import Graph, Kernel, Plan, Tensor
+from gepass.ir.plan import HOST_MEMORY
+from gepass.lowering import steps
+from gepass.lowering.failures import kernel_failure
+from gepass.lowering.generators import Generators
+from gepass.lowering.graph import ExecutionGraph
+from gepass.lowering.guards import Stage, add_guards
+from gepass.lowering.peak import planned_peak
+from gepass.lowering.steps import Block, Buffer, Step
+
+_G = TypeVar("_G")
+
+
+def lower(plan: Plan, roster: Roster, generators: Generators | None = None) -> ExecutionGraph:
+    """The execution graph of a plan. Nothing is compiled, and no weight is read."""
+    return _Builder(plan, roster, generators or Generators()).build()
+
+
+def _required(generator: _G | None, name: str) -> _G:
+    if generator is None:
+        raise InputError(f"cannot lower the plan: the generator `{name}` is missing")
+    return generator
+
+
+class _Builder:
+    def __init__(self, plan: Plan, roster: Roster, generators: Generators) -> None:
+        self._infer_shape = _required(generators.infer_shape, "infer_shape")
+        self._calculate_size = _required(generators.calculate_size, "calculate_size")
+        self._allocate_output = _required(generators.allocate_output, "allocate_output")
+        self._plan = plan
+        self._is_ge = plan.graph.format == "ge"
+        specs = {kernel.engine: None for kernel in plan.kernels}
+        self._engines = {spec: roster[spec] for spec in specs}
+        self._buffers: dict[Tensor, dict[str, Buffer]] = {}
+        self._slots = 0
+        self._folded: set[Buffer] = set()
+        self._kernels: defaultdict[Graph, list[Kernel]] = defaultdict(list)
+        self._constants: defaultdict[Graph, dict[Buffer, None]] = defaultdict(dict)
+        self._sends: defaultdict[Kernel, list[int]] = defaultdict(list)
+        self._recvs: defaultdict[Kernel, list[int]] = defaultdict(list)
+
+    def build(self) -> ExecutionGraph:
+        plan = self._plan
+        self._find_readers()
+        for number, event in enumerate(plan.events):
+            sender, receiver = plan.kernel_of.get(event.after), plan.kernel_of.get(event.before)
+            if sender is not None and receiver is not None and sender is not receiver:
+                self._sends[sender].append(number)
+                self._recvs[receiver].append(number)
+        root, _ = self._block(plan.graph, HOST_MEMORY)
+        root.init[:0] = [steps.CreateSession(0, spec) for spec in self._engines]
+        root.deinit += [steps.DestroySession(0, spec) for spec in reversed(self._engines)]
+        return ExecutionGraph(root, self._slots, planned_peak(root, self._calculate_size))
+
+    def _find_readers(self) -> None:
+        """Make a buffer for each tensor in each memory that reads it, before any is defined."""
+        self._want(self._plan.graph.outputs, HOST_MEMORY)
+        for kernel in self._plan.kernels:
+            self._kernels[kernel.graph].append(kernel)
+            memory = kernel.engine.memory
+            if kernel.runs_bodies:
+                owner = kernel.members[0]
+                self._want(filter(None, owner.operands), memory)
+                for body in owner.bodies.values():
+                    self._want(body.outputs, memory)
+            else:
+                self._want(kernel.feeds, memory)
+
+    def _want(self, tensors: Iterable[Tensor], memory: str) -> None:
+        for tensor in tensors:
+            buffer = self._buffer(tensor, memory)
+            if self._is_resident(tensor):
+                self._constants[tensor.graph][buffer] = None
+
+    def _is_resident(self, tensor: Tensor) -> bool:
+        """Whether it is there before any run: a constant, or a GE variable."""
+        if tensor.is_input:
+            # Only the caller can override a default; a body's owner never does.
+            return tensor.constant is not None and tensor.graph is not self._plan.graph
+        return tensor.producer is None or not tensor.producer.compute
+
+    def _buffer(self, tensor: Tensor, memory: str) -> Buffer:
+        homes = self._buffers.get(tensor)
+        if homes is None:
+            homes = self._buffers[tensor] = {}
+        buffer = homes.get(memory)
+        if buffer is None:
+            buffer = homes[memory] = Buffer(tensor, memory, self._slots)
+            self._slots += 1
+        return buffer
+
+    def _block(self, graph: Graph, memory: str) -> tuple[Block, list[Buffer]]:
+        """The block of a graph whose ports lie in `memory`, and the outer buffers that it reads."""
+        block = Block(graph)
+        block.inputs = [self._buffer(t, memory) for t in graph.inputs if not self._is_resident(t)]
+        block.outputs = [self._buffer(tensor, memory) for tensor in graph.outputs]
+        constants = list(self._constants[graph])
+        self._folded.update(constants)
+        init = [Stage(0, [steps.Const(0, buffer) for buffer in constants], writes=constants)]
+        start = Stage(0)
+        self._define(start, block.inputs)
+        main, loaded = [], []
+        for kernel in self._kernels[graph]:
+            stage = self._control(kernel) if kernel.runs_bodies else self._launch(kernel)
+            if self._folds(kernel, stage.reads):
+                stage.steps.append(steps.Unload(kernel.stream, [kernel]))
+                self._folded.update(stage.writes)
+                init.append(stage)
+                # Its events stay, since they may also order the kernels around it.
+                stage = Stage(kernel.stream)
+            elif not kernel.runs_bodies:
+                loaded.append(kernel)
+            stage.steps[:0] = [steps.Recv(kernel.stream, e) for e in self._recvs.get(kernel, ())]
+            stage.steps += [steps.Send(kernel.stream, e) for e in self._sends.get(kernel, ())]
+            main.append(stage)
+
+        returned = dict.fromkeys(block.outputs)
+        read = {buffer: None for stage in main for buffer in stage.reads} | returned
+        add_guards(init, outliving=read)
+        add_guards([start, *main], outliving=returned)
+        block.kept = [buffer for stage in init for buffer in stage.writes if buffer in read]
+        block.init, block.start, block.main = _steps(init), start.steps, _steps(main)
+        block.finish = [
+            steps.Free(0, buffer)
+            for buffer in returned
+            if buffer.tensor.graph is graph and buffer not in self._folded
+        ]
+        block.deinit = [steps.Free(0, buffer) for buffer in block.kept]
+        if loaded:
+            block.deinit.append(steps.Unload(0, loaded))
+        read |= {buffer: None for stage in init for buffer in stage.reads}
+        return block, [buffer for buffer in read if buffer.tensor.graph is not graph]
+
+    def _folds(self, kernel: Kernel, feeds: Sequence[Buffer]) -> bool:
+        if self._is_ge or kernel.runs_bodies or not self._folded.issuperset(feeds):
+            return False
+        try:
+            return all(map(self._engines[kernel.engine].can_fold, kernel.nodes))
+        except Exception as error:
+            raise kernel_failure(kernel, "could not be lowered", error) from error
+
+    def _launch(self, kernel: Kernel) -> Stage:
+        stream, memory = kernel.stream, kernel.engine.memory
+        # The members of an Ascend super kernel still hand their values on through memory.
+        made = kernel.outputs
+        if self._is_ge:
+            made = [t for node in kernel.members for t in node.outputs if t is not None]
+        feeds = [self._buffer(tensor, memory) for tensor in kernel.feeds]
+        outputs = [self._buffer(tensor, memory) for tensor in made]
+        stage = Stage(stream, reads=feeds)
+        launch = (
+            steps.SelectBin(stream, kernel, feeds),
+            steps.Launch(stream, kernel, feeds, outputs),
+        )
+        try:
+            shape_function = self._infer_shape(kernel, self._engines[kernel.engine])
+            if shape_function is None and not self._is_ge:
+                stage.steps = [*launch, steps.Adopt(stream, kernel, outputs)]
+            else:
+                sizes = [self._calculate_size(tensor) for tensor in made]
+                allocators = [self._allocate_output(tensor) for tensor in made]
+                stage.steps = [
+                    steps.InferShape(stream, kernel, feeds, shape_function),
+                    steps.CalcTensorSize(stream, kernel, outputs, sizes),
+                    steps.Alloc(stream, kernel, outputs, allocators),
+                    *launch,
+                ]
+        except Exception as error:
+            raise kernel_failure(kernel, "could not be lowered", error) from error
+        self._define(stage, outputs)
+        return stage
+
+    def _control(self, kernel: Kernel) -> Stage:
+        owner, memory = kernel.members[0], kernel.engine.memory
+        bodies: dict[str, Block] = {}
+        captures: dict[Buffer, None] = {}
+        for label, body in owner.bodies.items():
+            bodies[label], outer = self._block(body, memory)
+            captures |= dict.fromkeys(outer)
+        used = set(kernel.outputs)
+        operands = [self._buffer(t, memory) if t else None for t in owner.operands]
+        outputs = [self._buffer(t, memory) if t and t in used else None for t in owner.outputs]
+        step = steps.Control(kernel.stream, kernel, operands, list(captures), outputs, bodies)
+        stage = Stage(kernel.stream, [step], [*filter(None, operands), *captures])
+        self._define(stage, list(filter(None, outputs)))
+        return stage
+
+    def _define(self, stage: Stage, buffers: Sequence[Buffer]) -> None:
+        """Copies follow their source at once, so the events that order its readers order them."""
+        for source in dict.fromkeys(buffers):
+            for buffer in self._buffers[source.tensor].values():
+                stage.writes.append(buffer)
+                if buffer is not source:
+                    stage.steps.append(steps.Copy(stage.stream, source, buffer))
+
+
+def _steps(stages: Iterable[Stage]) -> list[Step]:
+    return [step for stage in stages for step in stage.steps]

@@ -1,0 +1,110 @@
+"""Runs an execution graph, from any number of threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+
+from gepass.diagnostics import InputError
+from gepass.engines.roster import Roster
+from gepass.engines.tasks import Value
+from gepass.lowering import ExecutionGraph
+from gepass.runtime.blocks import Routine
+from gepass.runtime.frame import Frame, Observer
+from gepass.runtime.inputs import Inputs
+from gepass.runtime.pool import Pool
+from gepass.runtime.sessions import Sessions
+from gepass.runtime.values import hand_over
+from gepass.runtime.warmup import warm_up
+
+
+class Executor:
+    def __init__(self, lowered: ExecutionGraph, roster: Roster) -> None:
+        self._lowered = lowered
+        graph = lowered.root.graph
+        self._pool = Pool()
+        self._sessions = Sessions(roster)
+        self._root = Routine(lowered.root, self._sessions)
+        self._inputs = Inputs(graph.inputs)
+        self._output_names = [tensor.name for tensor in graph.outputs]
+        self._closed = False
+        self._users: set[object] = set()
+        """The runs and preparations under way, which `close` waits for."""
+        self._changed = threading.Condition()
+
+    def run(self, feeds: Mapping[str, Value], observer: Observer | None = None) -> dict[str, Value]:
+        """The outputs by name. They share memory with nothing, and no later run changes them."""
+        frame = Frame(self._lowered.slots, self._pool, observer)
+        try:
+            self._enter(frame)
+            outputs = self._root(frame, self._inputs.bind(feeds))
+        except BaseException:
+            frame.free_all()
+            raise
+        finally:
+            self._leave(frame)
+        return dict(zip(self._output_names, hand_over(outputs), strict=True))
+
+    def prepare(self) -> Future[None]:
+        """Start compiling in the background. A run that needs a kernel meanwhile waits for it."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def wanted() -> bool:
+            return not self._closed and threading.main_thread().is_alive()
+
+        def work() -> None:
+            try:
+                warm_up(self._lowered.root, self._sessions, wanted)
+            except BaseException as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+            finally:
+                self._leave(done)
+
+        try:
+            self._enter(done)
+            threading.Thread(target=work, name="gepass-prepare").start()
+        except BaseException:
+            self._leave(done)
+            raise
+        return done
+
+    def stats(self) -> dict[str, int]:
+        selectors = self._sessions.selectors
+        return {
+            "compiles": sum(selector.compiles for selector in selectors),
+            "bin_hits": sum(selector.hits for selector in selectors),
+            "bin_misses": sum(selector.misses for selector in selectors),
+            "live_bytes": self._pool.live_bytes,
+            "peak_bytes": self._pool.peak_bytes,
+        }
+
+    def close(self) -> None:
+        """Wait for the runs under way, and run DeInit."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._users)
+            failures = self._root.deinitialise(Frame(self._lowered.slots, self._pool, None))
+            self._pool.close()
+        if failures:
+            raise failures[0]
+
+    def _enter(self, user: object) -> None:
+        # In this order, either `close` sees the user or the user sees that the plan is closed.
+        self._users.add(user)
+        if self._closed:
+            raise InputError("the plan is closed")
+        if self._lowered.root.graph.format == "ge":
+            raise InputError(
+                "a GE graph cannot be executed: gepass plans, lowers and checks it only",
+                hint="write the plan back with `-o out.air`, and compile that with `atc`",
+            )
+
+    def _leave(self, user: object) -> None:
+        self._users.discard(user)
+        if self._closed:
+            with self._changed:
+                self._changed.notify_all()

@@ -1,0 +1,144 @@
+"""Checks what the caller feeds a run, and brings it into the form that kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gepass.diagnostics import InputError, did_you_mean
+from gepass.engines.tasks import Value
+from gepass.ir import Tensor
+from gepass.runtime.values import Array, constant_value, lent, numpy_dtype
+
+
+class Inputs:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = tensors
+        self._names = {tensor.name for tensor in tensors}
+        self._defaults: dict[Tensor, Value] = {}
+
+    def bind(self, feeds: Mapping[str, Value]) -> list[Value]:
+        """The value of each input, in order. Arrays are lent: no kernel can write to them."""
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise InputError(f"the inputs must be a dict by name, not a {type(feeds).__name__}")
+        if not self._names.issuperset(feeds):
+            name = next(str(name) for name in feeds if name not in self._names)
+            raise InputError(
+                f'the model has no input "{name}"',
+                hint=did_you_mean(name, self._names) or self._listing(),
+            )
+        symbols: dict[str, tuple[int, Tensor]] = {}
+        values = []
+        for tensor in self._tensors:
+            value = feeds.get(tensor.name)
+            if value is None:
+                value = self._default(tensor)
+            elif tensor.containers:
+                value = _container(value, tensor, tensor.containers)
+            else:
+                value = _array(value, tensor)
+                if tensor.shape is not None and tensor.shape != value.shape:
+                    _check_shape(value, tensor, symbols)
+            values.append(value)
+        return values
+
+    def _default(self, tensor: Tensor) -> Value:
+        if tensor.constant is not None:
+            if tensor not in self._defaults:
+                self._defaults[tensor] = constant_value(tensor)
+            return self._defaults[tensor]
+        if tensor.containers[:1] == ("optional",):
+            return None
+        raise InputError(f'input "{tensor.name}" is missing', hint=self._listing())
+
+    def _listing(self) -> str:
+        names = [f'"{tensor.name}"' for tensor in self._tensors if tensor.constant is None]
+        return f"the model needs {', '.join(names) or 'no input'}"
+
+
+def _container(value: Value, tensor: Tensor, containers: tuple[str, ...]) -> Value:
+    if not containers:
+        return _array(value, tensor)
+    kind, inner = containers[0], containers[1:]
+    if kind == "optional":
+        return None if value is None else _container(value, tensor, inner)
+    if kind == "sequence":
+        if not isinstance(value, list | tuple):
+            raise InputError(f'input "{tensor.name}" must be a list, not a {type(value).__name__}')
+        return [_container(item, tensor, inner) for item in value]
+    if kind.startswith("map") and not isinstance(value, dict):
+        raise InputError(f'input "{tensor.name}" must be a dict, not a {type(value).__name__}')
+    return value
+
+
+def _array(value: Value, tensor: Tensor) -> Array:
+    if not isinstance(value, np.ndarray | np.generic):
+        value = _from_python(value, tensor)
+    if tensor.dtype == "string":
+        return lent(_strings(np.asarray(value), tensor))
+    dtype = value.dtype if tensor.dtype is None else numpy_dtype(tensor.dtype)
+    if value.dtype != dtype and not np.can_cast(value.dtype, dtype, "equiv"):
+        raise InputError(
+            f'input "{tensor.name}" is {value.dtype.name}, but the model takes {tensor.dtype}'
+        )
+    array = np.asarray(value, dtype, order="C")
+    return lent(array if array.flags.aligned else array.copy())
+
+
+def _from_python(value: Value, tensor: Tensor) -> Array:
+    """Numbers and lists have no width of their own, so they take the model's if they fit it."""
+    try:
+        array = np.asarray(value)
+        if hasattr(value, "dtype") or tensor.dtype is None:
+            return array
+        if tensor.dtype == "string":
+            return np.array(value, object)
+        dtype = numpy_dtype(tensor.dtype)
+        if array.dtype.kind not in "biufc":
+            raise ValueError("it does not hold numbers")
+        with np.errstate(all="ignore"):
+            converted = np.array(value, dtype)
+        if dtype.kind in "biu" and not np.array_equal(converted, array):
+            raise ValueError("its values would change")
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(
+            f'input "{tensor.name}" is a {type(value).__name__} that makes no array of '
+            f"{tensor.dtype}: {error}"
+        ) from None
+    return converted
+
+
+def _strings(array: Array, tensor: Tensor) -> Array:
+    try:
+        texts = [
+            item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()
+        ]
+    except UnicodeDecodeError:
+        raise InputError(f'input "{tensor.name}" holds bytes that are not UTF-8') from None
+    if array.dtype.kind not in "OSUT" or not all(isinstance(text, str) for text in texts):
+        raise InputError(f'input "{tensor.name}" must hold strings only')
+    return np.array(texts, object).reshape(array.shape)
+
+
+def _check_shape(array: Array, tensor: Tensor, symbols: dict[str, tuple[int, Tensor]]) -> None:
+    assert tensor.shape is not None
+    if array.ndim != len(tensor.shape):
+        raise _wrong_shape(array, tensor, f"its rank must be {len(tensor.shape)}")
+    for axis, size in enumerate(array.shape):
+        dim = tensor.shape[axis]
+        if isinstance(dim, str):
+            seen, other = symbols.setdefault(dim, (size, tensor))
+            if seen != size:
+                why = f'`{dim}` is {size} here, and {seen} in input "{other.name}"'
+                raise _wrong_shape(array, tensor, why)
+        elif dim is not None and dim != size:
+            raise _wrong_shape(array, tensor, f"dimension {axis} must be {dim}")
+
+
+def _wrong_shape(array: Array, tensor: Tensor, why: str) -> InputError:
+    declared = ", ".join("?" if dim is None else str(dim) for dim in tensor.shape or ())
+    return InputError(
+        f'input "{tensor.name}" has shape {list(array.shape)}, '
+        f"but the model takes [{declared}]: {why}"
+    )

@@ -1,0 +1,126 @@
+"""Spreads one launch over the threads that all plans share."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+
+import numpy as np
+
+from gepass.engines.tasks import Task, Value
+
+PIECES_PER_THREAD = 4
+"""More pieces than threads let the caller take over the share of a thread that wakes late."""
+TASK_GRAIN_BYTES = 512 * 1024
+"""The least input that is worth a thread of a `Task`, whose pieces must be joined by a copy."""
+
+Work = Callable[[int, int], None]
+
+
+class _Job:
+    def __init__(self, work: Work, extent: int, count: int) -> None:
+        self.pieces = deque(
+            (work, extent * i // count, extent * (i + 1) // count) for i in range(count)
+        )
+        self.ended: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def help(self) -> None:
+        while True:
+            try:
+                work, begin, end = self.pieces.pop()
+            except IndexError:
+                return
+            outcome = None
+            try:
+                work(begin, end)
+            except BaseException as error:
+                outcome = error
+            # The work holds the launch's arrays, which must be free for reuse once it has ended.
+            del work
+            self.ended.put(outcome)
+
+
+class _Helpers:
+    """Threads that sleep between jobs, so they take no core from another runtime's pool."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._count = 0
+        self._lock = threading.Lock()
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        with self._lock:
+            while self._count < helpers:
+                threading.Thread(target=self._serve, name="gepass-slices", daemon=True).start()
+                self._count += 1
+        for _ in range(helpers):
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get().help()
+
+
+_HELPERS = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_HELPERS.reset)
+
+
+def spread(
+    work: Work, extent: int, grain: int, threads: int, most: int = PIECES_PER_THREAD
+) -> None:
+    """Call `work(begin, end)` on pieces of `0:extent`, at least `grain` long, `most` per thread."""
+    worth = extent // max(grain, 1)
+    threads = min(threads, worth)
+    if threads < 2:
+        work(0, extent)
+        return
+    count = threads * min(most, worth // threads)
+    job = _Job(work, extent, count)
+    try:
+        _HELPERS.offer(job, threads - 1)
+        while True:
+            try:
+                _, begin, end = job.pieces.popleft()
+            except IndexError:
+                break
+            work(begin, end)
+            count -= 1
+    finally:
+        # After a failure, the pieces under way keep their own arrays alive, so none is waited for.
+        job.pieces.clear()
+    for _ in range(count):
+        error = job.ended.get()
+        if error is not None:
+            raise error
+
+
+def launch_in_slices(
+    task: Task, feeds: Sequence[Value], axes: Sequence[int], threads: int
+) -> Sequence[Value]:
+    """Cut the feeds along the longest of `axes` that they share, if they are large enough."""
+    if not feeds or not all(isinstance(feed, np.ndarray) for feed in feeds):
+        return task.launch(feeds)
+    worth = sum(feed.nbytes for feed in feeds) // TASK_GRAIN_BYTES
+    rank = min(feed.ndim for feed in feeds)
+    shared = [a for a in axes if -rank <= a < rank and len({f.shape[a] for f in feeds}) == 1]
+    if worth < 2 or not shared:
+        return task.launch(feeds)
+    axis = max(shared, key=feeds[0].shape.__getitem__)
+    extent = feeds[0].shape[axis]
+    pieces: dict[int, Sequence[Value]] = {}
+
+    def work(begin: int, end: int) -> None:
+        pieces[begin] = task.launch([np.split(feed, [begin, end], axis)[1] for feed in feeds])
+
+    spread(work, extent, extent // worth, threads, most=1)
+    if len(pieces) == 1:
+        return pieces[0]
+    columns = zip(*(pieces[begin] for begin in sorted(pieces)), strict=True)
+    return [np.concatenate(column, axis) for column in columns]

@@ -1,0 +1,69 @@
+"""Arrays, and the sequences, maps and optionals that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and its kin.)
+import numpy as np
+from numpy.typing import NDArray
+
+from gepass.diagnostics import InputError
+from gepass.engines.tasks import Value
+from gepass.ir import Tensor
+
+Array = NDArray[Any]
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(object if name == "string" else name)
+
+
+def size_of(value: Value) -> int:
+    if isinstance(value, list):
+        return sum(map(size_of, value))
+    return getattr(value, "nbytes", 0)
+
+
+def map_arrays(function: Callable[[Array], Array], value: Value) -> Value:
+    """`value` in new containers, with `function` applied to each array."""
+    if isinstance(value, np.ndarray | np.generic):
+        return function(np.asarray(value))
+    if isinstance(value, list):
+        return [map_arrays(function, item) for item in value]
+    if isinstance(value, dict):
+        return {key: map_arrays(function, item) for key, item in value.items()}
+    return value
+
+
+def lent(array: Array) -> Array:
+    """A read-only view. Its own views are read-only too, which is how `hand_over` knows them."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def constant_value(tensor: Tensor) -> Array:
+    array = None if tensor.constant is None else tensor.constant.array()
+    if array is None:
+        raise InputError(f'the model holds no value for "{tensor.name}"')
+    return lent(array)
+
+
+def hand_over(values: Iterable[Value]) -> list[Value]:
+    """The values for the caller to keep: copied only where one is lent, or shares its memory."""
+    owners: dict[int, Array] = {}
+
+    def own(array: Array) -> Array:
+        owner = array
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        if id(owner) in owners or not array.flags.carray:
+            return array.copy()
+        owners[id(owner)] = owner
+        return array
+
+    return [map_arrays(own, value) for value in values]

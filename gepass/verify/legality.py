@@ -1,0 +1,84 @@
+"""Whether a plan is legal: its placement and its kernels here, its steps in `schedule`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from gepass.diagnostics import Diagnostic, PlanError
+from gepass.engines.roster import Roster
+from gepass.ir import Kernel, Node, Plan
+from gepass.lowering import ExecutionGraph
+from gepass.verify.schedule import schedule_faults
+
+_SHOWN = 10
+
+
+def check_plan(plan: Plan, lowered: ExecutionGraph, roster: Roster) -> None:
+    """Raise a `PlanError` if the plan could give other values than its graph, hang or leak."""
+    # Each group of checks relies on those before it.
+    for faults in (
+        _placement_faults(plan, roster),
+        _kernel_faults(plan),
+        schedule_faults(plan, lowered),
+    ):
+        found = list(islice(faults, _SHOWN))
+        if found:
+            raise PlanError(Diagnostic("error", f"the plan is not legal: {f}") for f in found)
+
+
+def _placement_faults(plan: Plan, roster: Roster) -> Iterator[str]:
+    launches = Counter(node for kernel in plan.kernels for node in kernel.nodes)
+    for node in plan.graph.compute_nodes():
+        engine = plan.engine_of.get(node)
+        if engine is None:
+            yield f'node "{node.name}" has no engine'
+        elif not (support := roster.supports(engine, node)):
+            yield f'node "{node.name}" is on {engine.name}, which refuses it: {support.reason}'
+        if launches[node] != 1:
+            yield f'node "{node.name}" is in {launches[node]} kernels'
+    for kernel in plan.kernels:
+        for node in kernel.nodes:
+            if plan.kernel_of.get(node) is not kernel:
+                yield f'node "{node.name}" is in kernel {kernel.name}, but is recorded elsewhere'
+
+
+def _kernel_faults(plan: Plan) -> Iterator[str]:
+    launched: set[Node] = set()
+    for kernel in plan.kernels:
+        yield from _port_faults(kernel)
+        if plan.graph.format == "ge":
+            # Members keep their own engines, and wait inside the kernel for paths that come back.
+            continue
+        for node in kernel.nodes:
+            if plan.engine_of[node] is not kernel.engine:
+                engine = plan.engine_of[node].name
+                yield f'node "{node.name}" is on {engine}, but in kernel {kernel.name}'
+        for node in kernel.members:
+            for producer in node.producers:
+                if producer.graph is node.graph and producer not in launched:
+                    yield (
+                        f'kernel {kernel.name} runs "{node.name}" before "{producer.name}", which '
+                        "it reads from: the kernels are out of order, or form a cycle"
+                    )
+            launched.add(node)
+
+
+def _port_faults(kernel: Kernel) -> Iterator[str]:
+    members, inputs, outputs = set(kernel.members), set(kernel.inputs), set(kernel.outputs)
+    inner = [] if kernel.runs_bodies else [n for m in kernel.members if m.bodies for n in m.body]
+    if set(kernel.nodes) != members.union(inner):
+        yield f"the nodes of kernel {kernel.name} are not its members and the bodies that it runs"
+    for node in kernel.members:
+        if node.graph is not kernel.graph:
+            yield f'kernel {kernel.name} reaches over the edge of a body for "{node.name}"'
+        for tensor in filter(None, node.inputs):
+            if tensor.producer not in members and tensor not in inputs:
+                yield f'kernel {kernel.name} reads "{tensor.name}", which is none of its inputs'
+        for tensor in filter(None, node.outputs):
+            if tensor not in outputs and (
+                tensor.is_output
+                or any(c.graph is kernel.graph and c not in members for c in tensor.consumers)
+            ):
+                yield f'kernel {kernel.name} keeps "{tensor.name}" to itself, though it is needed'
