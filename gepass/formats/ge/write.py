@@ -16,11 +16,12 @@ from gepass.formats.ge.vocabulary import (
     PINNED_LIBRARY,
     SCOPE,
     SCOPE_OPTIONS,
+    STRICT_OPTION,
     format_options,
     parse_options,
     text_of,
 )
-from gepass.ir import Kernel, Node, Plan
+from gepass.ir import Kernel, Node, Plan, Scope
 
 
 def write_ge(plan: Plan, path: Path) -> list[str]:
@@ -30,6 +31,7 @@ def write_ge(plan: Plan, path: Path) -> list[str]:
     ops = [op for graph in model.graph for op in graph.op]
     nodes = plan.graph.compute_nodes()
     names = _scope_names(plan, nodes)
+    ruled = {scope.name: scope for scope in plan.scopes if scope.origin is not None}
     pins = 0
     for node in nodes:
         op = ops[node.index]
@@ -39,9 +41,15 @@ def write_ge(plan: Plan, path: Path) -> list[str]:
         if _needs_pin(plan, node):
             _pin(op, node, plan.engine_of[node].name)
             pins += 1
-        if node.graph.static:
-            kernel = plan.kernel_of[node]
-            _mark_scope(op, node, kernel, names.get(kernel))
+        kernel = plan.kernel_of[node]
+        if kernel.scope is not None:
+            if text_of(node.attrs, SCOPE) != names[kernel]:
+                encode(names[kernel], op.attr[SCOPE])
+            if kernel.scope in ruled:
+                _write_options(op, node, ruled[kernel.scope])
+        elif node.graph.static and text_of(node.attrs, SCOPE):
+            op.attr.pop(SCOPE, None)
+            op.attr.pop(SCOPE_OPTIONS, None)
     summary = f"it holds {counted(pins, 'new pin')} and {counted(len(names), 'scope')}"
     return [summary, *save_model(model, path)]
 
@@ -84,17 +92,19 @@ def _scope_names(plan: Plan, nodes: list[Node]) -> dict[Kernel, str]:
     return names
 
 
-def _mark_scope(op: Message, node: Node, kernel: Kernel, name: str | None) -> None:
-    if name is None:
-        if text_of(node.attrs, SCOPE):
-            op.attr.pop(SCOPE, None)
-            op.attr.pop(SCOPE_OPTIONS, None)
-        return
-    was = text_of(node.attrs, SCOPE)
-    if was != name:
-        encode(name, op.attr[SCOPE])
-    # The file's own options stay on a node that stayed in its scope.
+def _write_options(op: Message, node: Node, scope: Scope) -> None:
+    """The rule's options, over the file's own if the node stayed in the scope that they are for."""
     own = parse_options(text_of(node.attrs, SCOPE_OPTIONS))
-    options = {**(own if was == kernel.scope else {}), **kernel.options}
-    if options != own:
+    options = {**(own if text_of(node.attrs, SCOPE) == scope.name else {}), **scope.options}
+    if scope.strict is not None:
+        options[STRICT_OPTION] = scope.strict
+    for key, value in options.items():
+        if not isinstance(value, str | int | float) or "=" in key or ":" in f"{key}{value}":
+            raise InputError(
+                f'cannot write the option `{key}` of the scope "{scope.name}" in a GE file',
+                hint="GE takes `key=value:key=value`, so a value is a number or text without `:`",
+            )
+    if not options:
+        op.attr.pop(SCOPE_OPTIONS, None)
+    elif options != own:
         encode(format_options(options), op.attr[SCOPE_OPTIONS])
