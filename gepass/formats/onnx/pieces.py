@@ -13,6 +13,7 @@ from gepass.formats.onnx.constants import StoredConstant
 from gepass.formats.onnx.source import ModelSource, model_source, plain_domain
 from gepass.formats.onnx.types import type_of, value_info
 from gepass.formats.onnx.weights import stored_tensors
+from gepass.formats.onnx.wire import LARGE
 from gepass.ir import Graph, Kernel, Node, Tensor
 
 _FIRST_IR_WITH_CONSTANTS = 4
@@ -46,10 +47,14 @@ def kernel_outline(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
     return model
 
 
-def node_outline(node: Node, *, shapes: bool, constants: bool) -> ModelProto:
-    """One node alone. Without `constants`, its weights are inputs like any other."""
-    inputs = [t for t in dict.fromkeys(node.inputs) if t and not (constants and t.is_const)]
-    return outline([node], inputs, [t for t in node.outputs if t], shapes=shapes)
+def node_outline(node: Node, *, in_context: bool) -> ModelProto:
+    """One node alone, with only its operands' types, or also their shapes and small values."""
+    inputs = [
+        tensor
+        for tensor in dict.fromkeys(node.inputs)
+        if tensor and not (in_context and tensor.is_const and (tensor.bytes or 0) < LARGE)
+    ]
+    return outline([node], inputs, [t for t in node.outputs if t], shapes=in_context)
 
 
 def outline(

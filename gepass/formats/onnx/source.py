@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from onnx.defs import OpSchema
 
-from gepass.formats.onnx.weights import Weights
+from gepass.formats.onnx.weights import Weights, stamp
 from gepass.formats.sizes import Sizes
 from gepass.ir import Graph, Node
 
@@ -46,6 +46,13 @@ class ModelSource:
         self.functions = {
             (plain_domain(f.domain), f.name, f.overload): f for f in self.model.functions
         }
+
+    def faithful_file(self) -> Path | None:
+        """The binary file, if it is still there and says the same as `model`."""
+        try:
+            return self.path if self.path and stamp(self.path.stat()) == self.stamp else None
+        except OSError:
+            return None
 
     def function_of(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((plain_domain(node.domain), node.op_type, node.overload))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 from gepass.ir import Dim, Shape, Tensor
@@ -27,6 +29,10 @@ class ValueType(NamedTuple):
 
 
 UNKNOWN = ValueType()
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    return helper.tensor_dtype_to_np_dtype(DTYPE_CODES[dtype])
 
 
 def type_of(tensor: Tensor) -> ValueType:
@@ -66,6 +72,21 @@ def read_type(proto: TypeProto) -> ValueType:
 def _symbol(name: str | bytes) -> str | None:
     # Exporters write these for "any size", with no claim that two of them are equal.
     return None if isinstance(name, bytes) or name in ("", "?", "*", "-1", "None") else name
+
+
+def parse_type(text: str) -> ValueType:
+    """From ONNX Runtime's spelling, such as `seq(map(int64,tensor(float)))`."""
+
+    def dtype(name: str) -> str | None:
+        return DTYPE_NAMES.get(getattr(TensorProto, name.upper(), TensorProto.UNDEFINED))
+
+    words = re.findall(r"\w+", text)
+    containers = [
+        f"map:{dtype(words[at + 1])}" if word == "map" else word.replace("seq", "sequence")
+        for at, word in enumerate(words)
+        if word in ("seq", "optional", "map")
+    ]
+    return ValueType(dtype(words[-1]), None, tuple(containers))
 
 
 def type_proto(value: ValueType) -> TypeProto:

@@ -80,7 +80,7 @@ def slice_arguments(operation: Operation, given: Given) -> dict[int, tuple[Any, 
     return dict(zip(axes, zip(starts, ends, steps, strict=True), strict=True))
 
 
-def clamped_slice(start: int, end: int, step: int, size: int) -> slice:
+def clamped_slice(start: int, end: int | None, step: int, size: int) -> slice:
     """Python's slice, except that ONNX keeps a backward start from falling off the front."""
     return slice(max(start, -size) if step < 0 else start, end, step)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 from onnx import ModelProto, TensorProto, checker, numpy_helper, shape_inference
 
@@ -11,9 +9,9 @@ from gepass.formats.onnx.inference.contents import Given
 from gepass.formats.onnx.pieces import empty_model
 from gepass.formats.onnx.source import model_source, node_source
 from gepass.formats.onnx.types import (
-    DTYPE_NAMES,
     UNKNOWN,
     ValueType,
+    parse_type,
     read_type,
     type_proto,
     value_info,
@@ -78,23 +76,8 @@ def ask_runtime(node: Node, given: Given) -> list[ValueType]:
         # An empty shape also stands for an unknown rank. Sizes are only loosely stated for the
         # later outputs, such as attention caches.
         shape = tuple(dim if position == 0 else None for dim in output.shape) or None
-        found[output.name] = _vouched(_parse_type(output.type)._replace(shape=shape), given)
+        found[output.name] = _vouched(parse_type(output.type)._replace(shape=shape), given)
     return [found[tensor.name] if tensor else UNKNOWN for tensor in node.outputs]
-
-
-def _parse_type(text: str) -> ValueType:
-    """From such as `seq(map(int64,tensor(float)))`."""
-
-    def dtype(name: str) -> str | None:
-        return DTYPE_NAMES.get(getattr(TensorProto, name.upper(), TensorProto.UNDEFINED))
-
-    words = re.findall(r"\w+", text)
-    containers = [
-        f"map:{dtype(words[at + 1])}" if word == "map" else word.replace("seq", "sequence")
-        for at, word in enumerate(words)
-        if word in ("seq", "optional", "map")
-    ]
-    return ValueType(dtype(words[-1]), None, tuple(containers))
 
 
 def _vouched(value: ValueType, given: Given) -> ValueType:

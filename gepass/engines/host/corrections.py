@@ -1,0 +1,84 @@
+"""Ops that `onnx.reference` computes wrongly, or in a Python loop over the elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gepass.engines.host.quick import Array, Function
+from gepass.ir import Node
+
+
+def corrected_function(node: Node) -> Function | None:
+    maker = None if node.domain else _MAKERS.get(node.op)
+    return maker(node) if maker else None
+
+
+def _widened(function: Function) -> Function:
+    """Sums of half-precision values are taken in float32, as ONNX Runtime takes them."""
+
+    def wide(x: Array, *others: Array) -> Any:
+        working = np.float32 if x.itemsize < 4 else x.dtype
+        return function(*(v.astype(working, copy=False) for v in (x, *others))).astype(x.dtype)
+
+    return wide
+
+
+def _along_axis(function: Callable[[Array, int], Array]) -> Callable[[Node], Function]:
+    """Before operator set 13 these ops work on all the axes from `axis` on, taken as one."""
+
+    def make(node: Node) -> Function:
+        axis = node.attrs["axis"]
+
+        def apply(x: Array) -> Array:
+            if not x.size:
+                return x
+            if node.version >= 13:
+                return function(x, axis)
+            return function(x.reshape(math.prod(x.shape[:axis]), -1), 1).reshape(x.shape)
+
+        return _widened(apply)
+
+    return make
+
+
+def _softmax(x: Array, axis: int) -> Any:
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: Array, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _hardmax(x: Array, axis: int) -> Array:
+    result = np.zeros_like(x)
+    np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
+    return result
+
+
+def _batch_normalization(node: Node) -> Function | None:
+    """In older operator sets the reference takes the default `momentum` for a sign of training."""
+    if any(node.outputs[1:]) or node.attrs.get("training_mode"):
+        return None
+
+    def normalise(x: Array, *statistics: Array) -> Any:
+        scale, bias, mean, variance = (
+            values.reshape(values.shape + (1,) * (x.ndim - 1 - values.ndim))
+            for values in statistics
+        )
+        return (x - mean) * (scale / np.sqrt(variance + node.attrs["epsilon"])) + bias
+
+    return _widened(normalise)
+
+
+_MAKERS: dict[str, Callable[[Node], Function | None]] = {
+    "Softmax": _along_axis(_softmax),
+    "LogSoftmax": _along_axis(_log_softmax),
+    "Hardmax": _along_axis(_hardmax),
+    "BatchNormalization": _batch_normalization,
+}

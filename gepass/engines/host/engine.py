@@ -1,0 +1,90 @@
+"""The `host` engine."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from onnx import defs
+
+from gepass.engines.host.quick import ELEMENTWISE
+from gepass.engines.host.refusals import always_refused, reference_fault
+from gepass.engines.host.task import HostTask, direct_function, load_reference
+from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.tasks import Bin, Task
+from gepass.formats.onnx.source import node_source, signature
+from gepass.formats.onnx.traits import full_name, invalid, is_control_flow, is_random, untyped
+from gepass.formats.onnx.types import parse_type
+from gepass.ir import EngineSpec, Kernel, Node
+
+_OLDEST_OPSET = 7
+"""Older ones broadcast by other rules."""
+
+
+class HostEngine(Engine):
+    def __init__(self, spec: EngineSpec, threads: int) -> None:
+        super().__init__(spec, threads)
+        self._answers: dict[Hashable, Support] = {}
+
+    def ops(self) -> Iterable[OpInfo]:
+        from gepass.engines.host.reference import is_implemented
+
+        for schema in sorted(defs.get_all_schemas(), key=lambda s: (s.domain, s.name)):
+            if is_implemented(schema) and not always_refused(schema.domain, schema.name):
+                types = (t for limit in schema.type_constraints for t in limit.allowed_type_strs)
+                dtypes = sorted({parse_type(name).dtype or "" for name in types} - {""})
+                yield OpInfo(schema.name, tuple(dtypes), domain=schema.domain)
+
+    def supports(self, node: Node) -> Support:
+        if is_control_flow(node):
+            return no("it cannot launch bodies whole") if self.spec.composite else YES
+        key = signature(node)
+        answer = self._answers.get(key)
+        if answer is None:
+            reason = _refusal(node)
+            answer = self._answers[key] = no(reason) if reason else YES
+        return answer
+
+    def can_fold(self, node: Node) -> bool:
+        return not is_random(node)
+
+    def slice_axes(self, kernel: Kernel) -> tuple[int, ...]:
+        """NumPy lets go of the interpreter's lock inside an elementwise op."""
+        shapes = {tensor.shape for tensor in kernel.feeds + kernel.outputs}
+        shape = next(iter(shapes), None)
+        if len(shapes) > 1 or not shape or None in shape or not kernel.feeds:
+            return ()
+        if any(node.domain or node.op not in ELEMENTWISE for node in kernel.members):
+            return ()
+        constants = [tensor.shape or () for tensor in kernel.inputs if tensor.is_const]
+        return tuple(
+            axis
+            for axis, from_end in enumerate(range(-len(shape), 0))
+            if all(len(other) < -from_end or other[from_end] == 1 for other in constants)
+        )
+
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
+        return HostTask(kernel)
+
+
+def _refusal(node: Node) -> str | None:
+    operation = node_source(node).operation
+    if operation.function is not None:
+        return "it does not call a model's own functions"
+    if operation.schema is None:
+        version = f" in operator set {node.version}" if not node.domain else ""
+        return f"the ONNX standard has no op {full_name(node)}{version}"
+    if node.bodies:
+        return f"it does not run the body of a {node.op}"
+    if not node.domain and node.version < _OLDEST_OPSET and node.attrs.get("broadcast"):
+        return f"it does not broadcast as operator set {node.version} did"
+    if reason := untyped(node) or invalid(node):
+        return reason
+    if direct_function(node):
+        return None
+    if reason := reference_fault(node):
+        return reason
+    try:
+        load_reference(node)
+    except Exception:  # It raises errors of every kind for what it lacks.
+        return f"onnx.reference does not implement {full_name(node)} in this form"
+    return None

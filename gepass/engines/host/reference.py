@@ -1,0 +1,68 @@
+"""One node on `onnx.reference`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from onnx import helper
+from onnx.defs import OpSchema
+from onnx.reference import ReferenceEvaluator
+
+from gepass.engines.tasks import Value
+from gepass.formats.onnx.pieces import outline
+from gepass.formats.onnx.source import model_source
+from gepass.formats.onnx.types import numpy_dtype
+from gepass.formats.onnx.weights import stored_tensors
+from gepass.ir import Node, Tensor
+
+
+def reference_function(node: Node) -> Callable[..., Sequence[Value]]:
+    """From the node's operands to the outputs that it has. Raises whatever the reference raises."""
+    outputs = [tensor for tensor in node.outputs if tensor]
+    inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
+    model = outline([node], inputs, outputs, shapes=True)
+    model_source(node.graph).weights.embed(stored_tensors(model))
+    proto = model.graph.node[0]
+    proto.domain = node.domain
+    # It takes "" for a name like any other, and counts absent operands at the end as present.
+    for names in (proto.input, proto.output):
+        while names and not names[-1]:
+            names.pop()
+    evaluator = ReferenceEvaluator(model)
+
+    def evaluate(*operands: Value) -> list[Value]:
+        feeds = {t.name: _lent(value) for t, value in zip(node.inputs, operands, strict=True) if t}
+        results = evaluator.run(None, feeds)
+        return [_typed(tensor, value) for tensor, value in zip(outputs, results, strict=True)]
+
+    return evaluate
+
+
+def _lent(value: Value) -> Value:
+    """So that an op which works in place fails, or harms only a copy."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return list(value) if isinstance(value, list) else value
+
+
+def _typed(tensor: Tensor, value: Value) -> Value:
+    """It often returns NumPy's promoted type, or a scalar."""
+    if tensor.dtype is None or tensor.containers not in ((), ("sequence",)):
+        return value
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.containers:
+        return [np.asarray(item, dtype) for item in value]
+    return np.asarray(value, dtype)
+
+
+def is_implemented(schema: OpSchema) -> bool:
+    node = helper.make_node(schema.name, [], [], domain=schema.domain)
+    try:
+        ReferenceEvaluator(node, opsets={schema.domain: schema.since_version})
+    except NotImplementedError:
+        return False
+    except Exception:  # It knows the op, and misses the attributes or types.
+        return True
+    return True

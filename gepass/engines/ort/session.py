@@ -1,0 +1,149 @@
+"""An ONNX Runtime session over an outline, and what its errors say."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from onnx import ModelProto
+
+from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.values import FOREIGN_DTYPES, to_ort_value, widen_outputs
+from gepass.engines.tasks import Value
+from gepass.formats.onnx.weights import Weights, stored_tensors
+from gepass.formats.onnx.wire import LARGE, refer
+
+Providers = Sequence[tuple[str, Mapping[str, str]]]
+CPU: Providers = ((DEFAULT_PROVIDER, {}),)
+_ONLY_FATAL = 4
+
+
+class RefusedError(Exception):
+    """ONNX Runtime would not load or run a model. Its own errors share no base class."""
+
+    def __init__(self, error: Exception | str) -> None:
+        text = str(error)
+        named = re.findall(r"Name:'(.*?)' Status Message|Node \((.*?)\) Op \(", text)
+        self.nodes = [running or loading for running, loading in named]
+        """The names that it gave, outermost first."""
+        self.unimplemented = "NOT_IMPLEMENTED" in text
+        text = text.rpartition("Status Message: ")[2]
+        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+        # A place in its sources, with the C++ signature that follows it.
+        text = re.sub(
+            r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)? (?:\[with .*?\] )?|\w+ )?",
+            "",
+            text,
+        )
+        super().__init__(" ".join(text.split())[:600])
+
+
+def session_options(threads: int | None, *, optimise: bool = True) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL  # Errors are reported as exceptions too.
+    options.intra_op_num_threads = threads or 0
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+class Session:
+    """Takes the outline over, and keeps nothing of it."""
+
+    def __init__(
+        self,
+        outline: ModelProto,
+        weights: Weights,
+        options: onnxruntime.SessionOptions,
+        providers: Providers = CPU,
+        *,
+        file: Path | None = None,
+        widen: bool = True,
+    ) -> None:
+        """`file` holds the same model, and is loaded in its place where that is possible.
+
+        A session that will never run need not `widen` its outputs.
+        """
+        graph = outline.graph
+        self.inputs = [value.name for value in graph.input]
+        self._foreign = [
+            value.name
+            for value in graph.input
+            if value.type.tensor_type.elem_type in FOREIGN_DTYPES
+        ]
+        self._narrow = {}
+        if widen and any(
+            value.type.tensor_type.elem_type in FOREIGN_DTYPES for value in graph.output
+        ):
+            taken = {*self.inputs, *(name for node in graph.node for name in node.output)}
+            self._narrow = widen_outputs(outline, taken)
+        self._outputs = [value.name for value in graph.output]
+        use_file = file is not None and not self._narrow
+        lent = [] if use_file else _hand_over_weights(outline, weights, options)
+        try:
+            session = onnxruntime.InferenceSession(
+                file if use_file else outline.SerializeToString(),
+                options,
+                [(name, dict(settings)) for name, settings in providers],
+                enable_fallback=False,
+            )
+        except Exception as error:
+            raise RefusedError(error) from None
+        del lent  # It has made its own copies by now.
+        if providers[0][0] not in session.get_providers():
+            raise RefusedError(f"{providers[0][0]} failed to start")
+        # The Python wrapper would keep the model's bytes for good, and check each call again.
+        self._run = session._sess.run
+
+    def run(self, feeds: dict[str, Value]) -> list[Value]:
+        for name in self._foreign:
+            if name in feeds:
+                feeds[name] = to_ort_value(feeds[name])
+        try:
+            results: list[Value] = self._run(self._outputs, feeds, None)
+        except Exception as error:
+            raise RefusedError(error) from None
+        if self._narrow:
+            for position, dtype in self._narrow.items():
+                results[position] = results[position].astype(dtype)
+        return results
+
+
+def _hand_over_weights(
+    outline: ModelProto, weights: Weights, options: onnxruntime.SessionOptions
+) -> list[Any]:
+    """Resolves the outline's references. The result must live until the session is made."""
+    lent = {}
+    for tensor in outline.graph.initializer:
+        extent = weights.locate(tensor)
+        # Lending an array spares the three copies that serialising it would make.
+        if extent and extent.embedded and tensor.data_type not in FOREIGN_DTYPES:
+            lent[tensor.name] = to_ort_value(weights.array(tensor))
+            tensor.ClearField("data_location")
+    external = []
+    for tensor in stored_tensors(outline):
+        extent = weights.locate(tensor)
+        # Its shape inference cannot read external data, so small tensors go into the model.
+        if extent and (extent.embedded or extent.length < LARGE):
+            weights.embed([tensor])
+        elif extent:
+            external.append((tensor, extent))
+    for tensor in outline.graph.initializer:
+        if tensor.name in lent:
+            refer(tensor, "lent", 0, 0)
+    if lent:
+        options.add_external_initializers(list(lent), list(lent.values()))
+    if external:
+        paths = {store: store.unchanged_path() for store in {e.store for _, e in external}}
+        folder = os.path.commonpath([path.parent for path in paths.values()])
+        for tensor, extent in external:
+            location = os.path.relpath(paths[extent.store], folder)
+            refer(tensor, location, extent.offset, extent.length)
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", folder
+        )
+    return list(lent.values())

@@ -1,0 +1,65 @@
+"""An `ort` engine's options, and the sessions that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnxruntime
+
+from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.session import CPU, Providers, session_options
+from gepass.ir import EngineSpec
+
+_EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Attention")
+_LOSSY_SWITCHES: dict[str, tuple[str, tuple[str, ...] | None]] = {
+    "use_tf32": ("TF32", _PRODUCTS),
+    "mlas.enable_gemm_fastmath_arm64_bfloat16": ("bfloat16", _PRODUCTS),
+    "trt_fp16_enable": ("float16", None),
+    "trt_bf16_enable": ("bfloat16", None),
+    "trt_int8_enable": ("int8", None),
+    "migraphx_fp16_enable": ("float16", None),
+}
+"""Each with the precision that float32 drops to, and the ops that it affects (None for all)."""
+
+
+class Settings:
+    def __init__(self, spec: EngineSpec) -> None:
+        self.provider: str = spec.options.get("provider", DEFAULT_PROVIDER)
+        self.installed = self.provider in onnxruntime.get_available_providers()
+        self._provider_options = _EXACT_BY_DEFAULT.get(self.provider, {}) | _as_text(
+            spec.options.get("provider_options", {})
+        )
+        self._config = _as_text(spec.options.get("session_options", {}))
+        switches = self._provider_options | self._config
+        self._lossy = [
+            (name, *effect)
+            for name, effect in _LOSSY_SWITCHES.items()
+            if switches.get(name, "0").lower() in ("1", "true")
+        ]
+
+    @property
+    def providers(self) -> Providers:
+        chosen = (self.provider, self._provider_options)
+        return [chosen] if self.provider == DEFAULT_PROVIDER else [chosen, *CPU]
+
+    def options(self, threads: int, *, optimise: bool = True) -> onnxruntime.SessionOptions:
+        options = session_options(threads, optimise=optimise)
+        # A plan has many sessions. Each would keep an arena of its own, and a pool of threads
+        # that spins after its run, against whichever kernel comes next.
+        options.enable_cpu_mem_arena = False
+        for key, value in ({"session.force_spinning_stop": "1"} | self._config).items():
+            options.add_session_config_entry(key, value)
+        return options
+
+    def loss(self, op: str) -> str | None:
+        """Why the op's float32 work is done in less, if it is."""
+        for name, precision, ops in self._lossy:
+            if ops is None or op in ops:
+                return f"with `{name}` it computes float32 in {precision}"
+        return None
+
+
+def _as_text(options: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(int(v) if isinstance(v, bool) else v) for key, v in options.items()}

@@ -1,0 +1,74 @@
+"""ONNX Runtime with its default settings: what a plan's values and speed are held against."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from onnx import ModelProto
+
+from gepass.diagnostics import LaunchError
+from gepass.engines.ort.session import RefusedError, Session, session_options
+from gepass.engines.ort.task import culprit
+from gepass.engines.ort.values import is_foreign
+from gepass.engines.tasks import Value
+from gepass.formats.onnx.pieces import kernel_outline, whole_outline
+from gepass.formats.onnx.source import model_source
+from gepass.formats.onnx.types import type_of, value_info
+from gepass.ir import Graph, Kernel, Node
+
+
+class StockSession:
+    """The uncut model. Where the file still says the same as the graph, it is what gets loaded."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        threads: int | None = None,
+        *,
+        optimise: bool = True,
+        outline: ModelProto | None = None,
+    ) -> None:
+        """`outline` is an edited `whole_outline(graph)`, whose outputs need only have names."""
+        self._graph = graph
+        source = model_source(graph)
+        file = source.faithful_file() if outline is None else None
+        outline = outline or whole_outline(graph)
+        self._outputs = [output.name for output in outline.graph.output]
+        made = {
+            t.name: t for node in graph.nodes for t in node.outputs if t and is_foreign(t.dtype)
+        }
+        for output in outline.graph.output:
+            if output.name in made:
+                output.CopyFrom(value_info(output.name, type_of(made[output.name])))
+        options = session_options(threads, optimise=optimise)
+        try:
+            self._session = Session(outline, source.weights, options, file=file)
+        except RefusedError as refusal:
+            raise LaunchError(f"stock ONNX Runtime cannot load the model: {refusal}") from None
+
+    def run(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
+        try:
+            return dict(zip(self._outputs, self._session.run(dict(feeds)), strict=True))
+        except RefusedError as refusal:
+            raise _failure(self._graph.compute_nodes(), refusal) from None
+
+
+def run_kernel(kernel: Kernel, feeds: Sequence[Value]) -> Sequence[Value]:
+    """The values of `kernel.outputs`, from those of `kernel.feeds`."""
+    if not kernel.outputs:
+        return []
+    weights = model_source(kernel.graph).weights
+    try:
+        try:
+            session = Session(kernel_outline(kernel), weights, session_options(None))
+        except RefusedError:
+            session = Session(kernel_outline(kernel, shapes=False), weights, session_options(None))
+        return session.run(dict(zip(session.inputs, feeds, strict=True)))
+    except RefusedError as refusal:
+        raise _failure(kernel.nodes, refusal) from None
+
+
+def _failure(nodes: Sequence[Node], refusal: RefusedError) -> LaunchError:
+    node = culprit(nodes, refusal)
+    place = f' at node "{node.name}" ({node.op})' if node else ""
+    return LaunchError(f"stock ONNX Runtime fails{place}: {refusal}")

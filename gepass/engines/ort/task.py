@@ -1,0 +1,81 @@
+"""A kernel as one ONNX Runtime session."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gepass.diagnostics import LaunchError
+from gepass.engines.ort.session import RefusedError, Session
+from gepass.engines.ort.settings import Settings
+from gepass.engines.tasks import Task, Value
+from gepass.formats.onnx.pieces import kernel_outline
+from gepass.formats.onnx.source import model_source
+from gepass.ir import Kernel, Node
+
+_WORTH_THREADS = 4096
+"""Elements. A kernel known to stay below this in every tensor gets no pool of threads."""
+
+
+class OrtTask(Task):
+    def __init__(self, kernel: Kernel, settings: Settings, threads: int) -> None:
+        self._kernel = kernel
+        self._settings = settings
+        self._threads = 1 if _is_tiny(kernel) else threads
+        self._names = [tensor.name for tensor in kernel.feeds]
+        try:
+            self._session = self._open(optimise=True) if kernel.outputs else None
+        except RefusedError as refusal:
+            raise failure(kernel, refusal, "compile") from None
+
+    def _open(self, *, optimise: bool) -> Session:
+        def attempt(shapes: bool) -> Session:
+            return Session(
+                kernel_outline(self._kernel, shapes=shapes),
+                model_source(self._kernel.graph).weights,
+                self._settings.options(self._threads, optimise=optimise),
+                self._settings.providers,
+            )
+
+        try:
+            return attempt(shapes=True)
+        except RefusedError:
+            # Knowing more than it does of the uncut model, it may fault a branch that never runs.
+            return attempt(shapes=False)
+
+    def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
+        if self._session is None:
+            return ()
+        try:
+            return self._session.run(dict(zip(self._names, feeds)))  # noqa: B905  Slow with it.
+        except RefusedError as refusal:
+            raise failure(self._kernel, self._traced(refusal, feeds), "run") from None
+
+    def _traced(self, refusal: RefusedError, feeds: Sequence[Value]) -> RefusedError:
+        """If the node at fault is one that its optimiser made, runs the model's own nodes."""
+        if culprit(self._kernel.nodes, refusal) is None:
+            try:
+                self._open(optimise=False).run(dict(zip(self._names, feeds, strict=True)))
+            except RefusedError as plain:
+                return plain
+        return refusal
+
+    def unload(self) -> None:
+        del self._session
+
+
+def culprit(nodes: Sequence[Node], refusal: RefusedError) -> Node | None:
+    by_name = {node.name: node for node in nodes}
+    named = [by_name[name] for name in refusal.nodes if name in by_name]
+    return named[-1] if named else nodes[0] if len(nodes) == 1 else None
+
+
+def failure(kernel: Kernel, refusal: RefusedError, verb: str) -> LaunchError:
+    node = culprit(kernel.nodes, refusal)
+    subject = f'node "{node.name}" ({node.op})' if node else f"kernel {kernel.name}"
+    return LaunchError(f"{subject} failed to {verb} on {kernel.engine.name}: {refusal}")
+
+
+def _is_tiny(kernel: Kernel) -> bool:
+    sizes = (tensor.elements for node in kernel.nodes for tensor in node.tensors)
+    opaque = (node.domain or node.source.operation.function for node in kernel.nodes)
+    return all(size is not None and size < _WORTH_THREADS for size in sizes) and not any(opaque)

@@ -1,0 +1,57 @@
+"""Facts about a node that every engine for ONNX graphs asks for."""
+
+from __future__ import annotations
+
+from gepass.formats.onnx.inference.oracles import REFUSALS, ask_schema
+from gepass.formats.onnx.pieces import called_functions, nested_nodes
+from gepass.formats.onnx.source import model_source, node_source
+from gepass.formats.onnx.types import ValueType, describe_type
+from gepass.ir import Node
+
+_RANDOM_OPS = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+    | {"Multinomial", "Bernoulli", "Sampling", "BiasDropout", "BitmaskDropout"}
+)
+
+
+def is_control_flow(node: Node) -> bool:
+    return bool(node.bodies) and not node.domain and node.op in ("If", "Loop", "Scan")
+
+
+def is_random(node: Node) -> bool:
+    """Whether it may draw random numbers, itself or in a body or function."""
+    proto = node_source(node).proto
+    functions = called_functions(model_source(node.graph), [proto])
+    return any(
+        inner.op_type in _RANDOM_OPS or (inner.op_type == "Dropout" and any(inner.input[2:]))
+        for nodes in ([proto], *(function.node for function in functions))
+        for inner in nested_nodes(nodes)
+    )
+
+
+def full_name(node: Node) -> str:
+    return f"{node.domain}::{node.op}" if node.domain else node.op
+
+
+def operand_types(node: Node) -> str:
+    """Such as `float16 and int64`."""
+    tensors = [tensor for tensor in node.operands if tensor] or node.tensors
+    return " and ".join(dict.fromkeys(map(describe_type, tensors)))
+
+
+def untyped(node: Node) -> str | None:
+    """Why no model can be made of the node alone, if the type of an input is unknown."""
+    for tensor in node.inputs:
+        if tensor is not None and tensor.dtype is None:
+            maker = f", from {full_name(tensor.producer)}," if tensor.producer else ""
+            return f'the type of its input "{tensor.name}"{maker} is unknown'
+    return None
+
+
+def invalid(node: Node) -> str | None:
+    """How a standard op's operands, types or attributes break its schema, if they do."""
+    try:
+        ask_schema(node, [t and ValueType(t.dtype, None, t.containers) for t in node.inputs])
+    except REFUSALS as refusal:
+        return f"the node is not valid ONNX: {' '.join(str(refusal).split())}"
+    return None
