@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from gepass.diagnostics import LaunchError
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.native.nests import Program
 from gepass.engines.native.ops import OPS
 from gepass.engines.native.values import TYPES
 from gepass.engines.tasks import Bin, BufferTask, ShapeFunction
@@ -52,4 +54,6 @@ class NativeEngine(Engine):
     def compile(self, kernel: Kernel, bin: Bin | None) -> BufferTask:
         from gepass.engines.native.launches import NativeTask
 
-        return NativeTask(None if bin is None else bin.variant)
+        if bin is None or not isinstance(bin.variant, Program):
+            raise LaunchError(f"{kernel.name} is compiled for a bin of its own layouts")
+        return NativeTask(bin.variant)

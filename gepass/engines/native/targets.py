@@ -1,0 +1,52 @@
+"""The CPU that code is generated for."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from attrs import frozen
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+@frozen(cache_hash=True)
+class Target:
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    """As LLVM spells them: `+avx2`, `-sse4a`."""
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def lanes(self) -> int:
+        """The float32 values in one vector register."""
+        return 16 if "+avx512f" in self.features else 8 if "+avx" in self.features else 4
+
+    @property
+    def fuses_multiply_add(self) -> bool:
+        return "+fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
+    def machine(self) -> Any:
+        return _machine(self)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(target.features), opt=2, jit=True
+    )
+
+
+@cache
+def host_target() -> Target:
+    try:
+        features = llvm.get_host_cpu_features().flatten().split(",")
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
+        features = []
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(sorted(features)))

@@ -1,0 +1,137 @@
+"""A kernel's shape function: its nodes traced with the shapes of one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gepass.diagnostics import LaunchError
+from gepass.engines.native.launches import Binding, evaluate
+from gepass.engines.native.ops import OPS, Call
+from gepass.engines.native.scheduling import schedule
+from gepass.engines.native.values import ONE, Input, Literal, ShapeError, Value, reduce
+from gepass.engines.tasks import Layout
+from gepass.ir import Kernel, Node, Tensor
+
+# Far above any memory, and low enough that no offset overflows 64 bits.
+MAX_ELEMENTS = 1 << 40
+
+
+class Tracer:
+    def __init__(self, kernel: Kernel, *, exact: bool = False) -> None:
+        self._kernel = kernel
+        self._exact = exact
+        self._feeds = kernel.feeds
+        self._constants: list[NDArray[Any]] = []
+        self._constant_values: dict[Tensor, Value] | None = None
+        shaping: set[Tensor | None] = set()
+        for node in reversed(kernel.members):
+            if not shaping.isdisjoint([tensor for tensor in node.outputs if tensor is not None]):
+                shaping.update(node.inputs)
+            positions = OPS[node.op].shape_operands
+            shaping.update(x for position, x in enumerate(node.inputs) if position in positions)
+        self.value_feeds = tuple(at for at, feed in enumerate(self._feeds) if feed in shaping)
+
+    def __call__(self, feeds: Sequence[NDArray[Any]]) -> Layout:
+        values = dict(self._read_constants())
+        for slot, (tensor, array) in enumerate(zip(self._feeds, feeds, strict=True)):
+            values[tensor] = _feed(tensor, array, slot)
+        inputs = [*feeds, *self._constants]
+        faults: list[tuple[Value, str]] = []
+        for node in self._kernel.members:
+            try:
+                call = _trace(node, values, inputs)
+            except ShapeError as error:
+                raise LaunchError(f"{_named(node)}: {error}") from None
+            for condition, message in call.faults:
+                if condition.size:
+                    anywhere = reduce("max", condition, range(len(condition.shape)))
+                    faults.append((anywhere, f"{_named(node)}: {message}"))
+        outputs = [(values[tensor], _fixed_sizes(tensor)) for tensor in self._kernel.outputs]
+        planned = schedule([*outputs, *faults], len(inputs))
+        program = planned.program
+        if self._exact:
+            program = program._replace(table=tuple(planned.table.tolist()))
+        return Layout(
+            tuple([tuple(map(int, value.shape)) for value, _ in outputs]),
+            program,
+            detail=Binding(planned, tuple(self._constants), tuple([text for _, text in faults])),
+        )
+
+    def _read_constants(self) -> dict[Tensor, Value]:
+        """At the first launch, since planning loads no weights."""
+        if self._constant_values is None:
+            arrays: list[NDArray[Any]] = []
+            values: dict[Tensor, Value] = {}
+            for tensor in self._kernel.inputs:
+                if tensor.is_const:
+                    array = _constant(tensor)
+                    shape = tuple([ONE if size == 1 else size for size in array.shape])
+                    if array.size == 1:
+                        values[tensor] = Literal(array.dtype.name, shape, array.item())
+                    else:
+                        values[tensor] = Input(
+                            array.dtype.name, shape, len(self._feeds) + len(arrays)
+                        )
+                        arrays.append(array)
+            self._constants, self._constant_values = arrays, values
+        return self._constant_values
+
+
+def _trace(node: Node, values: dict[Tensor, Value], inputs: list[NDArray[Any]]) -> Call:
+    op = OPS[node.op]
+    call = Call(node, [None if tensor is None else values[tensor] for tensor in node.inputs], {})
+    for position in op.shape_operands:
+        operand = call.optional(position)
+        if operand is not None:
+            call.integers[position] = _integers(operand, inputs)
+            call.operands[position] = None
+    results = op.trace(call)
+    for tensor, value in zip(
+        node.outputs, [results] if isinstance(results, Value) else results, strict=False
+    ):
+        if tensor is not None:
+            if max(value.size, *value.shape, 0) > MAX_ELEMENTS:
+                raise ShapeError(f"the shape {list(value.shape)} is too large")
+            if value.dtype != tensor.dtype:
+                raise ShapeError(f"it gives {value.dtype} where the graph says {tensor.dtype}")
+            values[tensor] = value
+    return call
+
+
+def _integers(value: Value, inputs: list[NDArray[Any]]) -> list[int]:
+    if len(value.shape) > 1:
+        raise ShapeError(f"a list of integers has the shape {list(value.shape)}")
+    if isinstance(value, Literal):
+        return [int(value.number)] * value.size
+    array = inputs[value.slot] if isinstance(value, Input) else evaluate(value, inputs)
+    return [int(number) for number in array.reshape(-1).tolist()]
+
+
+def _feed(tensor: Tensor, array: NDArray[Any], slot: int) -> Value:
+    assert tensor.dtype is not None, "`supports` has declined unknown types"
+    if array.dtype != tensor.dtype:
+        raise LaunchError(f'"{tensor.name}" is {array.dtype} where the graph says {tensor.dtype}')
+    shape = array.shape
+    if tensor.shape is not None and len(tensor.shape) == len(shape):
+        pairs = zip(shape, tensor.shape, strict=True)
+        shape = tuple([ONE if size == dim == 1 else size for size, dim in pairs])
+    return Input(tensor.dtype, shape, slot)
+
+
+def _constant(tensor: Tensor) -> NDArray[Any]:
+    array = None if tensor.constant is None else tensor.constant.array()
+    if array is None:
+        raise LaunchError(f'the constant "{tensor.name}" has no value')
+    return np.require(array, tensor.dtype, ["C", "A"])
+
+
+def _fixed_sizes(tensor: Tensor) -> Hashable:
+    return tuple([dim if isinstance(dim, int) else None for dim in tensor.shape or ()])
+
+
+def _named(node: Node) -> str:
+    return f'node "{node.name}" ({node.op})'

@@ -1,0 +1,204 @@
+"""Random graphs of native's ops, in which rounding is never amplified."""
+
+import math
+import random
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from tests.support.native_kernels import model_of
+
+SIZES = (1, 1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 17, 35)
+MAX_ELEMENTS = 40_000
+
+
+def random_kernel(seed):
+    """A model and its feeds."""
+    return _Maker(seed).finish()
+
+
+class _Maker:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.numbers = np.random.default_rng(seed)
+        self.dtype = self.random.choice(["float32"] * 3 + ["float64", "int32", "int64"])
+        self.nodes, self.feeds, self.constants, self.shapes = [], {}, {}, {}
+        self.computed = []
+
+    def finish(self):
+        choose = self.random.choice
+        moves = [self.unary, self.binary, self.binary, self.where, self.reshape, self.reshape]
+        moves += [self.transpose, self.slice, self.expand, self.concat, self.split, self.squeeze]
+        moves += [self.reduce, self.normalise]
+        self.fresh(self.any_shape())
+        for _ in range(self.random.randint(2, 14)):
+            if self.random.random() < 0.05:
+                self.fresh(self.any_shape())
+            names = list(self.shapes)
+            x = names[-1] if self.random.random() < 0.7 else choose(names)
+            choose(moves)(x, self.shapes[x])
+        self.unary(list(self.shapes)[-1], list(self.shapes.values())[-1])
+        kept = [name for name in self.computed[:-1] if self.random.random() < 0.25]
+        outputs = [*kept, self.computed[-1]]
+        dynamic = self.random.random() < 0.5
+        model = model_of(self.nodes, self.feeds, outputs, self.constants, dynamic=dynamic)
+        return model, self.feeds
+
+    def any_shape(self):
+        shape = [
+            self.random.choice(SIZES) for _ in range(self.random.choice([0, 1, 2, 2, 3, 3, 4]))
+        ]
+        if shape and self.random.random() < 0.04:
+            shape[self.random.randrange(len(shape))] = 0
+        return tuple(shape) if math.prod(shape) <= MAX_ELEMENTS else self.any_shape()
+
+    def given(self, array, constant):
+        name = f"in{len(self.feeds) + len(self.constants)}"
+        (self.constants if constant else self.feeds)[name] = array
+        return name
+
+    def fresh(self, shape):
+        scale = 1 if "float" in self.dtype else 4
+        array = np.array(self.numbers.uniform(-scale, scale, shape), self.dtype)
+        name = self.given(array, self.feeds and self.random.random() < 0.3)
+        self.shapes[name] = shape
+        return name
+
+    def integers(self, numbers):
+        """A constant, a feed, or the result of other members."""
+        array, way = np.array(numbers, np.int64), self.random.random()
+        if way < 0.9:
+            return self.given(array, way < 0.7)
+        return self.node("Sub", [self.given(array + 1, False), self.given(np.int64([1]), True)])
+
+    def node(self, op, inputs, *shapes, **attrs):
+        names = [f"v{len(self.nodes)}_{i}" for i in range(len(shapes) or 1)]
+        self.nodes.append(helper.make_node(op, inputs, names, **attrs))
+        self.shapes.update(zip(names, map(tuple, shapes), strict=False))
+        self.computed += names
+        return names[0]
+
+    def partner(self, shape):
+        def fits(other):
+            try:
+                return math.prod(np.broadcast_shapes(shape, other)) <= MAX_ELEMENTS
+            except ValueError:
+                return False
+
+        if self.random.random() < 0.6:
+            return self.random.choice([name for name, own in self.shapes.items() if fits(own)])
+        tail = shape[self.random.randint(0, len(shape)) :]
+        return self.fresh(tuple(size if self.random.random() < 0.6 else 1 for size in tail))
+
+    def unary(self, x, shape):
+        ops = ["Neg", "Abs", "Identity"]
+        ops += {"float32": ["Tanh", "Sigmoid", "Sin", "Cos", "Erf", "Relu", "Softplus"]}.get(
+            self.dtype, ["Tanh", "Sin", "Relu"] if self.dtype == "float64" else ["Sign"]
+        )
+        self.node(self.random.choice(ops), [x], shape)
+
+    def binary(self, x, shape):
+        y = self.partner(shape)
+        op = self.random.choice(["Add", "Sub", "Mul", "Max", "Min"])
+        self.node(op, self.random.sample([x, y], 2), np.broadcast_shapes(shape, self.shapes[y]))
+
+    def where(self, x, shape):
+        y = self.partner(shape)
+        shape = np.broadcast_shapes(shape, self.shapes[y])
+        tested = self.fresh(shape[self.random.randint(0, len(shape)) :])
+        chosen = self.node("Less", [tested, self.given(np.zeros((), self.dtype), True)])
+        if self.random.random() < 0.3:
+            chosen = self.node("Cast", [chosen], to=TensorProto.INT32)
+            chosen = self.node("Cast", [chosen], to=TensorProto.BOOL)
+        self.node("Where", [chosen, x, y], shape)
+
+    def reshape(self, x, shape):
+        left, sizes = math.prod(shape), []
+        if not left:
+            return
+        kept = self.random.randint(0, len(shape))
+        sizes, left = list(shape[:kept]), math.prod(shape[kept:])
+        for _ in range(self.random.randint(0, 2)):
+            sizes.append(self.random.choice([n for n in range(1, 41) if left % n == 0]))
+            left //= sizes[-1]
+        sizes.append(left)
+        if len(sizes) <= 5:
+            asked = [*sizes[:-1], self.random.choice([left, -1])]
+            self.node("Reshape", [x, self.integers(asked)], sizes)
+
+    def transpose(self, x, shape):
+        if shape:
+            order = self.random.sample(range(len(shape)), len(shape))
+            self.node("Transpose", [x], [shape[axis] for axis in order], perm=order)
+
+    def slice(self, x, shape):
+        if shape and all(shape):
+            axis, step = self.random.randrange(len(shape)), self.random.choice([1, 1, 1, 2, -1, -3])
+            ends = [self.random.randrange(shape[axis]), self.random.randint(1, shape[axis] + 3)]
+            start, end = sorted(ends, reverse=step < 0)
+            sizes = np.empty(shape, bool)[(slice(None),) * axis + (slice(start, end, step),)].shape
+            operands = [self.integers([number]) for number in (start, end, axis, step)]
+            self.node("Slice", [x, *operands], sizes)
+
+    def expand(self, x, shape):
+        sizes = [self.random.choice([1, 3, 4]) if size == 1 else size for size in (1, *shape)]
+        if len(sizes) <= 5 and math.prod(sizes) <= MAX_ELEMENTS:
+            self.node("Expand", [x, self.integers(sizes)], sizes)
+
+    def concat(self, x, shape):
+        if not shape or not all(shape) or math.prod(shape) > MAX_ELEMENTS // 4:
+            return
+        axis = self.random.randrange(len(shape))
+
+        def others(sizes):
+            return len(sizes), sizes[:axis], sizes[axis + 1 :]
+
+        self.fresh((*shape[:axis], self.random.choice([0, 1, 2, 5]), *shape[axis + 1 :]))
+        alike = [name for name, own in self.shapes.items() if others(own) == others(shape)]
+        parts = [x, *self.random.choices(alike, k=self.random.randint(1, 2))]
+        self.random.shuffle(parts)
+        joined = sum(self.shapes[part][axis] for part in parts)
+        sizes = (*shape[:axis], joined, *shape[axis + 1 :])
+        if math.prod(sizes) <= MAX_ELEMENTS:
+            self.node("Concat", parts, sizes, axis=axis)
+
+    def split(self, x, shape):
+        if shape:
+            axis = self.random.randrange(len(shape))
+            first = shape[axis] // self.random.choice([2, 3])
+            sizes = [first, shape[axis] - first]
+            shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+            self.node("Split", [x, self.integers(sizes)], *shapes, axis=axis)
+
+    def squeeze(self, x, shape):
+        if 1 in shape:
+            axis = shape.index(1)
+            self.node("Squeeze", [x, self.integers([axis])], shape[:axis] + shape[axis + 1 :])
+        elif len(shape) < 5:
+            axis = self.random.randint(0, len(shape))
+            self.node("Unsqueeze", [x, self.integers([axis])], (*shape[:axis], 1, *shape[axis:]))
+
+    def reduce(self, x, shape):
+        if not shape or not all(shape):
+            return
+        count, keep = self.random.randint(1, len(shape)), self.random.random() < 0.7
+        axes = range(len(shape) - count, len(shape))
+        if self.random.random() < 0.3:
+            axes = self.random.sample(range(len(shape)), count)
+        sizes = np.empty(shape, bool).any(tuple(axes), keepdims=keep).shape
+        ops = ["ReduceMax", "ReduceMin", "ReduceMean"]
+        ops += ["ReduceSum"] * (math.prod(shape[axis] for axis in axes) < 20)
+        operands = [x, self.integers(list(axes))]
+        result = self.node(self.random.choice(ops), operands, sizes, keepdims=keep)
+        if keep and self.random.random() < 0.6:
+            self.node("Sub", [x, result], shape)
+
+    def normalise(self, x, shape):
+        if not shape or not all(shape) or "float" not in self.dtype:
+            return
+        axis = self.random.choice([-1, self.random.randrange(len(shape))])
+        if self.random.random() < 0.5:
+            self.node("Softmax", [x], shape, axis=axis)
+        else:
+            operands = [x, self.fresh(shape[axis:]), self.fresh(shape[axis:])]
+            self.node("LayerNormalization", operands, shape, axis=axis, epsilon=0.5)
