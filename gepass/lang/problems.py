@@ -1,0 +1,30 @@
+"""The mistakes found so far, which are reported together."""
+
+from __future__ import annotations
+
+from gepass.diagnostics import Diagnostic, InputError, Span
+from gepass.lang import limits
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._errors: dict[Diagnostic, None] = {}
+        self.warnings: list[Diagnostic] = []
+
+    def error(self, message: str, *spans: Span, hint: str | None = None) -> None:
+        self.add(Diagnostic("error", message, spans, hint))
+
+    def add(self, *errors: Diagnostic) -> None:
+        self._errors.update(dict.fromkeys(errors))
+        if len(self._errors) >= limits.ERRORS:
+            note = Diagnostic("note", f"stopped after {limits.ERRORS} errors")
+            raise InputError([*self._in_order(), note])
+
+    def raise_any(self) -> None:
+        if self._errors:
+            raise InputError(self._in_order())
+
+    def _in_order(self) -> list[Diagnostic]:
+        return sorted(
+            self._errors, key=lambda error: [(s.source.path, s.start) for s in error.spans[:1]]
+        )

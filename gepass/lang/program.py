@@ -1,0 +1,133 @@
+"""Rule files, loaded and checked as one program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from attrs import frozen
+
+from gepass.diagnostics import Diagnostic, did_you_mean
+from gepass.engines.catalog import built_in_engines
+from gepass.ir import EngineSpec
+from gepass.ir.tensor import NOTHING
+from gepass.lang import syntax
+from gepass.lang.cases import TestCase, check_test
+from gepass.lang.compiler import Compiler
+from gepass.lang.definitions import check_definitions
+from gepass.lang.modules import Module, load_modules
+from gepass.lang.names import Namespace
+from gepass.lang.params import Overrides
+from gepass.lang.problems import Problems
+from gepass.lang.rules import Rule, check_rule
+from gepass.lang.settings import EngineDeclarations
+from gepass.lang.terms import Term
+from gepass.lang.types import Type
+
+__all__ = ["Program", "Rule", "TestCase", "load_program"]
+
+
+@frozen(eq=False)
+class Program:
+    rules: list[Rule]
+    """By name, and rules of one name by their files' content, so no order of writing shows."""
+    engines: dict[str, EngineSpec]
+    tests: list[TestCase]
+    files: list[Path]
+    warnings: list[Diagnostic]
+    namespaces: list[Namespace]
+    """One for each file."""
+
+
+def load_program(
+    paths: Sequence[Path],
+    params: Mapping[str, object] = NOTHING,
+    *,
+    param_texts: Mapping[str, str] = NOTHING,
+    disabled: Collection[str] = (),
+) -> Program:
+    """Parse and check files and their imports. One `InputError` holds every mistake."""
+    problems = Problems()
+    modules = load_modules(paths, problems)
+    declared = [each for module in modules for each in module.tree.declarations]
+    engines = {
+        *built_in_engines(),
+        *(e.name.text for e in declared if isinstance(e, syntax.Engine)),
+    }
+    linker = _Linker(problems, Overrides(params, param_texts, engines, problems))
+    for module in modules:
+        linker.check(module)
+    specs = linker.engines.specs()
+    problems.raise_any()
+
+    linker.overrides.report_undeclared()
+    rules = [linker.rules[key] for key in sorted(linker.rules)]
+    known = {rule.name for rule in rules}
+    for name in sorted(set(disabled) - known):
+        problems.error(f"there is no rule `{name}`", hint=did_you_mean(name, known, most=3))
+    problems.raise_any()
+    return Program(
+        [rule for rule in rules if rule.name not in disabled],
+        specs,
+        linker.tests,
+        [module.path for module in modules],
+        problems.warnings,
+        list(linker.namespaces.values()),
+    )
+
+
+class _Linker:
+    """Checks the modules, each after its imports, and gathers what they declare."""
+
+    def __init__(self, problems: Problems, overrides: Overrides) -> None:
+        self.problems, self.overrides = problems, overrides
+        self.engines = EngineDeclarations(problems)
+        self.rules: dict[tuple[str, str], Rule] = {}
+        self.tests: list[TestCase] = []
+        self.namespaces: dict[Module, Namespace] = {}
+        self._params: dict[Module, dict[str, Type]] = {}
+        self._constants = Compiler.without_graph()
+
+    def check(self, module: Module) -> None:
+        declarations = module.tree.declarations
+        names = self.namespaces[module] = Namespace(
+            self.problems,
+            self.overrides.engines,
+            self._constants,
+            [self.namespaces[each] for each in module.imports],
+            doubtful=_doubtful_names(module),
+        )
+        definitions = [each for each in declarations if isinstance(each, syntax.Definition)]
+        check_definitions(definitions, names, self.overrides)
+
+        params = self._params[module] = {}
+        for each in module.imports:
+            params |= self._params[each]
+        for word in (each.name for each in definitions if isinstance(each, syntax.Param)):
+            if isinstance(term := names.own[word.text], Term):
+                params[word.text] = term.type
+
+        for declaration in declarations:
+            if isinstance(declaration, syntax.Engine):
+                self.engines.add(declaration, names, module.path.parent)
+            elif isinstance(declaration, syntax.Rule):
+                self._add_rule(declaration, module, names)
+            elif isinstance(declaration, syntax.Test):
+                self.tests.append(check_test(declaration, module.path, names, params))
+
+    def _add_rule(self, written: syntax.Rule, module: Module, names: Namespace) -> None:
+        rule = check_rule(written, names)
+        first = self.rules.setdefault((rule.name, module.digest), rule)
+        if first is not rule:
+            self.problems.error(f"two rules are named `{rule.name}`", rule.span, first.span)
+        start, end = written.span.start, written.span.end
+        if not rule.actions and not any(start < gap.start < end for gap in module.tree.skipped):
+            hint = 'add one, such as `place n on host`, `fuse n` or `warn "text"`'
+            self.problems.error(f"the rule `{rule.name}` has no action", rule.span, hint=hint)
+
+
+def _doubtful_names(module: Module) -> set[str] | None:
+    if not module.complete:
+        return None
+    return {word for gap in module.tree.skipped for word in re.findall(r"\w+", gap.text)}

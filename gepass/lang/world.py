@@ -1,0 +1,94 @@
+"""What expressions run against: the plan, indexes of its graph, and a budget of work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+from gepass.diagnostics import GepassError, InputError, PlanError, Span
+from gepass.ir import EngineSpec, Node, Plan
+from gepass.lang import limits
+
+
+class Fault(Exception):
+    """An operation went wrong. Whoever knows the operation's span reports it."""
+
+    error: type[GepassError] = PlanError
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        self.message, self.hint = message, hint
+
+    def at(self, span: Span) -> GepassError:
+        return self.error(self.message, span, hint=self.hint)
+
+
+class OverLimit(Fault):
+    error = InputError
+
+
+class Readings:
+    """Which decisions were read, and by whom, while the plan stood as it does."""
+
+    def __init__(self, *, tracked: bool) -> None:
+        self.tracked = tracked
+        self.reader: Hashable = None
+        self.readers: defaultdict[Hashable, dict[Any, None]] = defaultdict(dict)
+        """By what was read: a node for its engine, `(node,)` for its marks, or a hoisted term."""
+        self.hoisted: dict[Any, Any] = {}
+        """The values of the hoisted terms that read decisions."""
+
+    def note(self, subject: Hashable) -> None:
+        if self.tracked:
+            self.readers[subject][self.reader] = None
+
+
+class World:
+    def __init__(
+        self,
+        plan: Plan,
+        engines: Mapping[str, EngineSpec],
+        supports: Callable[[EngineSpec, Node], bool],
+    ) -> None:
+        self.plan = plan
+        self.engines = engines
+        self.supports = supports
+        self.readings = Readings(tracked=False)
+        self.steps_left = 0
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return self.plan.graph.compute_nodes()
+
+    @cached_property
+    def nodes_by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def nodes_by_op(self) -> Mapping[str, list[Node]]:
+        index = defaultdict(list)
+        for node in self.nodes:
+            index[node.op].append(node)
+        return index
+
+    @cached_property
+    def step_limit(self) -> int:
+        return limits.steps(len(self.nodes))
+
+    def spend_on(self, value: Any) -> None:
+        """Pay for going through all of `value`, whose lists may share their items."""
+        pending = [value]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, list | dict):
+                self.spend(len(item))
+                pending += item.values() if isinstance(item, dict) else item
+
+    def spend(self, steps: int) -> None:
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise OverLimit(
+                f"this expression is over the limit of {self.step_limit:,} steps of work",
+                "look for a list or string that keeps doubling, or for loops within loops",
+            )
