@@ -87,7 +87,7 @@ class OpTable:
             return no(f"its op table, {self.path.name}, has no {node.op}")
         width = max((len(e) for p in ports.values() for e in (p.dtypes, p.formats)), default=0)
         columns = list(range(max(width, 1)))
-        fitted = []
+        fitted: list[str] = []
         for side, tensors in (("input", node.inputs), ("output", node.outputs)):
             for index, tensor in enumerate(tensors):
                 port = ports.get((side, index))

@@ -1,4 +1,4 @@
-"""The events of the merged graph: members' own move with them, and borrowed streams get new ones."""
+"""Events after merging: members take theirs along, and borrowed streams get new ones."""
 
 from __future__ import annotations
 

@@ -101,9 +101,10 @@ class DryRun:
         for step in cycle:
             previous = step.previous
             piece = previous.piece if previous in self._ended else None
-            if piece not in (None, step.piece) and piece.home is step.lane:
-                if piece.steps[-1] not in self._ended and self._current(piece) in cycle:
-                    return self._split_running(piece, step, cycle)
+            if piece is None or piece is step.piece or piece.home is not step.lane:
+                continue
+            if piece.steps[-1] not in self._ended and self._current(piece) in cycle:
+                return self._split_running(piece, step, cycle)
         for step in cycle:
             piece = step.piece
             if piece is not None and step is piece.steps[0] and step.lane is not piece.home:
@@ -116,8 +117,8 @@ class DryRun:
         step = self._current(piece)
         wait = describe_wait(step, next(self._unmet(step)))
         reason = (
-            f'a deadlock: the kernel would wait here for {wait}, which needs "{successor.node.name}",'
-            f" and that follows the kernel on stream {piece.home.stream}"
+            f"a deadlock: the kernel would wait here for {wait}, which needs "
+            f'"{successor.node.name}", and that follows the kernel on stream {piece.home.stream}'
         )
         self._split(piece, step, reason, cycle)
 
