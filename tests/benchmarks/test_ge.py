@@ -1,0 +1,51 @@
+"""Planning a GE graph takes time in proportion to its size."""
+
+import pytest
+
+from gepass.formats.ge import read_ge
+from gepass.lowering import lower
+from gepass.passes.pipeline import run_passes
+from tests.support.ge_graphs import Dump, cores, on_cube, program_of
+
+pytestmark = pytest.mark.bench
+
+STREAMS = 8
+NODES_A_SCOPE = 100
+
+
+def layers(scopes):
+    """Each scope spans two streams and waits for a third. Every other one must be split there."""
+    dump, last = Dump().data("x"), "x"
+    for scope in range(scopes):
+        home, borrowed, other = ((scope + offset) % STREAMS for offset in range(3))
+        for number in range(NODES_A_SCOPE - 8):
+            name = f"layer{scope}/n{number}"
+            if number == 30:
+                dump.event(home, other).op(name, last, stream=other, **on_cube(8 + scope % 2))
+                dump.event(other, home)
+            else:
+                stream = home if number < 60 else borrowed
+                if number == 60:
+                    dump.event(home, borrowed)
+                dump.member(name, last, scope=f"layer{scope}", stream=stream, **on_cube(16))
+            last = name
+        dump.event(borrowed, other)
+    return dump.output(last)
+
+
+def test_ten_times_the_graph(race, figure, tmp_path):
+    program = program_of(cores(24, 48))
+    large, small = (layers(n).save(tmp_path / f"{n}.air") for n in (500, 50))
+
+    def plan(path):
+        plan, roster, _ = run_passes(read_ge(path), program)
+        lower(plan, roster)
+        return plan
+
+    whole = plan(large)
+    assert (len(whole.graph.nodes), len(whole.scopes)) == (50_002, 500)
+    assert len({node.stream for node in whole.graph.nodes}) == STREAMS
+    assert len(whole.splits) == 250
+    del whole
+    ratio = race(lambda: plan(large), lambda: plan(small), goal=1 / 13, rounds=5)
+    figure("GE: 50,000 nodes against 5,000, times the time", 1 / ratio, goal="<= 13")
