@@ -159,7 +159,8 @@ def _chain(world: World, term: terms.Chain, parts: list[Closure]) -> Closure:
     links = [(form.run, part) for form, part in zip(term.signatures, parts[1:], strict=True)]
 
     def chain(frame: Frame) -> bool | None:
-        result, left = True, parts[0](frame)
+        result: bool | None = True
+        left = parts[0](frame)
         for run, part in links:
             right = part(frame)
             try:
@@ -179,7 +180,7 @@ def _logic(decisive: bool, parts: list[Closure]) -> Closure:
         result: bool | None = not decisive
         for part in parts:
             value = part(frame)
-            if value is decisive:
+            if value == decisive:
                 return decisive
             if value is None:
                 result = None
@@ -261,7 +262,7 @@ def _quantifier(
         result: bool | None = not decisive
         for frame[slot] in values:
             value = item(frame)
-            if value is decisive:
+            if value == decisive:
                 return decisive
             if value is None:
                 result = None

@@ -106,6 +106,12 @@ def _consumers(world: World, tensor: Tensor) -> list[Node]:
     return _paid(world, [node for node in tensor.consumers if node.compute])
 
 
+def _outermost(_: World, tensor: Tensor) -> Tensor:
+    while tensor.outer:
+        tensor = tensor.outer
+    return tensor
+
+
 def _nodes(world: World, graph: Graph) -> list[Node]:
     return world.nodes if graph is world.plan.graph else _paid(world, graph.compute_nodes())
 
@@ -158,6 +164,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         "value": _field(ANY, _value),
         "producer": _field(NODE, _producer),
         "consumers": _field(NODES, _consumers),
+        "outermost": _field(TENSOR, _outermost),
     },
     KERNEL: {
         **_stored(name=STR, engine=ENGINE, scope=STR, stream=INT),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
@@ -39,15 +40,13 @@ class Interpreter:
     def run(self, rule: Rule) -> Iterator[Match | Failure]:
         """The outcome of every candidate, in file order."""
         with self._working():
-            return iter(list(map(self._decider(rule), self._candidates(rule))))
+            decide, candidates = self._prepare(rule)
+            return iter(list(map(decide, candidates)))
 
     def watch(self, rules: Iterable[Rule]) -> Watch:
         with self._working():
             candidates = [
-                (decide, bound)
-                for rule in rules
-                for decide in [self._decider(rule)]
-                for bound in self._candidates(rule)
+                (decide, bound) for decide, bounds in map(self._prepare, rules) for bound in bounds
             ]
         return Watch(candidates, self._compiler, self._working)
 
@@ -96,16 +95,22 @@ class Interpreter:
         with self._working():
             return gather_evidence([term], {}, self._compiler)
 
-    def _decider(self, rule: Rule) -> Decide:
+    def _prepare(self, rule: Rule) -> tuple[Decide, list[Bound]]:
         if rule not in self._compiled:
             self._compiled[rule] = compile_rule(rule, self._compiler)
-        return self._compiled[rule]
-
-    def _candidates(self, rule: Rule) -> list[Bound]:
+        if self._is_switched_off(rule):
+            return self._compiled[rule], [()]
         try:
-            return find_candidates(rule.pattern, self._world)
+            return self._compiled[rule], find_candidates(rule.pattern, self._world)
         except Fault as fault:
             raise fault.at(rule.match_span) from None
+
+    def _is_switched_off(self, rule: Rule) -> bool:
+        """Whether it fails before it looks at a matched name, so one failure can stand for all."""
+        leading = takewhile(lambda s: not (s.term.variables or s.term.reads_decisions), rule.steps)
+        with suppress(GepassError):  # Only a candidate, if there is one, may raise it.
+            return any(self._compiler.evaluate(step.term) is False for step in leading)
+        return False
 
     @contextmanager
     def _working(self, readings: Readings | None = None) -> Iterator[None]:

@@ -11,7 +11,7 @@ from gepass.diagnostics import Diagnostic, InputError, Source, Span
 from gepass.lang import limits, syntax
 from gepass.lang.builder import TreeBuilder
 from gepass.lang.problems import Problems
-from gepass.lang.slips import Slip, explain_slip, text_to_skip
+from gepass.lang.slips import CLAUSES, DECLARATIONS, Slip, explain_slip, text_to_skip
 from gepass.lang.tables import lark_parser
 
 
@@ -57,7 +57,8 @@ def _parse(text: str, start: str, taken: list[Token] | None = None) -> Tree[Toke
     parser = lark_parser().parse_interactive(start=start)
     try:
         for token in lark_parser().lex(text):
-            if token.type not in parser.choices() and token.isidentifier():
+            choices = parser.choices()  # type: ignore[no-untyped-call]
+            if token.type not in choices and token.isidentifier():
                 token.type = "NAME"
             parser.feed_token(token)
             taken.append(token)
@@ -66,6 +67,23 @@ def _parse(text: str, start: str, taken: list[Token] | None = None) -> Tree[Toke
         raise Slip(error.pos_in_stream or 0, None, taken, set()) from None
     except UnexpectedToken as error:
         found: Any = error.token
+        if taken and _was_meant_as_keyword(taken[-1], text):
+            found = taken.pop()
         position = len(text) if found.type == "$END" else found.start_pos
-        raise Slip(position, found, taken, set(error.expected)) from None
+        raise Slip(position, found, taken, _acceptable(start, taken)) from None
     return tree
+
+
+def _was_meant_as_keyword(token: Token, text: str) -> bool:
+    """Whether a name that starts a line was swallowed by an unfinished line above it."""
+    before = text[text.rfind("\n", 0, token.start_pos) + 1 : token.start_pos]
+    return token.type == "NAME" and token in DECLARATIONS + CLAUSES and not before.strip()
+
+
+def _acceptable(start: str, taken: list[Token]) -> set[str]:
+    """The terminals that can follow `taken`. An LALR state alone would name too many."""
+    parser = lark_parser().parse_interactive(start=start)
+    for token in taken:
+        parser.feed_token(token)
+    accepted: set[str] = parser.accepts()  # type: ignore[no-untyped-call]
+    return accepted

@@ -98,7 +98,7 @@ def _bind(form: Signature, given: Sequence[Type]) -> Signature | None:
             type, parameter = type.item or type, parameter.item
         if parameter == T and variable:
             variable = join(variable, type)
-    return variable and evolve(form, result=_substitute(form.result, variable))
+    return evolve(form, result=_substitute(form.result, variable)) if variable else None
 
 
 def _substitute(type: Type, variable: Type) -> Type:
