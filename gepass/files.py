@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -67,6 +67,23 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse an output that is, under any name, one of the inputs or another output."""
+    taken = {_identity(path): f"the input {path}" for path in inputs}
+    for path in outputs:
+        if victim := taken.get(_identity(path)):
+            raise InputError(f"writing {path} would replace {victim}", hint="choose another name")
+        taken[_identity(path)] = "another output of this run"
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
 
 
 def cache_folder() -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field
@@ -102,6 +103,8 @@ class Graph:
     outputs: list[Tensor] = field(factory=list)
     owner: Node | None = None
     static: bool = True
+    path: Path | None = None
+    """The file that a root graph was read from."""
     warnings: list[Diagnostic] = field(factory=list)
     """What the reader had to say about the file."""
     source: Any = None

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
 from gepass.ir.graph import Node
+
+if TYPE_CHECKING:
+    from gepass.ir.plan import Split
 
 
 @frozen(eq=False)
@@ -43,7 +46,7 @@ class Miss:
     """Parts of the clause, each with its value as a user would write it."""
 
 
-@define
+@define(eq=False)
 class RuleTally:
     """What one rule did in the round that made the plan, and in every review."""
 
@@ -59,6 +62,8 @@ class RuleTally:
     unknown: list[tuple[tuple[Any, ...], Span]] = field(factory=list)
     """The candidates that ended unknown, each with the clause or action."""
     nearest_miss: Miss | None = None
+    fired: bool = False
+    """Whether it matched in any round, even one that a review took back."""
 
     @property
     def applied(self) -> int:
@@ -73,3 +78,5 @@ class Record:
     """The rule that decided a node's engine, where one did."""
     engine_reason: dict[Node, str] = field(factory=dict)
     """Why a node is on its engine, where that is not simply the cheapest."""
+    group_cuts: list[Split] = field(factory=list)
+    """Why a composite engine's nodes make several groups. `scope` holds the engine's name."""

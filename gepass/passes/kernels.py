@@ -64,3 +64,8 @@ def adopt(plan: Plan, kernels: Iterable[Kernel]) -> None:
     for kernel in plan.kernels:
         kernel.name = f"{kernel.engine.name}_{seen[kernel.engine.name]}"
         seen[kernel.engine.name] += 1
+
+
+def has_lowerable_bodies(node: Node) -> bool:
+    """Whether gepass can run the node's bodies itself. If not, its engine must take them whole."""
+    return node.graph.format == "ge" or (node.domain == "" and node.op in ("If", "Loop", "Scan"))
