@@ -1,6 +1,59 @@
-"""Rule files that decide where a neural network's ops run, and what is fused."""
+"""Rule files that decide where a neural network's ops run, and what is fused.
 
-import os
+The names in `__all__`, and `gepass.backend`, are the public API. Everything else is private.
+"""
+
+import importlib as _importlib
+import os as _os
+import typing as _typing
 
 # ONNX Runtime reads this when it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+_os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__all__ = [
+    "CompiledPlan",
+    "Engine",
+    "Generators",
+    "GepassError",
+    "Graph",
+    "Kernel",
+    "Node",
+    "OpInfo",
+    "Plan",
+    "ReassignPass",
+    "Support",
+    "Task",
+    "Tensor",
+    "compile",
+]
+
+if _typing.TYPE_CHECKING:
+    from gepass.api import CompiledPlan, compile
+    from gepass.diagnostics import GepassError
+    from gepass.engines.interface import Engine, OpInfo, Support
+    from gepass.engines.tasks import Task
+    from gepass.ir import Graph, Kernel, Node, Plan, Tensor
+    from gepass.lowering import Generators
+    from gepass.passes.custom import ReassignPass
+else:
+    # Imported at first use, so that `gepass check` and `--help` start at once.
+    _HOMES = {
+        "api": ("CompiledPlan", "compile"),
+        "diagnostics": ("GepassError",),
+        "engines.interface": ("Engine", "OpInfo", "Support"),
+        "engines.tasks": ("Task",),
+        "ir": ("Graph", "Kernel", "Node", "Plan", "Tensor"),
+        "lowering": ("Generators",),
+        "passes.custom": ("ReassignPass",),
+    }
+
+    def __getattr__(name):
+        if name == "backend":
+            return _importlib.import_module("gepass.backend")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(_importlib.import_module(f"gepass.{home}"), name)
+        raise AttributeError(f"module 'gepass' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -17,3 +17,19 @@ def shared():
     if not folder.is_dir():
         pytest.skip("reads other people's files from ../shared, which is not here")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def every_plan_is_verified(request, monkeypatch):
+    if request.node.get_closest_marker("bench"):
+        return
+    from gepass import driver
+    from gepass.lowering import lower
+    from gepass.verify import check_plan
+
+    def lower_and_check(plan, roster, generators=None):
+        lowered = lower(plan, roster, generators)
+        check_plan(plan, lowered, roster)
+        return lowered
+
+    monkeypatch.setattr(driver, "lower", lower_and_check)

@@ -1,0 +1,3 @@
+from gepass.cli import main
+
+main()

@@ -1,0 +1,110 @@
+"""The Python API: `compile`, and the plan that it returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from gepass.diagnostics import InputError, PlanError
+from gepass.driver import Compilation, Settings, compile_graph
+from gepass.files import refuse_overwriting
+from gepass.formats import input_files, read_graph, write_graph
+from gepass.formats.sizes import Sizes
+from gepass.ir import Graph
+from gepass.lang.program import load_program
+from gepass.lowering import Generators
+from gepass.passes.custom import ReassignPass
+from gepass.passes.merge import merge_kernels
+from gepass.report.document import report_document
+from gepass.runtime import Executor
+from gepass.shipped import default_rules
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_PathLike = str | os.PathLike[str]
+
+
+def compile(
+    model: _PathLike | ModelProto,
+    rules: Iterable[_PathLike] | _PathLike | None = None,
+    params: Mapping[str, object] | None = None,
+    dims: Mapping[str, int] | None = None,
+    threads: int | None = None,
+    *,
+    passes: Sequence[ReassignPass] = (),
+    generators: Generators | None = None,
+) -> CompiledPlan:
+    """Plan a model under rule files: the shipped ones for `rules=None`, and none for `[]`.
+
+    `params` sets the rules' parameters, and `dims` gives typical sizes of named dimensions.
+    Kernels compile when they are first used. The model is not changed.
+    """
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"`threads` must be a whole number above 0, not {threads!r}")
+    if isinstance(rules, str | os.PathLike):
+        rules = [rules]
+    program = load_program(default_rules() if rules is None else [*map(Path, rules)], params or {})
+    compilation = compile_graph(
+        lambda: read_graph(model, Sizes(dims or {})),
+        program,
+        Settings(threads=threads, passes=passes, generators=generators),
+    )
+    try:
+        compilation.raise_errors()
+    except PlanError:
+        compilation.roster.close()
+        raise
+    return CompiledPlan(compilation)
+
+
+class CompiledPlan:
+    """What `compile` returns. Use it as a context manager, or `close` it."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        self._plan = compilation.plan
+        self._roster = compilation.roster
+        self._lowered = compilation.lowered
+        self._seconds = compilation.seconds
+        self._executor = Executor(compilation.lowered, compilation.roster)
+
+    @property
+    def graph(self) -> Graph:
+        """The merged graph: a `SuperKernel` node, with a subgraph, for each scope piece or group."""
+        if self._plan.merged is None:
+            self._plan.merged = merge_kernels(self._plan)
+        return self._plan.merged
+
+    def report(self) -> dict[str, Any]:
+        """What `gepass run --json` prints."""
+        return report_document(self._plan, self._lowered, self._seconds)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name. Any number of threads may call this at once."""
+        return self._executor.run(inputs)
+
+    def stats(self) -> dict[str, int]:
+        """`compiles`, `bin_hits`, `bin_misses`, `live_bytes` and `peak_bytes`, over all runs."""
+        return self._executor.stats()
+
+    def prepare(self) -> None:
+        """Start compiling kernels in the background."""
+        self._executor.prepare()
+
+    def save(self, path: _PathLike) -> None:
+        """Write the annotated graph, in the format that the suffix names."""
+        refuse_overwriting([Path(path)], input_files(self._plan.graph))
+        write_graph(self._plan, Path(path))
+
+    def close(self) -> None:
+        """Unload the kernels and stop the engines. The report stays readable."""
+        self._executor.close()
+        self._roster.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

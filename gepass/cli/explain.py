@@ -1,0 +1,36 @@
+"""`gepass explain`."""
+
+from __future__ import annotations
+
+import click
+
+from gepass.cli.planning import Request, makes_a_plan
+from gepass.cli.terminal import show_sections
+
+_MOST_ROWS = 12
+
+
+@click.command("explain")
+@makes_a_plan
+@click.option("--node", metavar="NAME", help="Why this node is on its engine and in its kernel.")
+@click.option("--rule", metavar="NAME", help="What this rule matched, and its nearest miss.")
+@click.option("--scope", metavar="NAME", help="This scope's pieces, and the cause of each cut.")
+@click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
+def command(
+    request: Request, node: str | None, rule: str | None, scope: str | None, everything: bool
+) -> None:
+    """Say why the plan is as it is, for one node, rule or scope."""
+    if [node, rule, scope].count(None) != 2:
+        raise click.UsageError("Give exactly one of --node, --rule and --scope.")
+    with request.compile() as compilation:
+        from gepass.report.explain import Explainer
+
+        explainer = Explainer(compilation.plan, compilation.roster)
+        if node is not None:
+            sections = explainer.node_named(node)
+        elif rule is not None:
+            sections = explainer.rule_named(rule)
+        else:
+            sections = explainer.scope_named(scope or "")
+        show_sections([s.at_most(None if everything else _MOST_ROWS) for s in sections])
+        compilation.raise_errors()

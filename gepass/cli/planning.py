@@ -1,0 +1,157 @@
+"""The arguments that every command that makes a plan shares."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from attrs import fields_dict, frozen
+
+from gepass.cli.terminal import progress
+from gepass.diagnostics import InputError
+from gepass.shipped import default_rules
+
+if TYPE_CHECKING:
+    from gepass.driver import Compilation
+    from gepass.ir import Graph
+    from gepass.lang.program import Program
+
+PATH = click.Path(path_type=Path, readable=False)
+EXAMPLE_TITLE = "the built-in example, a small transformer"
+_MAX_THREADS = 1024
+
+
+def is_rule_file(path: Path) -> bool:
+    return path.suffix.lower() == ".ge"
+
+
+@frozen(slots=False)
+class Request:
+    paths: Sequence[Path]
+    params: Mapping[str, str]
+    disabled: Sequence[str]
+    excluded: Sequence[str]
+    with_defaults: bool
+    strict: bool
+    threads: int | None
+    inputs: Path | None
+    dims: Mapping[str, int]
+    static: bool
+
+    @property
+    def rule_files(self) -> list[Path]:
+        named = [path for path in self.paths if is_rule_file(path)]
+        return named + default_rules() if self.with_defaults or not named else named
+
+    @property
+    def graph_files(self) -> list[Path]:
+        return [path for path in self.paths if not is_rule_file(path)]
+
+    @property
+    def graph_file(self) -> Path | None:
+        graphs = self.graph_files
+        if len(graphs) > 1:
+            raise InputError(
+                f"there is more than one graph: {', '.join(map(str, graphs))}",
+                hint="paths that end in .ge are rule files, and the one other path is the graph",
+            )
+        return graphs[0] if graphs else None
+
+    @property
+    def title(self) -> str:
+        return str(self.graph_file or EXAMPLE_TITLE)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        from gepass.lang.program import load_program
+
+        return load_program(self.rule_files, param_texts=self.params, disabled=self.disabled)
+
+    @functools.cached_property
+    def arrays(self) -> dict[str, Any]:
+        if self.inputs is None:
+            return {}
+        from gepass.formats.arrays import read_arrays
+
+        return read_arrays(self.inputs)
+
+    def read_graph(self) -> Graph:
+        from gepass.formats import read_graph
+        from gepass.formats.sizes import Sizes
+
+        if self.static and not (self.dims or self.inputs):
+            raise InputError("--static fixes the sizes of --dim or --inputs, and neither is given")
+        sizes = Sizes(self.dims, {name: a.shape for name, a in self.arrays.items()}, self.static)
+        if self.graph_file is not None:
+            return read_graph(self.graph_file, sizes)
+        from gepass.formats.onnx import example_model
+
+        return read_graph(example_model(), sizes)
+
+    @contextmanager
+    def compile(self, program: Program | None = None) -> Iterator[Compilation]:
+        program = program or self.program  # First: a mistake in a rule shows before the imports.
+        with progress() as stage:
+            from gepass.driver import Settings, compile_graph
+
+            settings = Settings(self.excluded, self.threads, self.strict)
+            compilation = compile_graph(self.read_graph, program, settings, stage)
+        with closing(compilation.roster):
+            yield compilation
+
+
+def _pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def _sizes(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, int]:
+    size = click.IntRange(0, 2**62)
+    pairs = _pairs(context, option, texts)
+    return {name: size.convert(text, option, context) for name, text in pairs.items()}
+
+
+def _repeated(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, **settings)
+
+
+_PARAMETERS = (
+    click.argument("paths", nargs=-1, type=PATH, metavar="[RULES.ge ...] [GRAPH]"),
+    _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`."),
+    _repeated("--disable-rule", "disabled", metavar="NAME", help="Switch a rule off."),
+    _repeated("--exclude-engine", "excluded", metavar="NAME", help="Place nothing on an engine."),
+    click.option("--with-defaults", is_flag=True, help="Apply the shipped rules too."),
+    click.option("--strict", is_flag=True, help="Turn warnings into errors."),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, _MAX_THREADS),
+        metavar="N",
+        help="Threads per kernel; by default one per CPU.",
+    ),
+    click.option("--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."),
+    _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
+    click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
+)
+
+
+def makes_a_plan(command: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Give a command the planning arguments, which it receives as one `Request`."""
+
+    @functools.wraps(command)
+    def with_request(**arguments: Any) -> int | None:
+        request = Request(**{name: arguments.pop(name) for name in fields_dict(Request)})
+        return command(request, **arguments)
+
+    decorated: Callable[..., int | None] = with_request
+    for parameter in reversed(_PARAMETERS):
+        decorated = parameter(decorated)
+    return decorated

@@ -1,0 +1,145 @@
+"""`gepass run`."""
+
+from __future__ import annotations
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gepass.cli.planning import PATH, Request, makes_a_plan
+from gepass.cli.terminal import progress, say, show_diagnostics, show_sections
+from gepass.diagnostics import InputError, counted
+from gepass.files import refuse_overwriting, writing
+
+if TYPE_CHECKING:
+    from gepass.driver import Compilation
+
+_TOLERANCE: dict[str, Any] = {
+    "type": click.FloatRange(0),
+    "default": 1e-4,
+    "show_default": True,
+    "metavar": "X",
+}
+
+
+@click.command("run")
+@makes_a_plan
+@click.option("--json", "as_json", is_flag=True, help="Print the report, alone on stdout.")
+@click.option("--verify", is_flag=True, help="Execute, and compare with stock ONNX Runtime.")
+@click.option("--rtol", **_TOLERANCE, help="The relative tolerance of --verify.")
+@click.option("--atol", **_TOLERANCE, help="The absolute tolerance of --verify.")
+@click.option("--outputs", type=PATH, metavar="OUT.npz", help="Execute, and save the results.")
+@click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the annotated graph.")
+@click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
+@click.option("--diff", type=PATH, metavar="REPORT.json", help="Compare with an earlier report.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write the plan as a page to explore.")
+@click.option("--show", type=click.Choice(["lowered"]), help="Print the execution graph.")
+def command(
+    request: Request,
+    as_json: bool,
+    verify: bool,
+    rtol: float,
+    atol: float,
+    outputs: Path | None,
+    annotated: Path | None,
+    split: Path | None,
+    diff: Path | None,
+    html: Path | None,
+    show: str | None,
+) -> None:
+    """Apply the rules, lower the result, and print the plan.
+
+    Without rules, the shipped ones apply. Without a graph, a built-in transformer is planned,
+    executed and verified.
+    """
+    from gepass.formats import check_output_suffix, input_files, write_graph
+    from gepass.report.diff import Outline, differences, read_outline
+    from gepass.report.document import report_document
+    from gepass.report.summary import summarise
+
+    earlier = read_outline(diff) if diff else None
+    with request.compile() as compilation:
+        plan, lowered = compilation.plan, compilation.lowered
+        read = [*input_files(plan.graph), *request.program.files, request.inputs, diff]
+        refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
+        if annotated:
+            check_output_suffix(plan.graph, annotated)
+        if split and plan.graph.format != "onnx":
+            raise InputError("--split writes ONNX files, and this is a GE graph", hint="use -o")
+
+        report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
+        if as_json:
+            click.echo(json.dumps(report, indent=1))
+        else:
+            show_sections(summarise(plan, request.title, lowered.peak_bytes))
+            say("")
+        if earlier:
+            show_sections(differences(earlier, Outline.of(report)), err=as_json)
+        if show:
+            say(*lowered.render().split("\n"), err=as_json)
+        if html:
+            _write_page(compilation, request.title, html)
+            say(f"wrote {html}", err=as_json)
+        compilation.raise_errors()
+        show_diagnostics(plan.diagnostics)
+
+        verify = verify or request.graph_file is None
+        if verify or outputs:
+            tolerances = (rtol, atol) if verify else None
+            say(*_execute(compilation, request, tolerances, outputs), err=as_json)
+        if annotated:
+            advice = write_graph(plan, annotated)
+            say(f"wrote {annotated}", *advice, err=as_json)
+        if split:
+            from gepass.formats.onnx import write_split
+
+            say(*write_split(plan, split), err=as_json)
+
+
+def _write_page(compilation: Compilation, title: str, path: Path) -> None:
+    from gepass.report.page import render_page
+
+    with progress() as stage:
+        stage("explaining each node")
+        plan, lowered = compilation.plan, compilation.lowered
+        page = render_page(plan, compilation.roster, title, lowered.peak_bytes)
+    with writing(path) as file:
+        file.write(page.encode())
+
+
+def _execute(
+    compilation: Compilation,
+    request: Request,
+    tolerances: tuple[float, float] | None,
+    outputs: Path | None,
+) -> list[str]:
+    from gepass.formats.arrays import write_arrays
+    from gepass.runtime import Executor
+    from gepass.verify import check_plan, sample_inputs, verify_values
+
+    plan, lowered, roster = compilation.plan, compilation.lowered, compilation.roster
+    if plan.graph.format == "ge":
+        raise InputError(
+            "a GE graph can be planned and written back, but not executed",
+            hint="write it with `-o out.air`, and hand that to your compiler",
+        )
+    lines = []
+    feeds = request.arrays if request.inputs else sample_inputs(plan.graph, request.dims)
+    with progress() as stage, closing(Executor(lowered, roster)) as executor:
+        if tolerances:
+            stage("executing, and comparing with stock ONNX Runtime")
+            check_plan(plan, lowered, roster)
+            verdict = verify_values(plan, executor, feeds, *tolerances, threads=request.threads)
+            results = verdict.outputs
+            lines.append(verdict.summary)
+        else:
+            stage("executing")
+            results = executor.run(feeds)
+    if outputs:
+        write_arrays(outputs, results)
+        made_up = "" if request.inputs else ", from made-up inputs (give yours with --inputs)"
+        lines.append(f"wrote {counted(len(results), 'output')} to {outputs}{made_up}")
+    return lines

@@ -1,0 +1,93 @@
+"""From a graph and rules to a lowered plan."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+
+from attrs import define, evolve, frozen
+
+from gepass.diagnostics import PlanError
+from gepass.engines.roster import Roster
+from gepass.ir import Graph, Plan
+from gepass.lang.interpreter import Interpreter
+from gepass.lang.program import Program
+from gepass.lowering import ExecutionGraph, Generators, lower
+from gepass.passes.custom import ReassignPass
+from gepass.passes.pipeline import run_passes
+
+
+@frozen
+class Settings:
+    excluded: Collection[str] = ()
+    threads: int | None = None
+    strict: bool = False
+    passes: Sequence[ReassignPass] = ()
+    generators: Generators | None = None
+
+
+@define
+class Compilation:
+    plan: Plan
+    roster: Roster
+    interpreter: Interpreter
+    lowered: ExecutionGraph
+    seconds: dict[str, float]
+
+    def raise_errors(self) -> None:
+        """A plan that its rules failed is still whole, so that it can be reported and explained."""
+        if any(diagnostic.severity == "error" for diagnostic in self.plan.diagnostics):
+            raise PlanError(self.plan.diagnostics)
+
+
+def compile_graph(
+    read: Callable[[], Graph],
+    program: Program,
+    settings: Settings,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Compilation:
+    with _collector_paused():
+        start = perf_counter()
+        progress("reading the graph")
+        graph = read()
+        loaded = perf_counter()
+        progress("applying the rules")
+        plan, roster, interpreter = run_passes(
+            graph,
+            program,
+            excluded=settings.excluded,
+            threads=settings.threads,
+            passes=settings.passes,
+        )
+        planned = perf_counter()
+        progress("lowering the plan")
+        try:
+            lowered = lower(plan, roster, settings.generators)
+        except BaseException:
+            roster.close()
+            raise
+        seconds = {
+            "load": loaded - start,
+            "rules": interpreter.seconds,
+            "passes": planned - loaded - interpreter.seconds,
+            "lowering": perf_counter() - planned,
+        }
+    if settings.strict:
+        plan.diagnostics = [
+            evolve(d, severity="error") if d.severity == "warning" else d for d in plan.diagnostics
+        ]
+    return Compilation(plan, roster, interpreter, lowered, seconds)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many objects that all stay alive: the cycle collector would only rescan them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,98 @@
+"""What changed between an earlier report and this one."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from gepass.diagnostics import InputError, counted
+from gepass.files import read_text
+from gepass.report.document import FORMAT
+from gepass.report.sections import Row, Section, some_names
+
+MAX_REPORT_BYTES = 1 << 30
+
+
+@frozen
+class _Contents:
+    """What makes a kernel the same in two plans. Its name does not."""
+
+    engine: str
+    stream: int
+    nodes: tuple[str, ...]
+
+
+@frozen
+class Outline:
+    """The part of a report that is compared."""
+
+    places: Mapping[str, str]
+    rules: Mapping[str, str | None]
+    kernels: Mapping[_Contents, str]
+
+    @classmethod
+    def of(cls, report: Mapping[str, Any]) -> Outline:
+        return cls(
+            {str(node["name"]): _place(node) for node in report["nodes"]},
+            {str(node["name"]): node["rule"] for node in report["nodes"]},
+            {
+                _Contents(k["engine"], k["stream"], tuple(map(str, k["nodes"]))): str(k["name"])
+                for k in report["kernels"]
+            },
+        )
+
+
+def _place(node: Mapping[str, Any]) -> str:
+    return f"{node['engine']} (stream {node['stream']})" if node["stream"] else str(node["engine"])
+
+
+def read_outline(path: Path) -> Outline:
+    hint = "make one with `gepass run --json`"
+    try:
+        report = json.loads(read_text(path, MAX_REPORT_BYTES))
+        if report["format"] > FORMAT:
+            raise InputError(
+                f"{path} is a report of format {report['format']}, from a later gepass"
+            )
+        return Outline.of(report)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}", hint=hint) from None
+    except (KeyError, TypeError):
+        raise InputError(f"{path} is no gepass report", hint=hint) from None
+
+
+def differences(old: Outline, new: Outline) -> list[Section]:
+    moves: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, place in new.places.items():
+        if (earlier := old.places.get(name, "(not in the graph)")) != place:
+            rule = new.rules[name]
+            moves[f"{earlier} -> {place}", f"by {rule}" if rule else ""].append(name)
+    for name, place in old.places.items():
+        if name not in new.places:
+            moves[f"{place} -> (not in the graph)", ""].append(name)
+    moved = [
+        (route, counted(len(names), "node"), rule, some_names(names))
+        for (route, rule), names in moves.items()
+    ]
+    gone, made = _only_in(old, new), _only_in(new, old)
+    if not (moved or gone or made):
+        return [Section("Against the earlier report: no node moved, and no kernel changed")]
+    headline = (
+        f"Against the earlier report: {counted(sum(map(len, moves.values())), 'node')} moved, "
+        f"{counted(len(old.kernels), 'kernel')} became {len(new.kernels):,}"
+    )
+    parts = [Section("Moved", moved), Section("Kernels gone", gone), Section("New kernels", made)]
+    return [Section(headline), *(part.at_most(10) for part in parts if part.rows)]
+
+
+def _only_in(outline: Outline, other: Outline) -> list[Row]:
+    return [
+        (name, counted(len(contents.nodes), "node"), some_names(contents.nodes))
+        for contents, name in outline.kernels.items()
+        if contents not in other.kernels
+    ]

@@ -1,0 +1,94 @@
+"""A plan on one screen, whatever the size of the model."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gepass.diagnostics import counted
+from gepass.ir import Copy, Plan
+from gepass.report.sections import Section, op_mix, size_text, some_names
+
+_BAR = 20
+
+
+def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
+    sections = [
+        _engines(plan).at_most(5),
+        _kernels(plan),
+        _splits(plan).at_most(3),
+        _copies(plan).at_most(2),
+        _rules(plan).at_most(7),
+    ]
+    return [Section(headline(plan, title, peak_bytes)), *(s for s in sections if s.rows)]
+
+
+def headline(plan: Plan, title: str, peak_bytes: int | None) -> str:
+    facts = [f"{counted(len(plan.engine_of), 'node')} in {counted(len(plan.kernels), 'kernel')}"]
+    if len(plan.streams) > 1 or plan.events:
+        facts += [counted(len(plan.streams), "stream"), counted(len(plan.events), "event")]
+    facts.append(counted(len(plan.copies), "copy", "copies"))
+    if peak_bytes:
+        facts.append(f"peak memory {size_text(peak_bytes)}")
+    return f"{title}: {', '.join(facts)}"
+
+
+def _engines(plan: Plan) -> Section:
+    nodes = Counter(plan.engine_of.values())
+    kernels = Counter(kernel.engine for kernel in plan.kernels)
+    rows = []
+    for engine, count in nodes.most_common():
+        share = count / len(plan.engine_of)
+        launches = counted(kernels[engine], "kernel")
+        bar = "#" * max(1, round(share * _BAR))
+        rows.append((engine.name, counted(count, "node"), f"{share:.0%}", launches, bar))
+    return Section("Engines", rows)
+
+
+def _kernels(plan: Plan, most: int = 5) -> Section:
+    by_size = sorted(plan.kernels, key=lambda kernel: -len(kernel.nodes))
+    # Each engine's largest is shown, so that one engine's many do not hide the others.
+    largest = {kernel.engine: kernel for kernel in reversed(by_size)}
+    shown = set(sorted(by_size, key=lambda kernel: largest[kernel.engine] is not kernel)[:most])
+    rows = [
+        (
+            kernel.name,
+            counted(len(kernel.nodes), "node"),
+            "" if kernel.scope is None else f"scope {kernel.scope}",
+            op_mix(kernel.nodes),
+        )
+        for kernel in by_size
+        if kernel in shown
+    ]
+    return Section("Largest kernels" if len(by_size) > most else "Kernels", rows)
+
+
+def _splits(plan: Plan) -> Section:
+    rows = [(split.scope, f'at "{split.node.name}": {split.reason}') for split in plan.splits]
+    return Section("Splits", rows)
+
+
+def _copies(plan: Plan) -> Section:
+    routes: dict[str, list[Copy]] = {}
+    for copy in plan.copies:
+        routes.setdefault(f"{copy.source} -> {copy.target}", []).append(copy)
+    rows = [
+        (route, counted(len(copies), "tensor"), some_names([c.tensor.name for c in copies], 1))
+        for route, copies in routes.items()
+    ]
+    return Section("Copies", rows)
+
+
+def _rules(plan: Plan) -> Section:
+    rules = sorted(plan.record.rules, key=lambda tally: (-tally.priority, tally.phase, tally.name))
+    rows = []
+    for tally in rules:
+        counts = {
+            "applied": tally.applied,
+            "dropped": len(tally.dropped),
+            "unknown": len(tally.unknown),
+        }
+        if done := [f"{count:,} {what}" for what, count in counts.items() if count]:
+            rows.append((tally.name, ", ".join(done)))
+    if idle := [tally.name for tally in rules if not (tally.matches or tally.unknown)]:
+        rows.append(("(no match)", some_names(idle)))
+    return Section("Rules", rows)
