@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gepass.engines.host.pooling import average_pool, max_pool
 from gepass.engines.host.quick import Array, Function
 from gepass.ir import Node
 
@@ -76,9 +78,30 @@ def _batch_normalization(node: Node) -> Function | None:
     return _widened(normalise)
 
 
+def _lrn(node: Node) -> Function:
+    """The reference counts the channels by the size of the batch."""
+    size, alpha, beta, bias = (node.attrs[name] for name in ("size", "alpha", "beta", "bias"))
+
+    def normalise(x: Array) -> Any:
+        widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+        squares = np.pad(x * x, widths)
+        total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+        return x / (bias + alpha / size * total) ** beta
+
+    return _widened(normalise)
+
+
+def _global_max_pool(x: Array) -> Any:
+    return x.max(tuple(range(2, x.ndim)), keepdims=True)
+
+
 _MAKERS: dict[str, Callable[[Node], Function | None]] = {
     "Softmax": _along_axis(_softmax),
     "LogSoftmax": _along_axis(_log_softmax),
     "Hardmax": _along_axis(_hardmax),
     "BatchNormalization": _batch_normalization,
+    "LRN": _lrn,
+    "GlobalMaxPool": lambda _: _global_max_pool,
+    "MaxPool": lambda node: partial(max_pool, node),
+    "AveragePool": lambda node: _widened(partial(average_pool, node)),
 }

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from onnx import defs
 
 from gepass.engines.host.quick import ELEMENTWISE
-from gepass.engines.host.refusals import always_refused, reference_fault
+from gepass.engines.host.refusals import known_fault
 from gepass.engines.host.task import HostTask, direct_function, load_reference
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Bin, Task
@@ -29,7 +29,7 @@ class HostEngine(Engine):
         from gepass.engines.host.reference import is_implemented
 
         for schema in sorted(defs.get_all_schemas(), key=lambda s: (s.domain, s.name)):
-            if is_implemented(schema) and not always_refused(schema.domain, schema.name):
+            if is_implemented(schema):
                 types = (t for limit in schema.type_constraints for t in limit.allowed_type_strs)
                 dtypes = sorted({parse_type(name).dtype or "" for name in types} - {""})
                 yield OpInfo(schema.name, tuple(dtypes), domain=schema.domain)
@@ -77,12 +77,10 @@ def _refusal(node: Node) -> str | None:
         return f"it does not run the body of a {node.op}"
     if not node.domain and node.version < _OLDEST_OPSET and node.attrs.get("broadcast"):
         return f"it does not broadcast as operator set {node.version} did"
-    if reason := untyped(node) or invalid(node):
+    if reason := untyped(node) or invalid(node) or known_fault(node):
         return reason
     if direct_function(node):
         return None
-    if reason := reference_fault(node):
-        return reason
     try:
         load_reference(node)
     except Exception:  # It raises errors of every kind for what it lacks.

@@ -1,13 +1,89 @@
-"""The nodes on which `onnx.reference` cannot be trusted to agree with ONNX Runtime."""
+"""The nodes on which NumPy code cannot be trusted to agree with ONNX Runtime."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gepass.ir import Node
 
-
-def reference_fault(node: Node) -> str | None:
-    return None
+_BELOW_A_BYTE = ("int4", "uint4", "int2", "uint2")
 
 
-def always_refused(domain: str, op: str) -> str | None:
-    return None
+def known_fault(node: Node) -> str | None:
+    if "seed" in node.attrs and node.op != "Dropout":
+        return _SEEDED
+    check = _CHECKS.get(node.op)
+    return (check(node) or None) if check else None
+
+
+def _has(node: Node, position: int) -> bool:
+    return any(node.inputs[position : position + 1])
+
+
+def _dtype(node: Node, position: int) -> str:
+    tensor = node.inputs[position]
+    return (tensor and tensor.dtype) or ""
+
+
+def _ignores(node: Node, *attributes: str) -> str:
+    written = {attribute.name for attribute in node.source.proto.attribute}
+    ignored = [name for name in attributes if name in written and node.attrs.get(name)]
+    return f"onnx.reference mishandles `{ignored[0]}` of {node.op}" if ignored else ""
+
+
+def _cast(node: Node) -> str:
+    source, target = _dtype(node, 0), node.tensors[-1].dtype
+    if target in _BELOW_A_BYTE and "float" in source:
+        return f"onnx.reference truncates to {target}, where ONNX Runtime rounds"
+    if "string" in (source, target) and source != target:
+        return "onnx.reference spells numbers otherwise than ONNX Runtime"
+    return ""
+
+
+def _pool(node: Node) -> str:
+    if any(node.outputs[1:]):
+        return "onnx.reference miscounts the indices of MaxPool"
+    if node.attrs["auto_pad"].startswith("SAME") and max(node.attrs.get("dilations", [1])) > 1:
+        return "runtimes disagree on the padding of a dilated window"
+    return ""
+
+
+def _recurrent(node: Node) -> str:
+    if _has(node, 4):
+        return f"onnx.reference ignores the sequence lengths of {node.op}"
+    if node.attrs["direction"] != "forward":
+        return f"onnx.reference runs {node.op} forwards only"
+    return _ignores(node, "activations", "clip", "input_forget")
+
+
+def _conv_transpose(node: Node) -> str:
+    if node.attrs["group"] > 1:
+        return "onnx.reference mixes up the groups of ConvTranspose"
+    return _ignores(node, "output_shape")
+
+
+def _attention(node: Node) -> str:
+    causal_with_past = node.attrs["is_causal"] and _has(node, 4)
+    return "runtimes align a causal mask with the past differently" if causal_with_past else ""
+
+
+def _scatter(node: Node) -> str:
+    return "runtimes disagree on a scattered mean" if node.attrs.get("reduction") == "mean" else ""
+
+
+def _one_hot(node: Node) -> str:
+    return "onnx.reference does not truncate float indices" if "float" in _dtype(node, 0) else ""
+
+
+_SEEDED = "a seed gives other numbers in NumPy than in ONNX Runtime"
+_CHECKS: dict[str, Callable[[Node], str]] = {
+    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
+    **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
+    "ConvTranspose": _conv_transpose,
+    "Attention": _attention,
+    "OneHot": _one_hot,
+    "Dropout": lambda node: _SEEDED if "seed" in node.attrs and _has(node, 2) else "",
+    "MeanVarianceNormalization": lambda _: "runtimes disagree on it where the variance is zero",
+}

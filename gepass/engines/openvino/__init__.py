@@ -1,3 +1,3 @@
-"""The `openvino` backend."""
+"""The `openvino` backend, an optional extra."""
 
-OPTIONS: dict[str, type] = {}
+OPTIONS: dict[str, type] = {"device": str, "precision": str, "config": dict}

@@ -11,7 +11,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, helper
 
 from gepass.formats.onnx.constants import StoredConstant
 from gepass.formats.onnx.source import ModelSource, model_source, plain_domain
-from gepass.formats.onnx.types import type_of, value_info
+from gepass.formats.onnx.types import ValueType, type_of, value_info
 from gepass.formats.onnx.weights import stored_tensors
 from gepass.formats.onnx.wire import LARGE
 from gepass.ir import Graph, Kernel, Node, Tensor
@@ -55,6 +55,17 @@ def node_outline(node: Node, *, in_context: bool) -> ModelProto:
         if tensor and not (in_context and tensor.is_const and (tensor.bytes or 0) < LARGE)
     ]
     return outline([node], inputs, [t for t in node.outputs if t], shapes=in_context)
+
+
+def constants_outline(tensors: Sequence[Tensor]) -> ModelProto:
+    """A model without nodes, whose outputs are the stored values of `tensors`."""
+    model = empty_model(model_source(tensors[0].graph), [])
+    for tensor in tensors:
+        stored = tensor.constant
+        assert isinstance(stored, StoredConstant)
+        stored.write(model.graph.initializer.add(), tensor.name)
+        model.graph.output.append(value_info(tensor.name, ValueType(stored.dtype, stored.shape)))
+    return model
 
 
 def outline(

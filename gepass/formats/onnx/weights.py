@@ -101,14 +101,14 @@ class Weights:
 
     def __init__(self, embedded: Store, model_path: Path | None) -> None:
         self._stores = {EMBEDDED: embedded}
-        self._folder = (model_path.parent if model_path else Path()).resolve()
+        self.folder = (model_path.parent if model_path else Path()).resolve()
         # In a cache of links, such as Hugging Face's, the model and its weights all lead elsewhere.
-        self._real_folder = model_path.resolve().parent if model_path else self._folder
+        self._real_folder = model_path.resolve().parent if model_path else self.folder
 
     @property
     def files(self) -> list[Path]:
         """The external files that have been located, under the names that the model uses."""
-        return [self._folder / location for location in self._stores if location != EMBEDDED]
+        return [self.folder / location for location in self._stores if location != EMBEDDED]
 
     def locate(self, tensor: TensorProto) -> Extent | None:
         """None for a tensor that holds its own data."""
@@ -127,7 +127,7 @@ class Weights:
             raise InputError(f'the stored size of weight "{tensor.name}" does not fit its shape')
         if offset + length > store.size:
             raise InputError(
-                f'{self._folder / location} is cut off: weight "{tensor.name}" ends at byte '
+                f'{self.folder / location} is cut off: weight "{tensor.name}" ends at byte '
                 f"{offset + length:,}, and the file has {store.size:,}"
             )
         return Extent(store, offset, length, location == EMBEDDED)
@@ -135,12 +135,12 @@ class Weights:
     def _open(self, location: str | bytes, weight: str) -> Store:
         if isinstance(location, bytes) or not location or "\0" in location:
             raise InputError(f'weight "{weight}" is external, but names no file')
-        named = Path(os.path.normpath(self._folder / location))
+        named = Path(os.path.normpath(self.folder / location))
         real = Path(os.path.realpath(named))
         if (
             Path(location).is_absolute()
-            or not named.is_relative_to(self._folder)
-            or not (real.is_relative_to(self._folder) or real.is_relative_to(self._real_folder))
+            or not named.is_relative_to(self.folder)
+            or not (real.is_relative_to(self.folder) or real.is_relative_to(self._real_folder))
         ):
             raise InputError(
                 f'weight "{weight}" points outside the model\'s folder, at {location}',

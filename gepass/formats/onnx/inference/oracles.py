@@ -26,6 +26,7 @@ REFUSALS = (
     RuntimeError,
     IndexError,
 )
+_MAY_GIVE_SCALARS = ("Size", "SequenceLength", "OptionalHasElement", "DynamicQuantize", "Reduce")
 
 
 def ask_schema(node: Node, given: Given) -> list[ValueType]:
@@ -41,7 +42,11 @@ def ask_schema(node: Node, given: Given) -> list[ValueType]:
         {name: data for name, value in named.items() if (data := _data(name, value))},
         opset_imports=list(source.model.opset_import),
     )
-    return [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
+    results = [read_type(found[name]) if name in found else UNKNOWN for name in proto.output]
+    if not node.op.startswith(_MAY_GIVE_SCALARS) and any(v.shape is None for v in named.values()):
+        # Some rules start an output's shape, and leave it empty on finding a rank unknown.
+        results = [value._replace(shape=value.shape or None) for value in results]
+    return results
 
 
 def ask_onnx(node: Node, given: Given) -> list[ValueType]:

@@ -164,6 +164,24 @@ def _conv(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Sh
     return tuple(dims)
 
 
+def _pool(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Shape | None:
+    data, attrs = _shape(given), op.attrs
+    if inferred is None or data is None:
+        return None
+    rank = len(data) - 2
+    if attrs["auto_pad"].startswith("SAME") and max(attrs.get("dilations", [1])) > 1:
+        return inferred[:2] + (None,) * rank  # Runtimes disagree.
+    if not attrs.get("ceil_mode"):
+        return None
+    # Before operator set 22, ONNX counts a last window that starts in the padding. Runtimes do not.
+    dims = list(inferred)
+    for axis, (size, count) in enumerate(zip(data[2:], inferred[2:], strict=True)):
+        if isinstance(size, int) and isinstance(count, int):
+            last_start = (count - 1) * attrs.get("strides", [1] * rank)[axis]
+            dims[axis + 2] = count - (last_start >= size + attrs.get("pads", [0] * rank)[axis])
+    return tuple(dims)
+
+
 def _resize(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Shape | None:
     data = _shape(given)
     if data is None:
@@ -196,6 +214,7 @@ _BROADCASTING = (
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     **dict.fromkeys(("Split", "TopK", "ConvTranspose"), _same_rank),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     "MatMul": _matmul,
     "Reshape": _reshape,
     "Flatten": _flatten,

@@ -123,6 +123,8 @@ class _Walk:
             )
             if node.op in FOLLOWED_OPS and is_small(first):
                 first = first._replace(items=contents(operation, given, first, self._symbols))
+        if node.op == "MaxPool":
+            results = [value._replace(shape=first.shape) for value in results]
         return [first, *results[1:]]
 
     def _despite(self, refusal: Exception, node: Node, given: Given) -> list[ValueType]:
@@ -133,7 +135,8 @@ class _Walk:
         except oracles.REFUSALS:
             results = oracles.ask_runtime(node, bare)
         # In a body it may be a branch that these shapes never take.
-        if node.graph.owner is None and not any(v.dtype for v in oracles.ask_runtime(node, given)):
+        shaped = [value and value._replace(items=None) for value in given]
+        if node.graph.owner is None and not any(v.dtype for v in oracles.ask_runtime(node, shaped)):
             message = f'node "{node.name}" ({node.op}) does not go with its inputs'
             self.complaints.append(Diagnostic("warning", message, notes=(str(refusal).strip(),)))
         return results

@@ -1,0 +1,144 @@
+"""The `openvino` engine."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from onnx import ModelProto, defs, helper
+
+from gepass.diagnostics import InputError, LaunchError
+from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.openvino.integers import nodes_with_wide_integers
+from gepass.engines.openvino.library import cause, new_core
+from gepass.engines.openvino.refusals import known_fault
+from gepass.engines.openvino.task import OpenVinoTask
+from gepass.engines.tasks import Bin, Task
+from gepass.formats.onnx.pieces import node_outline
+from gepass.formats.onnx.source import model_source, signature
+from gepass.formats.onnx.traits import full_name, is_random, untyped
+from gepass.formats.onnx.types import ValueType, describe_type, value_info
+from gepass.formats.onnx.weights import stored_tensors
+from gepass.ir import Kernel, Node, Tensor
+
+_PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_TAKEN = {"bool", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_UNKNOWN_OP = "No conversion rule found"
+
+
+class OpenVinoEngine(Engine):
+    def initialise(self) -> None:
+        options = self.spec.options
+        self._precision = options.get("precision", "float32")
+        if self._precision not in _PRECISIONS:
+            raise InputError(
+                f'engine {self.spec.name} cannot compute in "{self._precision}"',
+                hint=f"`precision` is one of {', '.join(_PRECISIONS)}",
+            )
+        self._core = new_core(self.spec.name)
+        self._device = options.get("device", "CPU")
+        family = self._device.partition(":")[0].partition(".")[0]
+        present = {name.partition(".")[0] for name in self._core.available_devices}
+        self._present = family in {*present, "AUTO", "HETERO"}
+        self._config = {"INFERENCE_PRECISION_HINT": _PRECISIONS[self._precision]}
+        if family == "CPU":
+            self._config |= {
+                "INFERENCE_NUM_THREADS": str(self.threads),
+                "ENABLE_CPU_PINNING": "NO",
+                "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+                "KV_CACHE_PRECISION": _PRECISIONS[self._precision],
+            }
+        for key, value in options.get("config", {}).items():
+            self._config[key] = ("NO", "YES")[value] if isinstance(value, bool) else str(value)
+        self._answers: dict[Hashable, Support] = {}
+        self._wide: set[Node] | None = None
+
+    def ops(self) -> Iterable[OpInfo]:
+        """It publishes no list, so it is shown one node of each standard op."""
+        for schema in sorted(defs.get_all_schemas(), key=lambda s: (s.domain, s.name)):
+            try:
+                self._core.read_model(_bare_model(schema).SerializeToString())
+            except Exception as error:  # Its errors share no base class.
+                if _UNKNOWN_OP in str(error):
+                    continue
+            yield OpInfo(schema.name, domain=schema.domain)
+
+    def supports(self, node: Node) -> Support:
+        key = (signature(node), *map(_context, node.inputs))
+        answer = self._answers.get(key)
+        if answer is None:
+            reason = untyped(node) or _unfit_value(node) or known_fault(node) or self._query(node)
+            answer = self._answers[key] = Support(not reason, reason or "", checked=self._present)
+        return answer
+
+    def _query(self, node: Node) -> str | None:
+        outline = node_outline(node, in_context=True)
+        model_source(node.graph).weights.embed(stored_tensors(outline))
+        try:
+            model = self._core.read_model(outline.SerializeToString())
+            taken = self._core.query_model(model, self._device if self._present else "CPU")
+        except Exception as error:
+            if _UNKNOWN_OP in str(error):
+                return f"OpenVINO knows no op {full_name(node)}"
+            return f"OpenVINO refuses it: {cause(error)}"
+        if any(op.get_friendly_name() not in taken for op in model.get_ops()):
+            return f"OpenVINO's {self._device} device does not run it"
+        if len(model.inputs) != len(outline.graph.input):
+            return "OpenVINO drops one of its inputs"
+        return None
+
+    def keeps_precision(self, node: Node) -> Support:
+        dtypes = {tensor.dtype for tensor in node.tensors}
+        hint = self._config["INFERENCE_PRECISION_HINT"]
+        precision = next((name for name, code in _PRECISIONS.items() if code == hint), hint)
+        for dtype in ("float64", "float32", "float16"):
+            if dtype in dtypes and precision != dtype and (dtype, hint) != ("float16", "f32"):
+                return no(f"it computes {dtype} in {precision}")
+        if self._wide is None:
+            root = node.graph
+            while root.owner is not None:
+                root = root.owner.graph
+            self._wide = nodes_with_wide_integers(root)
+        return no("it computes 64-bit integers in 32 bits") if node in self._wide else YES
+
+    def can_fold(self, node: Node) -> bool:
+        return not is_random(node)
+
+    def create_session(self) -> None:
+        if not self._present:
+            raise LaunchError(
+                f"engine {self.spec.name} cannot execute here: OpenVINO finds no {self._device}",
+                notes=[f"it finds {', '.join(self._core.available_devices)}"],
+            )
+
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
+        return OpenVinoTask(kernel, self._core, self._device, self._config)
+
+
+def _context(tensor: Tensor | None) -> Hashable:
+    """What its answer may depend on, besides the types."""
+    if tensor is None or tensor.shape is None:
+        return None
+    return tensor.is_const, *(dim if isinstance(dim, int) else None for dim in tensor.shape)
+
+
+def _unfit_value(node: Node) -> str | None:
+    for tensor in node.tensors:
+        if tensor.containers or tensor.dtype not in _TAKEN:
+            return f"it takes no {describe_type(tensor)}"
+        if tensor.shape is None:
+            return f'it needs ranks, and that of "{tensor.name}" is unknown'
+    return None
+
+
+def _bare_model(schema: defs.OpSchema) -> ModelProto:
+    inputs = [f"x{at}" for at in range(schema.min_input)]
+    graph = helper.make_graph(
+        [helper.make_node(schema.name, inputs, ["y"], domain=schema.domain)],
+        "probe",
+        [value_info(name, ValueType("float32", (1, 1, 1, 1))) for name in inputs],
+        [value_info("y", ValueType())],
+    )
+    opsets = [helper.make_opsetid(schema.domain, schema.since_version)]
+    return helper.make_model(graph, opset_imports=opsets)

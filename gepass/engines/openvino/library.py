@@ -1,0 +1,33 @@
+"""Importing OpenVINO, and reading its errors."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from gepass.diagnostics import InputError
+
+
+def new_core(engine: str) -> Any:
+    # Importing it sends a usage event unless this is set.
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    try:
+        import openvino
+    except ImportError as error:
+        raise InputError(
+            f"engine {engine} needs OpenVINO, which is not installed",
+            hint='in gepass\'s source folder, run: pip install ".[openvino]"',
+        ) from error
+    return openvino.Core()
+
+
+def cause(error: Exception) -> str:
+    """Its message, without the places in its own sources that the error passed through."""
+    lines = (line.strip(" -") for line in str(error).splitlines())
+    noise = re.compile(
+        r"Exception from |Check '.*' failed|FrontEnd API failed|Summary|To facilitate"
+    )
+    return (
+        " ".join(line for line in lines if line and not noise.match(line))[:400] or str(error)[:400]
+    )

@@ -1,0 +1,67 @@
+"""A kernel as one compiled OpenVINO model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gepass.diagnostics import LaunchError
+from gepass.engines.openvino.library import cause
+from gepass.engines.tasks import Task, Value
+from gepass.formats.onnx.pieces import kernel_outline
+from gepass.formats.onnx.source import model_source
+from gepass.formats.onnx.types import numpy_dtype
+from gepass.formats.onnx.weights import stored_tensors
+from gepass.ir import Kernel
+
+
+class OpenVinoTask(Task):
+    def __init__(self, kernel: Kernel, core: Any, device: str, config: Mapping[str, Any]) -> None:
+        self._kernel = kernel
+        self._dtypes = [numpy_dtype(str(tensor.dtype)) for tensor in kernel.outputs]
+        self._idle: list[Any] = []
+        """Requests that no launch is using. One request serves one launch at a time."""
+        self._compiled = None
+        if kernel.outputs:
+            model = kernel_outline(kernel)
+            model_source(kernel.graph).weights.embed(stored_tensors(model))
+            try:
+                converted = core.read_model(model.SerializeToString())
+                self._compiled = core.compile_model(converted, device, dict(config))
+            except Exception as error:  # Its errors share no base class.
+                raise self._failure(error, "compile") from None
+
+    def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
+        if self._compiled is None:
+            return ()
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._compiled.create_infer_request()
+        try:
+            # Its outputs are views of buffers that the next launch overwrites.
+            results = request.infer(list(feeds), share_outputs=True).to_tuple()
+            outputs = [np.array(*pair) for pair in zip(results, self._dtypes, strict=True)]
+        except Exception as error:
+            raise self._failure(error, "run") from None
+        self._idle.append(request)
+        return outputs
+
+    def _failure(self, error: Exception, verb: str) -> LaunchError:
+        kernel, text = self._kernel, str(error)
+        named = [
+            node
+            for node in kernel.nodes
+            if any(
+                f"'{name}'" in text for name in (node.name, *(t.name for t in node.outputs if t))
+            )
+        ]
+        node = named[0] if named else kernel.nodes[0] if len(kernel.nodes) == 1 else None
+        subject = f'node "{node.name}" ({node.op})' if node else f"kernel {kernel.name}"
+        return LaunchError(f"{subject} failed to {verb} on {kernel.engine.name}: {cause(error)}")
+
+    def unload(self) -> None:
+        self._idle.clear()
+        del self._compiled
