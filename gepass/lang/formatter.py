@@ -48,12 +48,12 @@ class _Layout:
         for before, after in pairwise((None, *tree.declarations)):
             assert after is not None
             self._line_starts[after.span.start] = 0
-            if before is None or isinstance(before, blocks) or isinstance(after, blocks):
+            if before is None or _has_lines(before) or _has_lines(after):
                 self._set_apart.add(after.span.start)
             if isinstance(after, blocks):
                 brace = self._tokens.index("{", number[after.span.start])  # type: ignore[arg-type]
                 self._block_braces |= {_start(self._tokens[brace]), after.span.end - 1}
-                if isinstance(after, syntax.Engine) and "\n" not in after.span.text:
+                if not _has_lines(after):
                     continue
                 parts = [part.span.start for part in _parts(after)]
                 self._line_starts |= dict.fromkeys(
@@ -125,6 +125,13 @@ class _Layout:
 
 def _start(token: Token) -> int:
     return token.start_pos or 0
+
+
+def _has_lines(declaration: syntax.Declaration) -> bool:
+    """Whether it is a block with a line for each part. An engine may stay on one line."""
+    if isinstance(declaration, syntax.Engine):
+        return "\n" in declaration.span.text
+    return isinstance(declaration, syntax.Rule | syntax.Test)
 
 
 def _parts(block: syntax.Rule | syntax.Test | syntax.Engine) -> tuple[syntax.Syntax, ...]:

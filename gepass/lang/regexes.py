@@ -6,13 +6,11 @@ import math
 import re
 import warnings
 from functools import lru_cache
-from typing import TYPE_CHECKING
+
+import regex
 
 from gepass.lang import limits
 from gepass.lang.world import Fault, OverLimit, World
-
-if TYPE_CHECKING:
-    import regex
 
 
 @lru_cache(maxsize=256)
@@ -56,8 +54,7 @@ def search(world: World, pattern: str, text: str, groups: int = 0) -> regex.Matc
 
 @lru_cache(maxsize=256)
 def _compiled(pattern: str, groups: int) -> regex.Pattern[str]:
-    import regex  # Unlike `re` it has a timeout. Checking a file does not need it.
-
+    """Unlike `re`, the `regex` package can stop a search."""
     check_regex(pattern, groups)
     try:
         return regex.compile(pattern, cache_pattern=False)

@@ -83,6 +83,7 @@ def explain_slip(source: Source, slip: Slip) -> Diagnostic:
 
 
 def _explain_characters(text: str, start: int) -> tuple[str, int, str | None]:
+    hint: str | None
     character = text[start]
     if character == "\0":
         hint = "if the file was saved as UTF-16, save it again as UTF-8"
