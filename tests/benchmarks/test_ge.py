@@ -2,10 +2,8 @@
 
 import pytest
 
-from gepass.formats.ge import read_ge
-from gepass.lowering import lower
-from gepass.passes.pipeline import run_passes
-from tests.support.ge_graphs import Dump, cores, on_cube, program_of
+import gepass
+from tests.support.ge_graphs import Dump, cores, on_cube
 
 pytestmark = pytest.mark.bench
 
@@ -33,19 +31,17 @@ def layers(scopes):
     return dump.output(last)
 
 
-def test_ten_times_the_graph(race, figure, tmp_path):
-    program = program_of(cores(24, 48))
+def test_ten_times_the_ge_graph(race, figure, tmp_path):
+    chip = tmp_path / "chip.ge"
+    chip.write_text(cores(24, 48))
     large, small = (layers(n).save(tmp_path / f"{n}.air") for n in (500, 50))
 
     def plan(path):
-        plan, roster, _ = run_passes(read_ge(path), program)
-        lower(plan, roster)
-        return plan
+        with gepass.compile(path, rules=[chip]) as compiled:
+            nodes, report = compiled.graph.nodes, compiled.report()
+        scopes = {kernel["scope"] for kernel in report["kernels"]} - {None}
+        return len(nodes), len({n.stream for n in nodes}), len(scopes), len(report["splits"])
 
-    whole = plan(large)
-    assert (len(whole.graph.nodes), len(whole.scopes)) == (50_002, 500)
-    assert len({node.stream for node in whole.graph.nodes}) == STREAMS
-    assert len(whole.splits) == 250
-    del whole
+    assert plan(large) == (50_002, STREAMS, 500, 250)
     ratio = race(lambda: plan(large), lambda: plan(small), goal=1 / 13, rounds=5)
-    figure("GE: 50,000 nodes against 5,000, times the time", 1 / ratio, goal="<= 13")
+    figure("GE: time for 50,000 nodes over that for 5,000", 1 / ratio, goal="<= 13")

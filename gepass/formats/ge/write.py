@@ -51,6 +51,8 @@ def write_ge(plan: Plan, path: Path) -> list[str]:
             op.attr.pop(SCOPE, None)
             op.attr.pop(SCOPE_OPTIONS, None)
     summary = f"it holds {counted(pins, 'new pin')} and {counted(len(names), 'scope')}"
+    if model == plan.graph.source:
+        summary = "the plan changes nothing in it"
     return [summary, *save_model(model, path)]
 
 

@@ -2,66 +2,22 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from gepass.diagnostics import counted
-from gepass.formats.ge.vocabulary import number_of, text_of
-from gepass.ir import EngineSpec, Node, Split
+from gepass.ir import Split
+from gepass.passes.ge.demands import Demands, Profile
 from gepass.passes.ge.steps import Lane, Piece, Step, needs
 from gepass.passes.ge.waits import describe_wait, split_at
-
-KINDS = ("cube", "vector")
-_CORELESS_ENGINES = frozenset({"rts", "dsa", "aicpu", "aicpu_tf", "dvpp", "host"})
 
 Clock = Mapping[Lane, int]
 """For each other lane, how many of the steps that it runs after merging have surely ended."""
 Crowd = Mapping[str, Mapping[int, int]]
 """By kind and stream, the most cores that another waiting kernel may hold at the same time."""
-
-
-def cores_of(node: Node, engine: EngineSpec, kind: str) -> int:
-    """How many cores of one kind the node's own kernel runs on."""
-    blocks = max(number_of(node.attrs, "tvm_blockdim"), 0)
-    if not blocks or engine.name in _CORELESS_ENGINES:
-        return 0
-    core_type = text_of(node.attrs, "_cube_vector_core_type")
-    if core_type.startswith("MIX"):
-        match node.attrs.get("_task_ratio_cube_vector"):
-            case [int(cube), int(vector)]:
-                return blocks * max(cube if kind == "cube" else vector, 0)
-        return blocks
-    on_vector = core_type == "AIV" or (core_type != "AIC" and engine.name == "vector")
-    return blocks if on_vector == (kind == "vector") else 0
-
-
-class Demands:
-    """The cores that each op needs, of the kinds that have a budget."""
-
-    def __init__(self, budget: Mapping[str, int], engine_of: Mapping[Node, EngineSpec]) -> None:
-        self.budget = budget
-        # A kernel with more blocks than there are cores runs them in turns, on all the cores.
-        self._cores = {
-            kind: {node: min(cores_of(node, e, kind), total) for node, e in engine_of.items()}
-            for kind, total in budget.items()
-        }
-        for cores in self._cores.values():
-            for node in sorted((n for n in engine_of if n.bodies), key=_depth, reverse=True):
-                inner = (cores.get(n, 0) for body in node.bodies.values() for n in body.nodes)
-                cores[node] = max(inner, default=0)
-
-    def of(self, step: Step, kind: str) -> int:
-        return 0 if step.op is None else self._cores[kind].get(step.op, 0)
-
-
-def _depth(node: Node) -> int:
-    depth = 0
-    while node.parent is not None:
-        node, depth = node.parent, depth + 1
-    return depth
 
 
 @frozen
@@ -90,6 +46,7 @@ class _Shortage:
     room: int
     """The most cores that the waiting kernel may hold."""
     crowded: int
+    held: int = 0
 
 
 class CoreCheck:
@@ -101,8 +58,9 @@ class CoreCheck:
         self._clock: dict[Step, Clock] = {}
         self._place: dict[Step, int] = {}
         self._runs: defaultdict[Lane, list[Step]] = defaultdict(list)
-        # Few sizes of launch exist, so the greatest in a range is a few bisections away.
-        self._launches: defaultdict[tuple[Lane, str], dict[int, list[int]]] = defaultdict(dict)
+        self._launches: defaultdict[tuple[Lane, str], Profile] = defaultdict(Profile)
+        self._suspects: defaultdict[tuple[Lane, str], Profile] = defaultdict(Profile)
+        """The cores held by waiting kernels that are not yet known to end."""
         self._waiters: dict[Piece, _Waiter] = {}
         for step in order:
             self._advance(step)
@@ -110,6 +68,8 @@ class CoreCheck:
         for waiter in self._waiters.values():
             if waiter.awaited:
                 self._queues[waiter.piece.home].append(waiter)
+                for kind, cores in waiter.held.items():
+                    self._suspects[waiter.piece.home, kind].add(self._last_wait(waiter), cores)
 
     def split(self) -> list[Split]:
         """Divide the kernels that could starve what they wait for."""
@@ -129,8 +89,7 @@ class CoreCheck:
             steps = [step] if piece is None else piece.steps
             held = {k: max(self._demands.of(each, k) for each in steps) for k in self._budget}
             for kind, cores in held.items():
-                if cores:
-                    self._launches[step.host, kind].setdefault(cores, []).append(len(run))
+                self._launches[step.host, kind].add(len(run), cores)
             if piece is not None:
                 self._waiters[piece] = _Waiter(piece, held)
         clock = self._clock[run[-1]] if run else {}
@@ -153,18 +112,14 @@ class CoreCheck:
     def _pending(self, clock: Clock, news: Clock, source: Step) -> Iterator[_Launch]:
         for lane, end in news.items():
             for kind in self._budget:
-                sizes = self._launches[lane, kind]
-                for cores in sorted(sizes, reverse=True):
-                    at = bisect_left(sizes[cores], end) - 1
-                    if at >= 0 and sizes[cores][at] >= clock.get(lane, 0):
-                        yield _Launch(self._runs[lane][sizes[cores][at]], kind, cores, source)
-                        break
+                if peak := self._launches[lane, kind].peak(clock.get(lane, 0), end):
+                    cores, place = peak
+                    yield _Launch(self._runs[lane][place], kind, cores, source)
 
     def _shortages(self, waiter: _Waiter, crowd: Crowd) -> list[_Shortage]:
         """The waits to split at: as a piece grows past what a wait leaves room for, the latest."""
         found: list[_Shortage] = []
-        for_each_kind = dict.fromkeys(self._budget, 0)
-        held, room = for_each_kind.copy(), dict(self._budget)
+        held, room = dict.fromkeys(self._budget, 0), dict(self._budget)
         waits: list[tuple[int, _Shortage]] = []
         steps, start, at = waiter.piece.steps, 0, 0
         while at < len(steps):
@@ -183,8 +138,13 @@ class CoreCheck:
                 at, shortage = next(
                     w for w in reversed(waits) if held[w[1].launch.kind] > w[1].room
                 )
-                found.append(shortage)
-                start, held, room, waits = at, for_each_kind.copy(), dict(self._budget), []
+                found.append(evolve(shortage, held=held[shortage.launch.kind]))
+                start, held, room, waits = (
+                    at,
+                    dict.fromkeys(self._budget, 0),
+                    dict(self._budget),
+                    [],
+                )
         return found
 
     def _crowded(self, waiters: list[_Waiter]) -> dict[_Waiter, list[_Shortage]]:
@@ -195,19 +155,24 @@ class CoreCheck:
         suspects, count = waiters, None
         while count != len(suspects):
             count = len(suspects)
-            suspects = [waiter for waiter in suspects if self._try_to_clear(waiter)]
+            suspects = [waiter for waiter in suspects if self._examine(waiter)]
         found = {}
         for waiter in reversed(suspects):
-            if shortages := self._try_to_clear(waiter):
+            if shortages := self._examine(waiter):
                 found[waiter] = shortages
-                waiter.held = dict.fromkeys(waiter.held, 0)
+                self._clear(waiter)
         return found
 
-    def _try_to_clear(self, waiter: _Waiter) -> list[_Shortage]:
+    def _examine(self, waiter: _Waiter) -> list[_Shortage]:
+        """Its shortages beside the suspects. With none, it is taken out of the others' crowds."""
         shortages = self._shortages(waiter, self._crowd(waiter))
         if not shortages:
-            waiter.held = dict.fromkeys(waiter.held, 0)
+            self._clear(waiter)
         return shortages
+
+    def _clear(self, waiter: _Waiter) -> None:
+        for kind, cores in waiter.held.items():
+            self._suspects[waiter.piece.home, kind].discard(self._last_wait(waiter), cores)
 
     def _crowd(self, waiter: _Waiter) -> Crowd:
         crowd: dict[str, dict[int, int]] = {kind: {} for kind in self._budget}
@@ -216,13 +181,14 @@ class CoreCheck:
         for lane, queue in self._queues.items():
             if lane.stream == home.stream:
                 continue
-            first = bisect_left(queue, begun.get(lane, 0), key=self._last_wait)
-            end = bisect_right(
+            # Not those past their waits when this one begins, nor those that begin after its own.
+            count = bisect_right(
                 queue, last_wait, key=lambda other: self._clock[other.piece.steps[0]].get(home, 0)
             )
+            end = self._last_wait(queue[count - 1]) + 1 if count else 0
             for kind, held in crowd.items():
-                most = max((other.held[kind] for other in queue[first:end]), default=0)
-                held[lane.stream] = max(most, held.get(lane.stream, 0))
+                if peak := self._suspects[lane, kind].peak(begun.get(lane, 0), end):
+                    held[lane.stream] = max(peak[0], held.get(lane.stream, 0))
         return crowd
 
     def _last_wait(self, waiter: _Waiter) -> int:
@@ -233,12 +199,12 @@ class CoreCheck:
         hungry = launch.step
         if hungry.piece is not None:
             hungry = max(hungry.piece.steps, key=lambda each: self._demands.of(each, launch.kind))
-        holders = "it and other waiting kernels hold" if shortage.crowded else "it holds"
+        others = f", and other waiting kernels {shortage.crowded}" if shortage.crowded else ""
+        needer = "that" if hungry is launch.source else f'"{hungry.node.name}", on the way there,'
         reason = (
-            f"a deadlock: the kernel would wait here for {describe_wait(step, launch.source)}, but "
-            f'"{hungry.node.name}" needs {launch.cores} of the '
-            f"{counted(self._budget[launch.kind], f'{launch.kind} core')}, "
-            f"and {holders} more than the rest"
+            f"a deadlock: the kernel would wait here for {describe_wait(step, launch.source)}; "
+            f"{needer} needs {counted(launch.cores, f'{launch.kind} core')}, but the kernel holds "
+            f"{shortage.held} of the {self._budget[launch.kind]}{others}"
         )
         path = [hungry.node, launch.source.node, *step.waits, step.node]
         return split_at(piece, step, reason, list(dict.fromkeys(path)))

@@ -7,8 +7,9 @@ from typing import Literal
 from gepass.diagnostics import Diagnostic, PlanError, counted
 from gepass.engines.roster import Roster
 from gepass.ir import Kernel, Plan, Scope, Split
-from gepass.passes.ge.cores import KINDS, CoreCheck, Demands
+from gepass.passes.ge.cores import CoreCheck
 from gepass.passes.ge.cuts import Cutter
+from gepass.passes.ge.demands import KINDS, Demands
 from gepass.passes.ge.marks import strictness
 from gepass.passes.ge.rewire import list_events, merge
 from gepass.passes.ge.steps import Piece, Schedule, Step

@@ -53,7 +53,7 @@ def _links(piece: Piece) -> Iterator[tuple[Step, Step]]:
 
 def merge(plan: Plan, schedule: Schedule) -> Graph:
     pieces = _pieces(schedule)
-    kernels = [evolve(plan.kernel_of[p.members[0]], members=_contents(p)) for p in pieces]
+    kernels = [evolve(plan.kernel_of[p.steps[0].node], members=_contents(p)) for p in pieces]
     merged = merge_kernels(evolve(plan, kernels=kernels))
     if pieces:
         _Rewiring(schedule, merged).rewire(pieces)
@@ -83,7 +83,7 @@ class _Rewiring:
         self._turn_into_memory_events()
         for piece in pieces:
             self._place(piece)
-        for graph in dict.fromkeys(piece.members[0].graph for piece in pieces):
+        for graph in dict.fromkeys(piece.steps[0].node.graph for piece in pieces):
             nodes = [
                 n for old in graph.nodes for n in self._in_place_of.get(old, [self._copy[old]])
             ]
@@ -93,7 +93,7 @@ class _Rewiring:
         """The node's copy, or the `SuperKernel` that holds that."""
         copy = self._copy[node]
         piece = self._schedule.step_of[node].piece
-        if piece is not None and copy.graph is self._copy[piece.members[0]].graph:
+        if piece is not None and copy.graph is self._copy[piece.steps[0].node].graph:
             assert copy.graph.owner is not None
             return copy.graph.owner
         return copy
@@ -114,7 +114,7 @@ class _Rewiring:
                     copy.attrs = {"event_id": number}
 
     def _place(self, piece: Piece) -> None:
-        body = self._copy[piece.members[0]].graph
+        body = self._copy[piece.steps[0].node].graph
         kernel = body.owner
         assert kernel is not None
         head, tail = piece.steps[0], piece.steps[-1]

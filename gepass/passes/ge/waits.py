@@ -115,7 +115,9 @@ class DryRun:
 
     def _split_running(self, piece: Piece, successor: Step, cycle: list[Step]) -> None:
         step = self._current(piece)
-        wait = describe_wait(step, next(self._unmet(step)))
+        previous = step.previous
+        source = next(self._unmet(step)) if not previous or previous in self._ended else previous
+        wait = describe_wait(step, source)
         reason = (
             f"a deadlock: the kernel would wait here for {wait}, which needs "
             f'"{successor.node.name}", and that follows the kernel on stream {piece.home.stream}'

@@ -44,8 +44,8 @@ def test_a_split_names_its_wait():
     (split,) = round_trip(on_cube(16), on_cube(9)).plan(CHIP).splits
     assert split.node.name == "b"
     assert split.reason == (
-        'a deadlock: the kernel would wait here for "x" (event 2, "recv2"), but "x" needs 9 of '
-        "the 24 cube cores, and it holds more than the rest"
+        'a deadlock: the kernel would wait here for "x" (event 2, "recv2"); that needs 9 cube '
+        "cores, but the kernel holds 16 of the 24"
     )
     assert [node.name for node in split.path] == ["x", "recv2", "b"]
 
@@ -58,7 +58,7 @@ def test_a_kernel_holds_the_cores_of_members_after_the_wait():
 def test_the_check_goes_back_through_streams_and_events():
     dump = Dump().member("a", **on_cube(16)).op("far", stream=2, **on_cube(9)).op("y", stream=2)
     (split,) = dump.event(2, 1).op("x", stream=1).event(1, 0).member("b").plan(CHIP).splits
-    assert '"far" needs 9' in split.reason
+    assert '"far", on the way there, needs 9' in split.reason
 
 
 def test_what_ended_before_the_kernel_began_does_not_count():

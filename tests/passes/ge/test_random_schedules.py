@@ -1,6 +1,7 @@
 """Random graphs on several streams, judged by a model of the device."""
 
 import random
+from copy import copy
 
 import pytest
 
@@ -43,7 +44,19 @@ def random_dump(seed):
             control = [f"{rng.choice(names)}:-1"] if rng.random() < 0.2 else []
             dump.op(f"n{number}", rng.choice(names), *control, **attrs)
             names.append(f"n{number}")
-    return dump.output(names[-1])
+    dump.output(names[-1])
+    if seed % 3 == 0:
+        interleave_anew(dump.model.graph[0], rng)
+    return dump
+
+
+def interleave_anew(graph, rng):
+    """Each stream keeps its order, so the file may now list a Recv before its Send."""
+    turns = [op.stream_id for op in graph.op]
+    rng.shuffle(turns)
+    streams = {stream: [copy(op) for op in graph.op if op.stream_id == stream] for stream in turns}
+    del graph.op[:]
+    graph.op.extend(streams[stream].pop(0) for stream in turns)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +76,6 @@ def test_every_ordering_survives_the_merge(plans):
 
 def test_every_edge_survives_the_merge(plans):
     def edges(graph):
-        """Producers by name, seen through ports; a control edge by the nodes that hold its ends."""
         for node in (node for each in graph.graphs() for node in each.nodes):
             for tensor in node.inputs if node.op != "SuperKernel" else ():
                 yield tensor.name, node.name
