@@ -3,9 +3,12 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
+from gepass.engines.native import binaries
 from gepass.engines.native.engine import NativeEngine
+from gepass.engines.native.targets import Target, host_target
 from gepass.engines.tasks import Bin
 from gepass.formats.onnx import read_onnx
 from gepass.ir import EngineSpec
@@ -101,3 +104,23 @@ def check_against_stock(model, feeds, **tolerances):
     kernel = NativeKernel(model)
     assert_same(kernel.run(feeds), stock(model, feeds), **tolerances)
     return kernel
+
+
+CPUS = {
+    "host": None,
+    "haswell": ("+avx", "+avx2", "+fma"),
+    "sandybridge": ("+avx",),
+    "x86-64": (),
+}
+
+
+def compile_for(cpu, monkeypatch):
+    """Have kernels compiled for an older CPU, if this one can run that code."""
+    host = host_target()
+    if cpu == "host":
+        return host
+    if not host.x86 or not set(CPUS[cpu]) <= set(host.features):
+        pytest.skip(f"this CPU cannot run code for {cpu}")
+    target = Target(host.triple, cpu, CPUS[cpu])
+    monkeypatch.setattr(binaries, "host_target", lambda: target)
+    return target

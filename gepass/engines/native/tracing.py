@@ -27,6 +27,7 @@ class Tracer:
         self._feeds = kernel.feeds
         self._constants: list[NDArray[Any]] = []
         self._constant_values: dict[Tensor, Value] | None = None
+        self._kinds = _output_kinds(kernel)
         shaping: set[Tensor | None] = set()
         for node in reversed(kernel.members):
             if not shaping.isdisjoint([tensor for tensor in node.outputs if tensor is not None]):
@@ -50,7 +51,7 @@ class Tracer:
                 if condition.size:
                     anywhere = reduce("max", condition, range(len(condition.shape)))
                     faults.append((anywhere, f"{_named(node)}: {message}"))
-        outputs = [(values[tensor], _fixed_sizes(tensor)) for tensor in self._kernel.outputs]
+        outputs = [(values[tensor], kind) for tensor, kind in self._kinds.items()]
         planned = schedule([*outputs, *faults], len(inputs))
         program = planned.program
         if self._exact:
@@ -129,8 +130,25 @@ def _constant(tensor: Tensor) -> NDArray[Any]:
     return np.require(array, tensor.dtype, ["C", "A"])
 
 
-def _fixed_sizes(tensor: Tensor) -> Hashable:
-    return tuple([dim if isinstance(dim, int) else None for dim in tensor.shape or ()])
+def _output_kinds(kernel: Kernel) -> dict[Tensor, Hashable]:
+    """Outputs may share a nest if their nodes are connected and their fixed sizes agree."""
+    unseen = set(kernel.members)
+    connected: dict[Node | None, Node] = {}
+    for first in kernel.members:
+        pending = [first]
+        while pending:
+            node = pending.pop()
+            if node in unseen:
+                unseen.remove(node)
+                connected[node] = first
+                pending += node.producers + node.consumers
+    return {
+        tensor: (
+            connected[tensor.producer],
+            tuple([dim if isinstance(dim, int) else None for dim in tensor.shape or ()]),
+        )
+        for tensor in kernel.outputs
+    }
 
 
 def _named(node: Node) -> str:

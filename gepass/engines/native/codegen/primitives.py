@@ -39,7 +39,7 @@ def _cast(x: Register, element: str) -> Register:
     # Out of range, ONNX Runtime gives what the CPU's own instruction does.
     if not x.function.target.x86:
         return _saturate(x, element)
-    limit = 2 ** (BITS[element] - 1)
+    limit = 1 << (BITS[element] - 1)
     return (abs(x) < limit).select(x.convert("fptosi", element), -limit)
 
 

@@ -175,7 +175,7 @@ def leaky_relu(call: Call) -> Value:
 
 @op("PRelu", NUMBERS, since=_BROADCASTS)
 def parametric_relu(call: Call) -> Value:
-    return where(call[0] > 0, call[0], call[0] * call[1])
+    return where(call[0] < 0, call[0] * call[1], call[0])
 
 
 @op("ThresholdedRelu", FLOATS, since=10)
@@ -191,8 +191,8 @@ def elu(call: Call) -> Value:
 
 @op("Selu", FLOATS, since=6)
 def selu(call: Call) -> Value:
-    x = call[0]
-    return where(x > 0, x, (apply("exp", x) - 1) * call.attr("alpha")) * call.attr("gamma")
+    x, gamma = call[0], float(call.attr("gamma"))
+    return where(x > 0, x, (apply("exp", x) - 1) * call.attr("alpha")) * gamma
 
 
 @op("Celu", FLOATS)

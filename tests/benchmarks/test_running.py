@@ -1,0 +1,130 @@
+"""Plans under the shipped rules, with no sizes given, against stock ONNX Runtime.
+
+`race` pauses between turns, so neither side runs against the other's spinning threads. A turn is
+many runs in a row, as a server makes them, so that stock ONNX Runtime's threads are awake for it.
+"""
+
+import statistics
+import time
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import gepass
+from gepass.engines.roster import available_threads
+from gepass.formats.onnx import example_model
+from tests.support.models import real_inputs, real_model
+from tests.support.native_kernels import assert_same, parse
+
+pytestmark = pytest.mark.bench
+
+ELEMENTS = 2_000_000
+TURN_SECONDS = 0.15
+
+CHAIN = """a = Mul(x, w) b = Add(a, x) c = Relu(b) d = Mul(c, half) e = Sub(d, w) f = Abs(e)
+    g = Add(f, one) h = Mul(g, x) i = Max(h, w) j = Neg(i) k = Mul(j, half) y = Add(k, one)"""
+MEMORY_BOUND = {
+    "arithmetic": """a = Add(x, w) b = Sub(x, w) c = Mul(a, b) d = Mul(c, half) e = Add(d, x)
+        f = Abs(e) g = Add(f, one) y = Div(a, g)""",
+    "selection": """a = Less(x, w) b = Mul(x, half) c = Add(w, one) d = Where(a, b, c) e = Min(d, x)
+        f = Sub(e, w) g = Mul(f, f) h = Add(g, one) y = Sqrt(h)""",
+    "gated gelu": """a = Mul(x, x) b = Mul(a, x) c = Mul(b, small) d = Add(x, c) e = Mul(d, half)
+        f = Tanh(e) g = Add(f, one) h = Mul(g, x) i = Mul(h, half) y = Mul(i, w)""",
+    "log loss": """a = Abs(x) b = Neg(a) c = Exp(b) d = Add(c, one) e = Log(d) f = Relu(x)
+        g = Mul(x, w) h = Sub(f, g) y = Add(h, e)""",
+    "exp, log and tanh": """a = Mul(x, half) b = Exp(a) c = Add(b, one) d = Log(c) e = Tanh(d)
+        f = Mul(e, x) g = Sub(f, w) h = Mul(g, g) i = Add(h, one) j = Mul(i, half) k = Add(j, w)
+        y = Relu(k)""",
+}
+
+
+def elementwise(body):
+    return parse(f"""g (float[N] x, float[N] w) => (float[N] y)
+        <float half = {{0.5}}, float one = {{1}}, float small = {{0.044715}}> {{ {body} }}""")
+
+
+def two_arrays(elements):
+    numbers = np.random.default_rng(0)
+    return {name: numbers.standard_normal(elements, np.float32) for name in "xw"}
+
+
+def sides(model, feeds, check):
+    """A turn of ours, and one of stock ONNX Runtime's."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = available_threads()
+    options.log_severity_level = 3
+    source = model.SerializeToString() if hasattr(model, "graph") else str(model)
+    session, plan = onnxruntime.InferenceSession(source, options), gepass.compile(model)
+    names = [output.name for output in session.get_outputs()]
+    check(plan, plan.run(feeds), dict(zip(names, session.run(None, feeds), strict=True)))
+    plan.run(feeds)
+    start = time.perf_counter()
+    session.run(None, feeds)
+    runs = range(max(1, round(TURN_SECONDS / (time.perf_counter() - start))))
+
+    def ours():
+        for _ in runs:
+            plan.run(feeds)
+
+    def peer():
+        for _ in runs:
+            session.run(None, feeds)
+
+    return ours, peer
+
+
+def close(plan, actual, expected):
+    assert_same(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("elements", [64_000, ELEMENTS])
+def test_a_chain_of_12_ops(race, elements):
+    race(*sides(elementwise(CHAIN), two_arrays(elements), close), goal=4)
+
+
+@pytest.fixture(scope="module")
+def ratios():
+    return []
+
+
+@pytest.mark.parametrize("name", MEMORY_BOUND)
+def test_memory_bound(race, figure, ratios, name):
+    turns = sides(elementwise(MEMORY_BOUND[name]), two_arrays(ELEMENTS), close)
+    ratios.append(race(*turns, goal=1))
+    if len(ratios) == len(MEMORY_BOUND):
+        figure("memory-bound graphs, geometric mean", statistics.geometric_mean(ratios), ">= 3.5")
+
+
+@pytest.mark.parametrize("tokens", [16, 256])
+def test_the_built_in_example(race, tokens):
+    feeds = {"input_ids": np.arange(tokens)[None]}
+    race(*sides(example_model(), feeds, close), goal=0.97)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [("minilm", 16), ("minilm", 128), ("minilm_quantised", 128), ("piper", 32), ("piper", 128)],
+)
+def test_never_slower(race, name, length):
+    race(*sides(real_model(name), real_inputs(name, length), close), goal=0.97)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "squeezenet", "densenet121"])
+def test_cnns_are_never_slower(race, name):
+    race(*sides(real_model(name), real_inputs(name), close), goal=0.97)
+
+
+@pytest.mark.models
+def test_kokoro(race):
+    """Its phases amplify rounding, so the values are compared kernel by kernel."""
+    from gepass.verify import verify_values
+
+    feeds = real_inputs("kokoro")
+
+    def check(plan, actual, expected):
+        verify_values(plan._plan, plan._executor, feeds, 1e-4, 1e-4)
+        assert [x.shape for x in actual.values()] == [x.shape for x in expected.values()]
+
+    race(*sides(real_model("kokoro"), feeds, check), goal=1.12, rounds=9)
