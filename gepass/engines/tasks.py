@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from attrs import frozen
@@ -58,7 +58,7 @@ class Loadable:
         """Called once, before the first launch."""
 
     def unload(self) -> None:
-        """Called once, when it leaves the cache or the plan is closed, and no launch is under way."""
+        """Called once, when it leaves the cache or the plan closes, and no launch is under way."""
 
 
 class Task(Loadable, ABC):
@@ -68,8 +68,18 @@ class Task(Loadable, ABC):
     def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
         """The values of `kernel.outputs` from those of `kernel.feeds`, which it leaves unchanged.
 
-        An output may be a view of a feed or of a constant. No later launch may overwrite it.
+        An output may be a view of a feed, or of a constant that is flagged read-only. No later
+        launch may overwrite it.
         """
+
+    def launch_stoppably(
+        self, feeds: Sequence[Value], on_stop: Callable[[Callable[[], None]], None]
+    ) -> Sequence[Value]:
+        """`launch`, for a kernel that holds a Loop and so may never end.
+
+        It may give `on_stop` a function that makes this launch fail soon, from any thread.
+        """
+        return self.launch(feeds)
 
 
 class Launch(Protocol):

@@ -8,13 +8,14 @@ from typing import TypeVar
 
 from gepass.diagnostics import InputError
 from gepass.engines.roster import Roster
-from gepass.ir import Graph, Kernel, Plan, Tensor
+from gepass.ir import Graph, Kernel, Node, Plan, Tensor
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.lowering.generators import Generators
 from gepass.lowering.graph import ExecutionGraph
 from gepass.lowering.guards import Stage, add_guards
+from gepass.lowering.interleaving import interleave
 from gepass.lowering.peak import planned_peak
 from gepass.lowering.steps import Block, Buffer, Step
 
@@ -46,17 +47,17 @@ class _Builder:
         self._folded: set[Buffer] = set()
         self._kernels: defaultdict[Graph, list[Kernel]] = defaultdict(list)
         self._constants: defaultdict[Graph, dict[Buffer, None]] = defaultdict(dict)
-        self._sends: defaultdict[Kernel, list[int]] = defaultdict(list)
-        self._recvs: defaultdict[Kernel, list[int]] = defaultdict(list)
+        self._sends: defaultdict[Node, list[int]] = defaultdict(list)
+        self._recvs: defaultdict[Node, list[int]] = defaultdict(list)
 
     def build(self) -> ExecutionGraph:
         plan = self._plan
         self._find_readers()
         for number, event in enumerate(plan.events):
-            sender, receiver = plan.kernel_of.get(event.after), plan.kernel_of.get(event.before)
-            if sender is not None and receiver is not None and sender is not receiver:
-                self._sends[sender].append(number)
-                self._recvs[receiver].append(number)
+            # The return from a block waits for every stream, so an event to NetOutput adds nothing.
+            if event.after.compute and event.before.compute:
+                self._sends[event.after].append(number)
+                self._recvs[event.before].append(number)
         root, _ = self._block(plan.graph, HOST_MEMORY)
         root.init[:0] = [steps.CreateSession(0, spec) for spec in self._engines]
         root.deinit += [steps.DestroySession(0, spec) for spec in reversed(self._engines)]
@@ -120,8 +121,8 @@ class _Builder:
                 stage = Stage(kernel.stream)
             elif not kernel.runs_bodies:
                 loaded.append(kernel)
-            stage.steps[:0] = [steps.Recv(kernel.stream, e) for e in self._recvs.get(kernel, ())]
-            stage.steps += [steps.Send(kernel.stream, e) for e in self._sends.get(kernel, ())]
+            if self._plan.events:
+                self._add_events(stage, kernel)
             main.append(stage)
 
         returned = dict.fromkeys(block.outputs)
@@ -129,7 +130,8 @@ class _Builder:
         add_guards(init, outliving=read)
         add_guards([start, *main], outliving=returned)
         block.kept = [buffer for stage in init for buffer in stage.writes if buffer in read]
-        block.init, block.start, block.main = _steps(init), start.steps, _steps(main)
+        block.init, block.start = _steps(init), start.steps
+        block.main = interleave(main) if self._is_ge else _steps(main)
         block.finish = [
             steps.Free(0, buffer)
             for buffer in returned
@@ -140,6 +142,16 @@ class _Builder:
             block.deinit.append(steps.Unload(0, loaded))
         read |= {buffer: None for stage in init for buffer in stage.reads}
         return block, [buffer for buffer in read if buffer.tensor.graph is not graph]
+
+    def _add_events(self, stage: Stage, kernel: Kernel) -> None:
+        before: list[Step] = []
+        for node in kernel.members:
+            inside = self._is_ge and node is not kernel.members[0]
+            for event in self._recvs.get(node, ()):
+                (stage.steps if inside else before).append(steps.Recv(stage.stream, event, inside))
+            inside = self._is_ge and node is not kernel.members[-1]
+            stage.steps += [steps.Send(stage.stream, e, inside) for e in self._sends.get(node, ())]
+        stage.steps[:0] = before
 
     def _folds(self, kernel: Kernel, feeds: Sequence[Buffer]) -> bool:
         if self._is_ge or kernel.runs_bodies or not self._folded.issuperset(feeds):

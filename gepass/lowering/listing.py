@@ -30,12 +30,19 @@ def list_block(block: Block, indent: str = "") -> Iterator[str]:
 def _list_steps(part: Iterable[Step], indent: str, *, with_streams: bool = False) -> Iterator[str]:
     for step in part:
         lane = f"[{step.stream}] " if with_streams else ""
-        name = step.kernel.members[0].op if isinstance(step, steps.Control) else type(step).__name__
-        yield printable(f"{indent}{lane}{name:<14} {_details(step)}".rstrip())
+        yield printable(f"{indent}{lane}{_title(step):<14} {_details(step)}".rstrip())
         if isinstance(step, steps.Control):
             for label, body in step.bodies.items():
                 yield printable(f"{indent}  {label}:")
                 yield from list_block(body, indent + "    ")
+
+
+def _title(step: Step) -> str:
+    if isinstance(step, steps.Control):
+        return step.kernel.members[0].op
+    if isinstance(step, steps.Send | steps.Recv) and step.inside:
+        return f"  {type(step).__name__}Mem"
+    return type(step).__name__
 
 
 def _details(step: Step) -> str:

@@ -100,11 +100,14 @@ class Copy(Step):
 @define(eq=False)
 class Send(Step):
     event: int
+    inside: bool = False
+    """True if it happens in the middle of the GE super kernel that was just launched."""
 
 
 @define(eq=False)
 class Recv(Step):
     event: int
+    inside: bool = False
 
 
 @define(eq=False)

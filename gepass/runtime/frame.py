@@ -35,6 +35,7 @@ class Frame:
         "releases",
         "signals",
         "sizes",
+        "stoppers",
         "values",
     )
 
@@ -57,13 +58,21 @@ class Frame:
         """How many streams are done with each buffer that several hold."""
         self.failures: list[BaseException] = []
         """Once there is one, every stream stops at its next launch."""
+        self.stoppers: list[Callable[[], None]] = []
+        """They end the launches under way that might never end by themselves."""
 
     def fork(self) -> Frame:
         """The same run, for another thread."""
         other = Frame(0, self.pool, self.observer)
         other.values, other.sizes = self.values, self.sizes
         other.releases, other.failures = self.releases, self.failures
+        other.stoppers = self.stoppers
         return other
+
+    def fail(self, error: BaseException) -> None:
+        self.failures.append(error)
+        for stop in self.stoppers.copy():
+            stop()
 
     def hold(self, slot: int, value: Value, size: int) -> None:
         self.values[slot] = value

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from time import perf_counter
 from typing import cast
@@ -18,6 +19,7 @@ from gepass.runtime.bins import Shapes
 from gepass.runtime.frame import Action, Frame, Stopped
 from gepass.runtime.selector import Fit, Selector
 from gepass.runtime.slices import launch_in_slices, spread
+from gepass.runtime.streams import off_the_main_thread
 from gepass.runtime.values import Array, numpy_dtype, size_of
 
 _PLAIN = 0x101
@@ -177,6 +179,7 @@ def launch_into_buffers(selector: Selector, threads: int) -> Action:
 def launch_task(selector: Selector, threads: int) -> Action:
     kernel, release = selector.kernel, selector.release
     count = len(kernel.outputs)
+    loops = any(node.op == "Loop" for node in kernel.nodes)
 
     def action(frame: Frame) -> None:
         binary, feeds, observer = frame.binary, frame.feeds, frame.observer
@@ -184,7 +187,9 @@ def launch_task(selector: Selector, threads: int) -> Action:
         task = cast("Task", binary.task)
         started = perf_counter() if observer else 0.0
         try:
-            if binary.slice_axes and threads > 1:
+            if loops:
+                outputs = _launch_stoppably(task, feeds, frame)
+            elif binary.slice_axes and threads > 1:
                 outputs = launch_in_slices(task, feeds, binary.slice_axes, threads)
             else:
                 outputs = task.launch(feeds)
@@ -198,7 +203,19 @@ def launch_task(selector: Selector, threads: int) -> Action:
         if observer:
             observer(kernel, feeds, outputs, perf_counter() - started)
 
-    return action
+    return off_the_main_thread(action) if loops else action
+
+
+def _launch_stoppably(task: Task, feeds: Sequence[Value], frame: Frame) -> Sequence[Value]:
+    with ExitStack() as registered:
+
+        def on_stop(stop: Callable[[], None]) -> None:
+            frame.stoppers.append(stop)
+            registered.callback(frame.stoppers.remove, stop)
+            if frame.failures:
+                stop()
+
+        return task.launch_stoppably(feeds, on_stop)
 
 
 def adopt(step: steps.Adopt) -> Action:

@@ -51,7 +51,7 @@ def run_lanes(lanes: Sequence[Sequence[Action]], frame: Frame) -> None:
     signals = Signals()
 
     def fail(error: BaseException) -> None:
-        frame.failures.append(error)
+        frame.fail(error)
         signals.abort()
 
     def run(lane: Sequence[Action]) -> None:
@@ -79,6 +79,18 @@ def run_lanes(lanes: Sequence[Sequence[Action]], frame: Frame) -> None:
         # Ctrl-C outranks a kernel's failure.
         interrupts = (error for error in frame.failures if not isinstance(error, Exception))
         raise next(interrupts, frame.failures[0])
+
+
+def off_the_main_thread(action: Action) -> Action:
+    """Only the main thread hears Ctrl-C, and only while it is not inside an engine."""
+
+    def moved(frame: Frame) -> None:
+        if threading.current_thread() is threading.main_thread():
+            run_lanes([(), [lambda _: action(frame)]], frame)
+        else:
+            action(frame)
+
+    return moved
 
 
 def _start(job: Callable[[], None]) -> threading.Event:

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+
+from gepass.diagnostics import InputError, PlanError
+from gepass.engines.ort import task
+from gepass.lowering import steps
+from gepass.verify import sample_inputs, verify_values
+from gepass.verify.difference import compare
+from tests.support.plans import compile_text, parse_model
+from tests.support.probe import Probe, install
+
+CHAIN = parse_model("""g (float[64] x) => (float[64] y) <float[1] w = {2}> {
+    [fold] k = Abs(w)  [a] t = Neg(x)  [b] u = Mul(t, k)  [c] v = Relu(u)  [d] y = Add(v, t) }""")
+AMPLIFIER = parse_model("""g (float[64] x) => (float[64] y) <float[1] big = {100000}> {
+    [a] t = Neg(x)  [b] u = Abs(x)  [gap] d = Sub(t, u)  [c] s = Mul(d, big)  y = Sin(s) }""")
+APART = "rule apart { match n\n split around n }\n"
+
+
+def verify(plan):
+    return verify_values(plan._plan, plan._executor, sample_inputs(plan._plan.graph), 1e-4, 1e-4)
+
+
+def skewed(monkeypatch, factor, *names):
+    """The rules for an engine whose results for the named nodes are off by a factor."""
+
+    class Engine(Probe):
+        def can_fold(self, node):
+            return True
+
+        def compute(self, kernel, feeds):
+            scale = np.float32(factor if kernel.members[0].name in names else 1)
+            return [value * scale for value in super().compute(kernel, feeds)]
+
+    return install(monkeypatch, Engine)
+
+
+def test_right_values_pass_whole(monkeypatch):
+    verdict = verify(compile_text(CHAIN, skewed(monkeypatch, 1 + 1e-6, "a")))
+    assert 0 < verdict.max_error < 1e-5
+    assert (verdict.by_kernel, list(verdict.outputs)) == (False, ["y"])
+
+
+@pytest.mark.parametrize("wrong", [("a", "d"), ("b", "d"), ("d",), ("fold",)])
+def test_the_first_wrong_kernel_is_named(monkeypatch, wrong):
+    plan = compile_text(CHAIN, skewed(monkeypatch, 1.5, *wrong))
+    plan.run(sample_inputs(plan._plan.graph))
+    with pytest.raises(PlanError, match=rf'"{wrong[0]}"\) is the first .*\n.* differs in \d+ of'):
+        verify(plan)
+
+
+def test_a_wrong_kernel_in_a_body_is_named(monkeypatch):
+    model = parse_model("""g (float[64] x) => (float[64] y) <int64 n = {3}> { t = Abs(x)
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[64] v) => (bool c, float[64] w) {
+            u = Neg(v)  [deep] w = Add(u, t) }> }""")
+    rules = skewed(monkeypatch, 1.5, "deep") + "rule r { match n\n place n on probe }"
+    with pytest.raises(PlanError, match='"deep"'):
+        verify(compile_text(model, rules))
+
+
+def test_amplified_rounding_is_compared_kernel_by_kernel_and_said(monkeypatch):
+    verdict = verify(compile_text(AMPLIFIER, skewed(monkeypatch, 1 + 1e-6, "a")))
+    assert verdict.by_kernel
+    assert "amplifies rounding" in verdict.summary
+    assert "kernel by kernel" in verdict.summary
+
+
+def test_comparing_by_kernel_does_not_hide_swapped_feeds(monkeypatch):
+    plan = compile_text(AMPLIFIER, skewed(monkeypatch, 1 + 1e-6, "a") + APART)
+    for step in plan._lowered.root.main:
+        if isinstance(step, steps.SelectBin) and step.kernel.members[0].name == "gap":
+            step.feeds.reverse()
+    with pytest.raises(PlanError, match='"gap"'):
+        verify(plan)
+
+
+def test_comparing_by_kernel_does_not_hide_a_wrongly_extracted_kernel(monkeypatch):
+    extract = task.kernel_outline
+
+    def faulty(kernel, **options):
+        model = extract(kernel, **options)
+        for node in model.graph.node:
+            node.op_type = node.op_type.replace("Sub", "Add")
+        return model
+
+    monkeypatch.setattr(task, "kernel_outline", faulty)
+    with pytest.raises(PlanError, match='"gap"'):
+        verify(compile_text(AMPLIFIER, APART))
+
+
+def test_a_random_model_is_checked_around_its_random_kernels(monkeypatch):
+    model = parse_model("""g (float[64] x) => (float[64] y) {
+        t = Abs(x)  noise = RandomNormalLike(t)  [after] y = Add(noise, x) }""")
+    plan = compile_text(model, skewed(monkeypatch, 1))
+    plan.run(sample_inputs(plan._plan.graph))
+    assert "random outputs of 1 kernel could not be compared" in verify(plan).summary
+    with pytest.raises(PlanError, match='"after"'):
+        verify(compile_text(model, skewed(monkeypatch, 1.5, "after")))
+
+
+F = np.float32
+
+
+@pytest.mark.parametrize(
+    ("ours", "expected", "fault"),
+    [
+        (F([np.nan, np.inf, 1]), F([np.nan, np.inf, 1.00001]), None),
+        (F([1, np.nan]), F([1, 2]), "differs in 1 of 2 elements, first at [1]: nan, not 2.0"),
+        (F([np.inf]), F([-np.inf]), "differs"),
+        (F([1]), np.float64([1]), "is float32[1], not float64[1]"),
+        (F([1]), F([[1]]), "is float32[1], not float32[1, 1]"),
+        (np.array(10**9), np.array(10**9 + 1), "differs"),
+        (np.array(["a"], object), np.array(["b"], object), "differs"),
+        ([F([1])], [F([1]), F([1])], "has 1 items, not 2"),
+        ([{"a": 0.5}], [{"a": 0.6}], "differs"),
+        ({"a": 0.5}, {"b": 0.5}, "other keys"),
+        (None, F([1]), "is empty"),
+        (None, None, None),
+    ],
+)
+def test_what_counts_as_a_difference(ours, expected, fault):
+    found = compare(ours, expected, 1e-4, 1e-4).fault
+    assert found is None if fault is None else fault in found
+
+
+def test_samples_are_seeded_and_fit_their_use():
+    model = parse_model("""
+        g (int64[batch, n] ids, int64[batch, n] mask, int64[batch] lengths, float[1] speed,
+           float[1] preset) => (float[batch, n] y)
+        <float[5] table = {1, 2, 3, 4, 5}, float[1] preset = {1}> {
+            same = Identity(ids)  y = Gather(table, same) }""")
+    graph = compile_text(model)._plan.graph
+    samples = sample_inputs(graph, {"n": 100})
+    assert list(samples) == ["ids", "mask", "lengths", "speed"]
+    assert set(samples["ids"].ravel()) == {0, 1, 2, 3, 4}
+    assert samples["mask"].tolist() == [[1] * 100]
+    assert samples["lengths"].tolist() == [100]
+    assert 0.5 < samples["speed"][0] < 2
+    np.testing.assert_array_equal(samples["ids"], sample_inputs(graph, {"n": 100})["ids"])
+    ids = np.zeros((3, 7), np.int64)
+    samples = sample_inputs(graph, given={"ids": ids})
+    assert samples["ids"] is ids
+    assert samples["lengths"].tolist() == [7, 7, 7]
+
+
+def test_an_input_that_cannot_be_sampled_is_named():
+    model = parse_model("g (map(int64, float) table, float x) => (float y) { y = Neg(x) }")
+    with pytest.raises(InputError, match='input "table"'):
+        sample_inputs(compile_text(model)._plan.graph)
