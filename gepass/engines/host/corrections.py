@@ -1,4 +1,4 @@
-"""Ops that `onnx.reference` computes wrongly, or in a Python loop over the elements."""
+"""Ops that `onnx.reference` gets wrong for some inputs, which a node's types do not tell apart."""
 
 from __future__ import annotations
 
@@ -95,12 +95,55 @@ def _global_max_pool(x: Array) -> Any:
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
 
 
+def _power(x: Array, y: Array) -> Any:
+    if x.dtype.kind in "iu" and y.dtype.kind == "i" and (y < 0).any():
+        y = y.astype(np.float64)  # NumPy refuses these, and ONNX Runtime truncates.
+    return np.power(x, y).astype(x.dtype, copy=False)
+
+
+def _element(optional: Any) -> Any:
+    if optional is None:
+        raise ValueError("the optional is empty")
+    return optional
+
+
+def _nonzero(x: Array) -> Array:
+    return np.array(np.atleast_1d(x).nonzero(), np.int64)
+
+
+def _quantise(node: Node) -> Function | None:
+    """The reference rounds to int32 before it saturates, so large values wrap round."""
+    dtype = node.tensors[-1].dtype
+    if dtype not in ("int8", "uint8", "int16", "uint16") or node.attrs.get("block_size"):
+        return None
+    limits = np.iinfo(dtype)
+
+    def quantise(x: Array, scale: Array, zero: Array | None = None) -> Any:
+        shape = [1] * x.ndim
+        if scale.size > 1:
+            shape[node.attrs["axis"]] = -1
+        steps = np.rint(x.astype(np.float32) / scale.astype(np.float32).reshape(shape))
+        if zero is not None:
+            steps = steps + zero.reshape(shape)
+        return np.fmin(np.fmax(steps, limits.min), limits.max).astype(dtype)
+
+    return quantise
+
+
 _MAKERS: dict[str, Callable[[Node], Function | None]] = {
     "Softmax": _along_axis(_softmax),
     "LogSoftmax": _along_axis(_log_softmax),
     "Hardmax": _along_axis(_hardmax),
     "BatchNormalization": _batch_normalization,
     "LRN": _lrn,
+    # It wraps an optional in a list.
+    "Optional": lambda _: lambda value=None: value,
+    "OptionalHasElement": lambda _: lambda value=None: np.array(value is not None),
+    "OptionalGetElement": lambda _: _element,
+    "Pow": lambda _: _power,
+    "NonZero": lambda _: _nonzero,
+    "Softsign": lambda _: lambda x: x / (1 + abs(x)),
+    "QuantizeLinear": _quantise,
     "GlobalMaxPool": lambda _: _global_max_pool,
     "MaxPool": lambda node: partial(max_pool, node),
     "AveragePool": lambda node: _widened(partial(average_pool, node)),

@@ -75,6 +75,24 @@ def _one_hot(node: Node) -> str:
     return "onnx.reference does not truncate float indices" if "float" in _dtype(node, 0) else ""
 
 
+def _resize(node: Node) -> str:
+    if node.op == "Upsample" or node.version < 11:
+        return "onnx.reference does not resize as operator sets before 11 did"
+    if "int" in _dtype(node, 0) and node.attrs["mode"] != "nearest":
+        return "onnx.reference rounds interpolated integers otherwise than ONNX Runtime"
+    return ""
+
+
+def _dropout(node: Node) -> str:
+    if node.version < 12 and any(node.outputs[1:]):
+        return "runtimes disagree on the mask before operator set 12"
+    return _SEEDED if "seed" in node.attrs and _has(node, 2) else ""
+
+
+def _logarithm(node: Node) -> str:
+    return f"onnx.reference takes no integers in {node.op}" if "int" in _dtype(node, 0) else ""
+
+
 _SEEDED = "a seed gives other numbers in NumPy than in ONNX Runtime"
 _CHECKS: dict[str, Callable[[Node], str]] = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
@@ -84,6 +102,14 @@ _CHECKS: dict[str, Callable[[Node], str]] = {
     "ConvTranspose": _conv_transpose,
     "Attention": _attention,
     "OneHot": _one_hot,
-    "Dropout": lambda node: _SEEDED if "seed" in node.attrs and _has(node, 2) else "",
+    "Dropout": _dropout,
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(("ReduceLogSum", "ReduceLogSumExp"), _logarithm),
+    "STFT": lambda _: "onnx.reference takes a signal of rank 3 only",
+    "Normalizer": lambda node: (
+        "onnx.reference takes the largest magnitude for the maximum"
+        if node.attrs["norm"] == "MAX"
+        else ""
+    ),
     "MeanVarianceNormalization": lambda _: "runtimes disagree on it where the variance is zero",
 }

@@ -68,7 +68,7 @@ class HostTask(Task):
             if not direct:
                 for slot, value in zip(results, made, strict=True):
                     values[slot] = value
-            elif type(made) is np.ndarray or node.op == "Identity":
+            elif type(made) is np.ndarray or node.tensors[-1].containers:
                 values[results[0]] = made
             else:
                 values[results[0]] = np.array(made, object if isinstance(made, str) else None)

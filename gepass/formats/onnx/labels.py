@@ -47,9 +47,9 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
     except BaseException:
         depot.undo()
         raise
-    beside = f", with its weights in {depot.names[0]}" if depot.names else ""
     return [
-        f"Wrote {path}{beside}. ONNX Runtime 1.25 or later obeys its labels when it is run so:",
+        *(f"Its weights are in {path.parent / name}" for name in depot.names),
+        "Stock ONNX Runtime 1.25 or later obeys its labels when it is run so:",
         "",
         *(f"    {line}" for line in _recipe(plan, path, settings)),
         "",

@@ -79,9 +79,11 @@ class _Reader:
                 captured[tensor] = None
         if not is_sorted:
             graph.nodes = _producers_first(graph)
+            if owner is not None:
+                self._source.stamp = None  # ONNX Runtime sorts only the outermost graph.
         if not is_sorted or (owner is not None and None in entries):
-            rank = {node.source.proto.output[0]: at for at, node in enumerate(graph.nodes)}
-            proto.node.sort(key=lambda node: rank.get(node.output[0], -1))
+            rank = {tuple(node.source.proto.output): at for at, node in enumerate(graph.nodes)}
+            proto.node.sort(key=lambda node: rank.get(tuple(node.output), -1))
         return graph, captured
 
     def _read_inputs_and_weights(self, proto: GraphProto, graph: Graph) -> dict[str, Tensor]:

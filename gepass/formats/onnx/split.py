@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, shape_inference
 
 from gepass.diagnostics import InputError, counted
 from gepass.files import read_text, writing
@@ -70,6 +70,17 @@ def _older_files(path: Path) -> list[str]:
     )
 
 
+def _loadable_outline(kernel: Kernel) -> ModelProto:
+    """Told the ranks, a runtime would refuse a branch that is meant for other ranks."""
+    outline = kernel_outline(kernel)
+    if any(node.bodies for node in kernel.members):
+        try:
+            shape_inference.infer_shapes(outline, strict_mode=True)
+        except shape_inference.InferenceError:
+            return kernel_outline(kernel, shapes=False)
+    return outline
+
+
 class _Splitter:
     def __init__(self, plan: Plan, depot: Depot) -> None:
         self._plan = plan
@@ -109,7 +120,7 @@ class _Splitter:
     def _kernel(self, kernel: Kernel) -> dict[str, Any]:
         entry = {
             "name": kernel.name,
-            "file": self._put(kernel.name, kernel_outline(kernel)),
+            "file": self._put(kernel.name, _loadable_outline(kernel)),
             "engine": kernel.engine.name,
             "stream": kernel.stream,
             "scope": kernel.scope,

@@ -202,6 +202,10 @@ def _same_rank(_: Operation, given: Given, inferred: Shape | None, __: Symbols) 
     return (None,) * len(data) if inferred is None and data is not None else None
 
 
+def _nonzero(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape | None:
+    return (None, None) if _shape(given) == () else None  # Runtimes disagree about a scalar.
+
+
 def _stft(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape | None:
     data = _shape(given)
     return (data[0] if data else None, None, None, 2)
@@ -227,5 +231,6 @@ _RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Conv": _conv,
     "Resize": _resize,
+    "NonZero": _nonzero,
     "STFT": _stft,
 }
