@@ -58,7 +58,8 @@ model(
     "a loop whose value grows, with a branch inside",
     """g (float[N, 3] x, int64 n) => (float[M, 3] y, float[K] sums) <float two = {2}> {
       a = Relu(x)
-      y, sums = Loop(n, "", x) <body = b (int64 i, bool go, float[R, 3] v) => (bool on, float[S, 3] w, float s) {
+      y, sums = Loop(n, "", x) <body = b (int64 i, bool go, float[R, 3] v)
+          => (bool on, float[S, 3] w, float s) {
         on = Identity(go)
         zero = Constant<value_int = 0>()
         first = Equal(i, zero)
@@ -73,7 +74,8 @@ model(
     """g (float[2, N] x) => (float[2] y, float[2, N] all) <float[2] zero = {0, 0}> {
       a = ReduceMax<keepdims = 0>(x)
       y, all = Scan(zero, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
-        body = b (float[2] s, float[2] v) => (float[2] t, float[2] o) { t = Add(s, v)  o = Mul(t, a) }> }""",
+        body = b (float[2] s, float[2] v) => (float[2] t, float[2] o) {
+          t = Add(s, v)  o = Mul(t, a) }> }""",
     {"x": X},
 )
 model(
@@ -93,13 +95,15 @@ model(
       a = ReduceSum<keepdims = 0>(x)
       y = If(c) <then_branch = t () => (float[3] o) { k = Constant<value_ints = [0]>()
                    p = Sub(inner, w)  q = Mul(p, a)  o = ReduceMax<keepdims = 0>(q, k) },
-                 else_branch = e () => (float[3] o) { o = Constant<value_floats = [1.0, 2.0, 3.0]>() }> }""",
+                 else_branch = e () => (float[3] o) {
+                   o = Constant<value_floats = [1.0, 2.0, 3.0]>() }> }""",
     {"x": X, "c": YES},
     _large_weights,
 )
 model(
     "outputs that are a weight, a Constant and an input",
-    """g (float[N, 3] x) => (float[3] w, float k, float[N, 3] x, float[N, 3] y) <float[3] w = {1, 2, 3}> {
+    """g (float[N, 3] x) => (float[3] w, float k, float[N, 3] x, float[N, 3] y)
+    <float[3] w = {1, 2, 3}> {
       k = Constant<value_float = 4.0>()  a = Add(x, w)  y = Mul(a, k) }""",
     {"x": X},
 )
@@ -110,7 +114,8 @@ model("a default, overridden", DEFAULT, {"x": X, "w": X[1]})
 model("weights listed as inputs", DEFAULT, {"x": X}, opset=8, ir_version=3)
 model(
     "absent inputs and outputs",
-    """g (float[N, 3] x) => (float[N, 3] y, float[N, 1] d) <float[3] s = {1, 2, 3}, float top = {1}> {
+    """g (float[N, 3] x) => (float[N, 3] y, float[N, 1] d)
+    <float[3] s = {1, 2, 3}, float top = {1}> {
       n, "", d = LayerNormalization(x, s)  y = Clip(n, "", top) }""",
     {"x": X},
 )
@@ -179,7 +184,8 @@ for dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.int4):
     )
 model(
     "quantised",
-    """g (float[N, 3] x) => (float[N, 1] y) <float s = {0.25}, int8 z = {3}, int8[3, 1] w = {1, -2, 3}> {
+    """g (float[N, 3] x) => (float[N, 1] y)
+    <float s = {0.25}, int8 z = {3}, int8[3, 1] w = {1, -2, 3}> {
       q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
       u, scale, zero = DynamicQuantizeLinear(d)
       p = MatMulInteger(u, w, zero)  f = Cast<to = 1>(p)  y = Mul(f, scale) }""",
@@ -216,7 +222,8 @@ model(
 )
 model(
     "two dimensions that broadcast",
-    "g (float[N, 3] x, float[M, 3] v) => (float[K, 3] y) { a = Neg(x)  b = Add(a, v)  y = Mul(b, a) }",
+    """g (float[N, 3] x, float[M, 3] v) => (float[K, 3] y) {
+      a = Neg(x)  b = Add(a, v)  y = Mul(b, a) }""",
     {"x": X[:1], "v": X},
 )
 model(

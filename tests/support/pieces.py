@@ -1,5 +1,6 @@
 """Runs a `--split` folder from its manifest, with nothing but stock ONNX Runtime."""
 
+import functools
 import itertools
 import json
 
@@ -18,18 +19,19 @@ def run_pieces(folder, feeds, *, enter_bodies=True):
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, values), strict=True))
 
+    def run_body(bodies, outer, name, *inputs):
+        return run_graph(
+            bodies[name], outer, dict(zip(bodies[name]["inputs"], inputs, strict=True))
+        )
+
     def run_graph(graph, outer, given):
         values = outer | (run_file(graph["constants"], {}) if graph["constants"] else {}) | given
         for kernel in graph["kernels"]:
             if enter_bodies and "control" in kernel:
                 control = kernel["control"]
-                results = CONTROL[control["op"]](
-                    lambda body, *inputs, bodies=control["bodies"]: run_graph(
-                        bodies[body], values, dict(zip(bodies[body]["inputs"], inputs, strict=True))
-                    ),
-                    control["attributes"],
-                    *(values.get(name) for name in control["operands"]),
-                )
+                call = functools.partial(run_body, control["bodies"], values)
+                operands = [values.get(name) for name in control["operands"]]
+                results = CONTROL[control["op"]](call, control["attributes"], *operands)
                 values |= zip(control["results"], results, strict=True)
             elif kernel["outputs"]:
                 values |= run_file(

@@ -62,4 +62,6 @@ def _padded(x: Array, axes: list[_Axis], padding: Any, overhang: Any) -> Array:
 
 def _over_windows(combine: np.ufunc, x: Array, axes: list[_Axis]) -> Any:
     positions = itertools.product(*(axis.taps for axis in axes))
-    return functools.reduce(combine, (x[..., *position] for position in positions))
+    return functools.reduce(
+        combine, (x[(slice(None), slice(None), *position)] for position in positions)
+    )

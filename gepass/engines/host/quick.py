@@ -118,7 +118,8 @@ def _slice(node: Node) -> Function:
 
     def take(x: Array, *operands: Array | None) -> Array:
         given = [None if operand is None else operand.tolist() for operand in operands] or written
-        starts, ends, axes, steps = (*given, None, None)[:4]
+        bounds: list[Any] = [*given, None, None]
+        starts, ends, axes, steps = bounds[:4]
         index = [slice(None)] * x.ndim
         count = len(starts)
         for start, end, axis, step in zip(
@@ -138,7 +139,7 @@ def _expand(x: Array, shape: Array) -> Array:
 
 def _range(node: Node) -> Function | None:
     def count(start: Array, limit: Array, delta: Array) -> Array:
-        return np.arange(start.item(), limit.item(), delta.item(), start.dtype)
+        return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
 
     def accumulate(start: Array, limit: Array, delta: Array) -> Array:
         # ONNX Runtime adds the step again and again, and so rounds at each element.

@@ -99,12 +99,14 @@ class Session:
         # The Python wrapper would keep the model's bytes for good, and check each call again.
         self._run = session._sess.run
 
-    def run(self, feeds: dict[str, Value]) -> list[Value]:
+    def run(
+        self, feeds: dict[str, Value], options: onnxruntime.RunOptions | None = None
+    ) -> list[Value]:
         for name in self._foreign:
             if name in feeds:
                 feeds[name] = to_ort_value(feeds[name])
         try:
-            results: list[Value] = self._run(self._outputs, feeds, None)
+            results: list[Value] = self._run(self._outputs, feeds, options)
         except Exception as error:
             raise RefusedError(error) from None
         if self._narrow:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from onnxruntime import RunOptions
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.ort.session import RefusedError, Session
@@ -42,13 +44,22 @@ class OrtTask(Task):
             # Knowing more than it does of the uncut model, it may fault a branch that never runs.
             return attempt(shapes=False)
 
-    def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
+    def launch(self, feeds: Sequence[Value], options: RunOptions | None = None) -> Sequence[Value]:
         if self._session is None:
             return ()
         try:
-            return self._session.run(dict(zip(self._names, feeds)))  # noqa: B905  Slow with it.
+            return self._session.run(dict(zip(self._names, feeds)), options)  # noqa: B905  Slow with it.
         except RefusedError as refusal:
-            raise failure(self._kernel, self._traced(refusal, feeds), "run") from None
+            stopped = options is not None and options.terminate
+            cause = refusal if stopped else self._traced(refusal, feeds)
+            raise failure(self._kernel, cause, "run") from None
+
+    def launch_stoppably(
+        self, feeds: Sequence[Value], on_stop: Callable[[Callable[[], None]], None]
+    ) -> Sequence[Value]:
+        options = RunOptions()
+        on_stop(lambda: setattr(options, "terminate", True))
+        return self.launch(feeds, options)
 
     def _traced(self, refusal: RefusedError, feeds: Sequence[Value]) -> RefusedError:
         """If the node at fault is one that its optimiser made, runs the model's own nodes."""

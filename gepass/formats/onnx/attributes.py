@@ -86,7 +86,7 @@ def _attribute(node: Node, name: str, value: object) -> AttributeProto:
         if is_list != (kind in _LISTS) or not all(isinstance(item, types) for item in items):
             raise PlanError(f"{refusal}: {node.op} takes {wanted} there")
         items = [types[-1](item) for item in items]
-        return helper.make_attribute(name, items if is_list else items[0], attr_type=kind)  # type: ignore[arg-type]
+        return helper.make_attribute(name, items if is_list else items[0], attr_type=kind)
     except (ValueError, TypeError, OverflowError) as error:
         raise PlanError(f"{refusal}: {error}") from error
 
@@ -99,7 +99,7 @@ def _kind(node: Node, name: str) -> int | None:
         kinds |= dict.fromkeys(operation.function.attribute)
         kinds |= {default.name: default.type for default in operation.function.attribute_proto}
     if operation.schema is not None:
-        kinds |= {key: entry.type.value for key, entry in operation.schema.attributes.items()}
+        kinds |= {key: int(entry.type) for key, entry in operation.schema.attributes.items()}
     kinds |= {attribute.name: attribute.type for attribute in proto.attribute}
     if name not in kinds and (operation.schema or operation.function):
         raise PlanError(

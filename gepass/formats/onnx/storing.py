@@ -53,7 +53,8 @@ class Depot:
         if own is None or not (path := self.folder / own[0]).is_file() or path.is_symlink():
             return False
         with reading(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest().startswith(own[1])  # type: ignore[arg-type]
+            digest: str = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        return digest.startswith(own[1])
 
     def undo(self) -> None:
         for path in self._created:

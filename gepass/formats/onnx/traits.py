@@ -51,7 +51,9 @@ def untyped(node: Node) -> str | None:
 def invalid(node: Node) -> str | None:
     """How a standard op's operands, types or attributes break its schema, if they do."""
     try:
-        ask_schema(node, [t and ValueType(t.dtype, None, t.containers) for t in node.inputs])
+        ask_schema(
+            node, [ValueType(t.dtype, None, t.containers) if t else None for t in node.inputs]
+        )
     except REFUSALS as refusal:
         return f"the node is not valid ONNX: {' '.join(str(refusal).split())}"
     return None

@@ -148,7 +148,7 @@ READ_BACK = """
 import json, sys, numpy
 print(json.dumps({
     "providers": session.get_providers(),
-    "on_cpu": [node.get_name() for part in session.get_provider_graph_assignment_info()
+    "on_cpu": [node.name for part in session.get_provider_graph_assignment_info()
                if part.ep_name == "CPUExecutionProvider" for node in part.get_nodes()]}))
 numpy.save(sys.argv[2], session.run(None, dict(numpy.load(sys.argv[1])))[0])
 """

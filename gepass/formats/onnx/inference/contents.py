@@ -128,7 +128,7 @@ def _evaluate(operation: Operation, given: Given, result: ValueType, symbols: Sy
         case "Expand":
             return np.broadcast_to(first, result.shape)  # type: ignore[arg-type]
         case "ConstantOfShape":
-            return np.full(result.shape, attrs.get("value", [0.0])[0], object)  # type: ignore[type-var]
+            return np.full(result.shape, attrs.get("value", [0.0])[0], object)
         case "ReduceProd":
             return symbols.product(first.flat) if result.dtype in INTEGERS else None
         case "Slice":

@@ -8,7 +8,7 @@ from gepass.formats.onnx.inference.contents import Given
 from gepass.formats.onnx.inference.inputs import declared_inputs
 from gepass.formats.onnx.inference.symbols import Symbols
 from gepass.formats.onnx.types import UNKNOWN, ValueType, read_type
-from gepass.ir import Dim, Graph, Node
+from gepass.ir import Dim, Graph, Node, Tensor
 
 Visit = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
 
@@ -41,16 +41,7 @@ class ControlFlow:
         if results is not None and len(results) == len(node.outputs):
             return results
         for other in node.bodies.values():
-            declared = declared_inputs(other).items()
-            self._visit(
-                other,
-                [
-                    ValueType(
-                        value.dtype or (tensor.outer and tensor.outer.dtype), None, value.containers
-                    )
-                    for tensor, value in declared
-                ],
-            )
+            self._visit(other, [_bare(*pair) for pair in declared_inputs(other).items()])
         return None
 
     def _if(self, node: Node, condition: ValueType) -> list[ValueType] | None:
@@ -63,9 +54,9 @@ class ControlFlow:
         return [_either(*pair) for pair in zip(if_true, if_false, strict=True)]
 
     def _loop(self, node: Node, body: Graph, operands: list[ValueType]) -> list[ValueType]:
-        # The counter and the first condition have the rank that the body declares, 0 or 1.
+        # The counter and the first condition are vectors if the body declares any rank but 0.
         counter, condition = (
-            ValueType(dtype, () if declared.shape == () else None)
+            ValueType(dtype, (1,) if declared.shape else ())
             for dtype, declared in zip(
                 ("int64", "bool"), declared_inputs(body).values(), strict=False
             )
@@ -139,6 +130,12 @@ class ControlFlow:
         dims = [dim if self._symbols.known_at(moment, dim) else None for dim in value.shape]
         dims.insert(axis % (len(dims) + 1), length)
         return ValueType(value.dtype, tuple(dims))
+
+
+def _bare(tensor: Tensor, declared: ValueType) -> ValueType:
+    """The type of an input of a body whose owner's way of feeding it is not modelled here."""
+    dtype = declared.dtype or (tensor.outer.dtype if tensor.outer else None)
+    return ValueType(dtype, None, declared.containers)
 
 
 def _axis(node: Node, attribute: str, position: int) -> int:

@@ -60,7 +60,7 @@ class _Walk:
         types = self.types
         types.update(zip(graph.inputs, map(self._with_symbols, inputs), strict=True))
         for node in graph.nodes:
-            given = [t and (types.get(t) or self._constant(t)) for t in node.inputs]
+            given = [(types.get(t) or self._constant(t)) if t else None for t in node.inputs]
             results, complete = self._outputs(node, given)
             for tensor, value in zip(node.outputs, results, strict=True):
                 if tensor is not None:
@@ -89,7 +89,9 @@ class _Walk:
                 v.items or t.is_const for t, v in zip(node.inputs, given, strict=True) if t and v
             )
         ):
-            given = [t and v and _with_items(t, v) for t, v in zip(node.inputs, given, strict=True)]
+            given = [
+                _with_items(t, v) if t and v else v for t, v in zip(node.inputs, given, strict=True)
+            ]
         key = (node.source.operation, *given, *map(bool, node.outputs))
         answer = self._answers.get(key)
         if answer is None:
