@@ -256,6 +256,7 @@ class Checker:
         return terms.Apply(span, form.result, operands, form) if form else invalid(span)
 
     def _comparison(self, expr: syntax.Comparison) -> Term:
+        self._check_dtypes(expr)
         parts = [self.check(expr.operands[0])]
         for operand in expr.operands[1:]:
             parts.append(self.check(operand, parts[-1].type))
@@ -269,6 +270,15 @@ class Checker:
         if len(signatures) == 1:
             return terms.Apply(expr.span, BOOL, tuple(parts), signatures[0])
         return terms.Chain(expr.span, BOOL, tuple(parts), signatures)
+
+    def _check_dtypes(self, expr: syntax.Comparison) -> None:
+        if not any(isinstance(e, syntax.Field) and e.name.text == "dtype" for e in expr.operands):
+            return
+        for operand in expr.operands:
+            for item in operand.items if isinstance(operand, syntax.List) else (operand,):
+                name = item.value if isinstance(item, syntax.Literal) else None
+                if isinstance(name, str) and (hint := hints.for_dtype(name)):
+                    self.problems.warn(f'no tensor has the dtype "{name}"', item.span, hint)
 
     def _default(self, expr: syntax.Default) -> Term:
         parts = self.check(expr.value), self.check(expr.fallback)

@@ -24,6 +24,21 @@ _FOREIGN_FIELDS = {
 }
 
 
+_FOREIGN_DTYPES = {
+    **dict.fromkeys(("float", "fp32", "f32"), "float32"),
+    **dict.fromkeys(("half", "fp16", "f16"), "float16"),
+    **dict.fromkeys(("double", "fp64", "f64"), "float64"),
+    "bf16": "bfloat16", "int": "int32", "long": "int64", "boolean": "bool", "str": "string",
+}
+
+
+def for_dtype(name: str) -> str | None:
+    """None if `name` may be a dtype. They are open-ended, so only other tools' spellings show."""
+    folded = name.lower().removeprefix("dt_")
+    ours = _FOREIGN_DTYPES.get(folded, folded)
+    return None if ours == name else f'dtypes have NumPy\'s names: write "{ours}"'
+
+
 def for_name(name: str, known: Iterable[str], wanted: Type | None) -> str | None:
     hint = _FOREIGN_NAMES.get(name) or did_you_mean(name, known)
     if hint is None and wanted == ENGINE:

@@ -115,6 +115,7 @@ class Interpreter:
     @contextmanager
     def _working(self, readings: Readings | None = None) -> Iterator[None]:
         self._world.readings = readings or Readings(tracked=False)
+        self._world.targets = 0
         start = perf_counter()
         try:
             yield

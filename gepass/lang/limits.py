@@ -25,3 +25,8 @@ def steps(nodes: int) -> int:
 def candidates(nodes: int) -> int:
     """The ways in which one pattern, or a part of it, may fit a graph."""
     return 500_000 + 10 * nodes
+
+
+def targets(nodes: int) -> int:
+    """The items of the lists that one rule's matches act on, added up."""
+    return 5_000_000 + 50 * nodes

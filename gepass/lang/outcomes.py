@@ -93,13 +93,17 @@ def _compile_action(action: ActionTerms, compiler: Compiler) -> Closure:
 
 
 def _each_once(terms: tuple[Term, ...], compiler: Compiler) -> Closure:
-    closures = [compiler.compile(term) for term in terms]
+    closures = [(compiler.compile(term), term.span) for term in terms]
 
     def gather(frame: Frame) -> tuple[Any, ...] | None:
         found: dict[Any, None] = {}
-        for closure in closures:
+        for closure, span in closures:
             value = closure(frame)
             if isinstance(value, list):
+                try:
+                    compiler.world.count_targets(len(value))
+                except Fault as fault:
+                    raise fault.at(span) from None
                 found.update(dict.fromkeys(value))
             else:
                 found[value] = None

@@ -18,6 +18,11 @@ from gepass.lang.tables import lark_parser
 def parse_file(source: Source, problems: Problems) -> syntax.File:
     """The declarations that can be read. Each mistake is added to `problems`."""
     text, skipped = source.text, list[Span]()
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        hint = "if the file was saved as UTF-16, save it again as UTF-8"
+        problems.error(f"{source.path}:{line}: a rule file cannot hold a NUL character", hint=hint)
+        return syntax.File((), (Span(source, 0, len(text)),))
     while len(skipped) < limits.SYNTAX_ERRORS:
         try:
             tree = _parse(text, "file")
@@ -67,17 +72,18 @@ def _parse(text: str, start: str, taken: list[Token] | None = None) -> Tree[Toke
         raise Slip(error.pos_in_stream or 0, None, taken, set()) from None
     except UnexpectedToken as error:
         found: Any = error.token
-        if taken and _was_meant_as_keyword(taken[-1], text):
-            found = taken.pop()
+        # An unfinished line takes the next one's keyword as a name, and any takes `//` as a sign.
+        if taken and taken[-1] in DECLARATIONS + CLAUSES and taken[-1].type == "NAME":
+            found = taken.pop() if _starts_line(taken[-1], text) else found
+        elif len(taken) > 1 and taken[-2] == "//" and _starts_line(taken[-2], text):
+            found, taken = taken[-2], taken[:-2]
         position = len(text) if found.type == "$END" else found.start_pos
         raise Slip(position, found, taken, _acceptable(start, taken)) from None
     return tree
 
 
-def _was_meant_as_keyword(token: Token, text: str) -> bool:
-    """Whether a name that starts a line was swallowed by an unfinished line above it."""
-    before = text[text.rfind("\n", 0, token.start_pos) + 1 : token.start_pos]
-    return token.type == "NAME" and token in DECLARATIONS + CLAUSES and not before.strip()
+def _starts_line(token: Token, text: str) -> bool:
+    return not text[text.rfind("\n", 0, token.start_pos) + 1 : token.start_pos].strip()
 
 
 def _acceptable(start: str, taken: list[Token]) -> set[str]:

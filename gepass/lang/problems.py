@@ -14,6 +14,9 @@ class Problems:
     def error(self, message: str, *spans: Span, hint: str | None = None) -> None:
         self.add(Diagnostic("error", message, spans, hint))
 
+    def warn(self, message: str, span: Span, hint: str) -> None:
+        self.warnings.append(Diagnostic("warning", message, (span,), hint))
+
     def add(self, *errors: Diagnostic) -> None:
         self._errors.update(dict.fromkeys(errors))
         if len(self._errors) >= limits.ERRORS:
@@ -25,6 +28,7 @@ class Problems:
             raise InputError(self._in_order())
 
     def _in_order(self) -> list[Diagnostic]:
-        return sorted(
-            self._errors, key=lambda error: [(s.source.path, s.start) for s in error.spans[:1]]
-        )
+        def place(error: Diagnostic) -> tuple[bool, list[tuple[str, int]]]:
+            return error.severity == "note", [(s.source.path, s.start) for s in error.spans[:1]]
+
+        return sorted(self._errors, key=place)

@@ -83,11 +83,7 @@ def explain_slip(source: Source, slip: Slip) -> Diagnostic:
 
 
 def _explain_characters(text: str, start: int) -> tuple[str, int, str | None]:
-    hint: str | None
     character = text[start]
-    if character == "\0":
-        hint = "if the file was saved as UTF-16, save it again as UTF-8"
-        return "a rule file cannot hold a NUL character", 1, hint
     if quote := re.compile(r"\"\"\"|r?[\"']").match(text, start):
         return "this string is never closed", len(quote[0]), None
     if number := re.compile(r"[0-9][\w.]*").match(text, start):

@@ -56,6 +56,7 @@ class World:
         self.supports = supports
         self.readings = Readings(tracked=False)
         self.steps_left = 0
+        self.targets = 0
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -84,6 +85,14 @@ class World:
             if isinstance(item, list | dict):
                 self.spend(len(item))
                 pending += item.values() if isinstance(item, dict) else item
+
+    def count_targets(self, count: int) -> None:
+        self.targets += count
+        if self.targets > (most := limits.targets(len(self.nodes))):
+            raise OverLimit(
+                f"this rule's matches are over the limit of {most:,} targets in all",
+                "act on a long list once, in a rule with no `match`, not once for each match",
+            )
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps

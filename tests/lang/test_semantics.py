@@ -1,0 +1,92 @@
+"""Random rules on random graphs give what the reference model gives, in any order of writing."""
+
+import os
+from collections import Counter
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from gepass.diagnostics import PlanError
+from gepass.engines.roster import Roster
+from gepass.formats.onnx import read_onnx_text
+from gepass.lang.program import load_program
+from gepass.passes.pipeline import run_passes
+from tests.support import policies
+from tests.support.reference import Reference, Refused
+
+CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "400"))
+BATCHES = 4
+
+
+def written_in_any_order(rules, folder, random):
+    texts = [policies.ENGINES, *map(str, rules)]
+    random.shuffle(texts)
+    cut = random.randint(0, len(texts))
+    paths = random.sample([folder / "a.ge", folder / "b.ge"], 2)
+    paths[0].write_text("\n".join(texts[:cut]))
+    paths[1].write_text("\n".join(texts[cut:]))
+    return load_program(paths)
+
+
+def by_gepass(text, program):
+    try:
+        plan, roster, _ = run_passes(read_onnx_text(text), program, threads=1)
+    except PlanError:
+        return "refused"
+    roster.close()
+    return {
+        node.name: (
+            plan.engine_of[node].name,
+            list(plan.marks.get(node, ())),
+            round(node.attrs.get("alpha", 0), 3),
+            kernel.stream,
+            [each.name for each in kernel.nodes],
+            kernel.scope if kernel.scope in (None, "p", "q") else "fused",
+        )
+        for node, kernel in sorted(plan.kernel_of.items(), key=lambda pair: pair[0].index)
+    }
+
+
+def by_reference(ops, rules, text, program):
+    nodes, specs = read_onnx_text(text).nodes, program.engines
+    with closing(Roster(specs, "onnx", 1)) as roster:
+        model = Reference(
+            ops,
+            rules,
+            {name: specs[name] for name in policies.ENGINE_NAMES},
+            supports=lambda name, op: roster.supports(specs[name], nodes[op.index]),
+            can_fuse=lambda name, op: roster[specs[name]].can_fuse(nodes[op.index]),
+        )
+        try:
+            model.run()
+        except Refused:
+            return "refused"
+    return {
+        op.name: (
+            model.engine[op],
+            sorted(label for marked, label in model.marks if marked is op),
+            model.alpha.get(op, 0),
+            model.stream[op],
+            [each.name for each in kernel.nodes],
+            "fused" if isinstance(kernel.scope, frozenset) else kernel.scope,
+        )
+        for op in ops
+        for kernel in model.kernels
+        if op in kernel.nodes
+    }
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_gepass_agrees_with_the_reference(batch, tmp_path):
+    seen = Counter()
+    for seed in range(batch, CASES, BATCHES):
+        random = Random(seed)
+        ops, rules = policies.random_graph(random), policies.random_policies(random)
+        text = policies.graph_text(ops)
+        programs = [written_in_any_order(rules, tmp_path, random) for _ in range(2)]
+        expected = by_reference(ops, rules, text, programs[0])
+        for program in programs:
+            assert by_gepass(text, program) == expected, "\n".join([text, *map(str, rules)])
+        seen["refused" if expected == "refused" else "planned"] += 1
+    assert 0 < seen["refused"] < seen["planned"]
