@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import struct
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
 from attrs import define, field
 
 from gepass.engines.native import indexing
 from gepass.engines.native.indexing import ZERO, Axis, Cut, Domain, Index
 from gepass.engines.native.nests import Step, Stride
 from gepass.engines.native.values import (
+    FLOATS,
     ONE,
     Apply,
     Concat,
@@ -201,6 +202,8 @@ class Inliner:
 
 
 def _bits(literal: Literal) -> int:
-    with np.errstate(over="ignore"):
-        number = np.array(literal.number, literal.dtype)
-    return int(number.view(f"i{number.itemsize}"))
+    """As a float, NaN would equal nothing, and -0 would equal 0."""
+    if literal.dtype not in FLOATS:
+        return int(literal.number)
+    packed = struct.pack("<f" if literal.dtype == "float32" else "<d", literal.number)
+    return int.from_bytes(packed, "little", signed=True)

@@ -36,7 +36,8 @@ def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features,
     code = listing(MATHS, Target(host_target().triple, cpu, features))
     for operation in ("div", "sqrt", "mul", "add"):
         assert re.search(rf"{operation}ps\s.*%{register}", code)
-    assert not re.search(r"(div|sqrt|mul)s[sd]\s", code)
+    once_per_row = ["div"]
+    assert re.findall(r"(div|sqrt|mul)s[sd]\s", code) in ([], once_per_row)
     assert not re.search(r"\b(exp|log|tanh|erf|pow|fma|floor)f?\b", code)
     assert max(re.findall(r"%([xyz]mm)", code)) == register
 

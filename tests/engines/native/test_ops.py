@@ -1,5 +1,7 @@
 """Each op against stock ONNX Runtime, on the values and shapes where runtimes differ."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -264,6 +266,12 @@ def test_what_stock_refuses_is_an_error_that_names_the_node(model, feeds):
         stock(model, feeds)
     with pytest.raises(LaunchError, match='node "n"'):
         kernel.run(feeds)
+
+
+def test_the_manual_lists_exactly_the_ops():
+    page = (Path(__file__).parents[3] / "docs" / "native.md").read_text(encoding="utf-8")
+    rows = page.partition("| Kind | Ops |")[2].partition("\n\n")[0].splitlines()[2:]
+    assert {op for row in rows for op in row.split("|")[2].strip().split(", ")} == set(OPS)
 
 
 def test_a_feed_of_another_type_is_refused():

@@ -151,6 +151,11 @@ class Register:
         order = f"<{lanes} x i32> zeroinitializer"
         return first.derive(f"shufflevector {first}, {vector} poison, {order}")
 
+    def part(self, start: int, lanes: int) -> Register:
+        order = ", ".join(f"i32 {lane}" for lane in range(start, start + lanes))
+        instruction = f"shufflevector {self}, {self.type} poison, <{lanes} x i32> <{order}>"
+        return self.function.emit(instruction, self.element, lanes)
+
     def lane(self, number: int) -> Register:
         return self.function.emit(f"extractelement {self}, i32 {number}", self.element)
 

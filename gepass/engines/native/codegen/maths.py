@@ -167,5 +167,17 @@ def _sine(name: str, x: Register, turns: Register, parity: Register) -> Register
     huge = abs(x) > _SINE_LIMIT
     any_huge = function.emit(f"call i1 @llvm.vector.reduce.or.{huge.suffix}({huge})", "i1")
     with function.when(any_huge, rarely=True):
-        result.set(huge.select(x.intrinsic(name), result.get()))
+        result.set(huge.select(_lane_by_lane(name, x), result.get()))
     return result.get()
+
+
+def _lane_by_lane(name: str, x: Register) -> Register:
+    """The C library's function in a loop, where LLVM would write out a call for each lane."""
+    function = x.function
+    values = function.variable(x)
+    with function.loop(
+        function.variable(function.constant(0)), function.constant(x.lanes), 1
+    ) as at:
+        address = values.address.offset(x.element, at)
+        address.store(address.load(x.element).intrinsic(name))
+    return values.get()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from attrs import define, field
+from attrs import define, field, frozen
 
 from gepass.engines.native.codegen.builder import (
     BITS,
@@ -18,9 +18,35 @@ from gepass.engines.native.codegen.primitives import combine, primitive
 from gepass.engines.native.nests import Step, Sweep
 from gepass.engines.native.values import identity
 
+Pointers = Mapping[int, Register]
+
+_CACHE_LINE = 64
+_PREFETCH_DISTANCE = 2048
+
 
 def stored_element(dtype: str) -> str:
     return "i8" if dtype == "bool" else ELEMENTS[dtype]
+
+
+def _interleaving(sweep: Sweep) -> int:
+    """How many vectors the main loop takes at a time.
+
+    A polynomial is one long chain of dependent instructions. More vectors give the CPU other
+    chains to work on meanwhile. Where it goes lane by lane anyway, they only make more code.
+    """
+    for step in sweep.steps:
+        if step.stride == "any" or step.op == "rem" or (step.op == "div" and "int" in step.dtype):
+            return 1
+    return 2 if any(step.dtype == "float64" for step in sweep.steps) else 4
+
+
+@frozen
+class _Span:
+    """The positions that one turn of a loop covers."""
+
+    at: Register
+    lanes: int
+    mask: Register | None = None
 
 
 @define
@@ -35,122 +61,129 @@ class SweepWriter:
 
     def __attrs_post_init__(self) -> None:
         if self.sweep.reduction is not None:
-            dtype = self.sweep.steps[-1].dtype
-            nothing = identity(self.sweep.reduction, dtype)
-            start = self.function.constant(nothing, ELEMENTS[dtype], self._lanes)
-            self._total = self.function.variable(start)
+            start = self._nothing()
+            # A long sum in float32 would drift.
+            widens = self.sweep.reduction == "add" and start.is_float
+            self._total = self.function.variable(
+                start.convert("fpext", "double") if widens else start
+            )
 
-    @property
-    def _lanes(self) -> int:
-        return self.function.target.lanes
+    def _nothing(self) -> Register:
+        assert self.sweep.reduction is not None
+        dtype, lanes = self.sweep.steps[-1].dtype, self.function.target.lanes
+        return self.function.constant(identity(self.sweep.reduction, dtype), ELEMENTS[dtype], lanes)
 
-    def run(self, pointers: Mapping[int, Register], start: Register, stop: Register) -> None:
+    def run(self, pointers: Pointers, start: Register, stop: Register) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
-        function, lanes = self.function, self._lanes
+        function, lanes = self.function, self.function.target.lanes
+        wide = lanes * _interleaving(self.sweep)
         invariant: dict[int, Register] = {}
         for number, step in enumerate(self.sweep.steps):
             moves = step.stride != "none" or step.op in ("store", "reduce")
             if not moves and all(operand in invariant for operand in step.operands):
-                invariant[number] = self._value(step, invariant, pointers, start, None)
+                invariant[number] = self._value(step, invariant, pointers, _Span(start, lanes))
+        widened = {number: value.lane(0).splat(wide) for number, value in invariant.items()}
         position = function.variable(start)
-        with function.loop(position, stop - (lanes - 1), lanes) as at:
-            self._body(dict(invariant), pointers, at, None)
-        at = position.get()
-        with function.when(at < stop):
+        with function.loop(position, stop - (wide - 1), wide) as at:
+            self._body(widened, pointers, _Span(at, wide))
+        with function.loop(position, stop, lanes) as at:
             left = (stop - at).convert("trunc", "i32").splat(lanes)
-            self._body(dict(invariant), pointers, at, function.lane_numbers("i32", lanes) < left)
+            mask = function.lane_numbers("i32", lanes) < left
+            self._body(invariant, pointers, _Span(at, lanes, mask))
 
     def result(self) -> Register:
         """The reduction of all that was run, in every lane."""
         assert self._total is not None and self.sweep.reduction is not None
-        total, distance = self._total.get(), self._lanes // 2
-        while distance:
-            order = ", ".join(f"i32 {lane ^ distance}" for lane in range(self._lanes))
-            swap = f"shufflevector {total}, {total.type} poison, <{self._lanes} x i32> <{order}>"
-            total = combine(self.sweep.reduction, total, total.derive(swap))
-            distance //= 2
-        return total.lane(0).splat(self._lanes)
+        total = self._total.get()
+        while total.lanes > 1:
+            half = total.lanes // 2
+            total = combine(self.sweep.reduction, total.part(0, half), total.part(half, half))
+        result = total.lane(0).convert("fptrunc", ELEMENTS[self.sweep.steps[-1].dtype])
+        return result.splat(self.function.target.lanes)
 
-    def _body(
-        self,
-        values: dict[int, Register],
-        pointers: Mapping[int, Register],
-        at: Register,
-        mask: Register | None,
-    ) -> None:
+    def _accumulate(self, value: Register, span: _Span) -> None:
+        assert self._total is not None and self.sweep.reduction is not None
+        op, nothing, total = self.sweep.reduction, self._nothing(), self._total.get()
+        if span.mask is not None:
+            value = span.mask.select(value, nothing)
+        parts = [value.part(start, total.lanes) for start in range(0, value.lanes, total.lanes)]
+        partial = parts.pop() if op in ("add", "mul") else nothing
+        for part in parts:
+            partial = combine(op, partial, part)
+        self._total.set(combine(op, total, partial.convert("fpext", total.element)))
+
+    def _body(self, values: dict[int, Register], pointers: Pointers, span: _Span) -> None:
         stores = []
         for number, step in enumerate(self.sweep.steps):
             if step.op == "store":
                 stores.append(step)
             elif step.op == "reduce":
-                assert self._total is not None and self.sweep.reduction is not None
-                total = self._total.get()
-                combined = combine(self.sweep.reduction, total, values[step.operands[0]])
-                self._total.set(combined if mask is None else mask.select(combined, total))
+                self._accumulate(values[step.operands[0]], span)
             elif number not in values:
-                values[number] = self._value(step, values, pointers, at, mask)
+                values[number] = self._value(step, values, pointers, span)
         for step in stores:
-            self._store(step, values[step.operands[0]], pointers[step.detail], at, mask)
+            self._store(step, values[step.operands[0]], pointers[step.detail], span)
 
     def _value(
-        self,
-        step: Step,
-        values: Mapping[int, Register],
-        pointers: Mapping[int, Register],
-        at: Register,
-        mask: Register | None,
+        self, step: Step, values: Mapping[int, Register], pointers: Pointers, span: _Span
     ) -> Register:
         element = ELEMENTS[step.dtype]
         match step.op:
             case "literal":
-                bits = self.function.constant(step.detail, f"i{BITS[element]}", self._lanes)
+                bits = self.function.constant(step.detail, f"i{BITS[element]}", span.lanes)
                 return bits.convert("bitcast", element)
             case "count":
-                return self.counts[step.detail].splat(self._lanes)
+                return self.counts[step.detail].splat(span.lanes)
             case "result":
                 return self.results[step.detail]
             case "load":
-                loaded = self._load(step, pointers[step.detail], at, mask)
+                loaded = self._load(step, pointers[step.detail], span)
                 return loaded.differs(0) if step.dtype == "bool" else loaded
         return primitive(step.op, element, [values[operand] for operand in step.operands])
 
-    def _address(self, step: Step, pointer: Register, at: Register) -> Register:
-        element, lanes = stored_element(step.dtype), self._lanes
+    def _address(self, step: Step, pointer: Register, span: _Span) -> Register:
+        element = stored_element(step.dtype)
         if step.stride != "any":
-            return pointer.offset(element, at)
+            return pointer.offset(element, span.at)
         stride = self.strides[step.detail]
-        apart = self.function.lane_numbers("i64", lanes) * stride.splat(lanes)
-        return pointer.offset(element, at * stride).offset(element, apart)
+        apart = self.function.lane_numbers("i64", span.lanes) * stride.splat(span.lanes)
+        return pointer.offset(element, span.at * stride).offset(element, apart)
 
-    def _masked(self, address: Register, element: str, mask: Register | None) -> tuple[str, str]:
+    def _masked(self, address: Register, element: str, span: _Span) -> tuple[str, str]:
         """The end of a masked intrinsic's name, and its address and mask."""
-        mask = mask or self.function.constant(1, "i1", self._lanes)
+        mask = span.mask or self.function.constant(1, "i1", span.lanes)
         arguments = f"{address.type} align {alignment(element)} {address.name}, {mask}"
-        return f"v{self._lanes}p0" if address.lanes else "p0", arguments
+        return f"v{span.lanes}p0" if address.lanes else "p0", arguments
 
-    def _load(self, step: Step, pointer: Register, at: Register, mask: Register | None) -> Register:
+    def _load(self, step: Step, pointer: Register, span: _Span) -> Register:
         element = stored_element(step.dtype)
         if step.stride == "none":
-            return pointer.load(element).splat(self._lanes)
-        address = self._address(step, pointer, at)
-        if mask is None and not address.lanes:
-            return address.load(element, self._lanes)
-        zero = self.function.constant(0, element, self._lanes)
-        ending, arguments = self._masked(address, element, mask)
+            return pointer.load(element).splat(span.lanes)
+        address = self._address(step, pointer, span)
+        if span.mask is None and not address.lanes:
+            self._prefetch(address, element, span)
+            return address.load(element, span.lanes)
+        zero = self.function.constant(0, element, span.lanes)
+        ending, arguments = self._masked(address, element, span)
         name = f"@llvm.masked.{'gather' if address.lanes else 'load'}.{zero.suffix}.{ending}"
         return zero.derive(f"call {zero.type} {name}({arguments}, {zero})")
 
-    def _store(
-        self, step: Step, value: Register, pointer: Register, at: Register, mask: Register | None
-    ) -> None:
+    def _store(self, step: Step, value: Register, pointer: Register, span: _Span) -> None:
         value = value.convert("zext", stored_element(step.dtype))
         if step.stride == "none":
             pointer.store(value.lane(0))
             return
-        address = self._address(step, pointer, at)
-        if mask is None and not address.lanes:
+        address = self._address(step, pointer, span)
+        if span.mask is None and not address.lanes:
+            self._prefetch(address, value.element, span)
             address.store(value)
             return
-        ending, arguments = self._masked(address, value.element, mask)
+        ending, arguments = self._masked(address, value.element, span)
         name = f"@llvm.masked.{'scatter' if address.lanes else 'store'}.{value.suffix}.{ending}"
         self.function.lines.append(f"call void {name}({value}, {arguments})")
+
+    def _prefetch(self, address: Register, element: str, span: _Span) -> None:
+        """The CPU's own prefetcher stops at the end of each page. A prefetch cannot fault."""
+        for line in range(0, span.lanes * alignment(element), _CACHE_LINE):
+            ahead = address.offset("i8", _PREFETCH_DISTANCE + line)
+            self.function.lines.append(f"call void @llvm.prefetch.p0({ahead}, i32 0, i32 3, i32 1)")

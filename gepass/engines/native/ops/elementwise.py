@@ -195,7 +195,7 @@ def selu(call: Call) -> Value:
     return where(x > 0, x, (apply("exp", x) - 1) * call.attr("alpha")) * gamma
 
 
-@op("Celu", FLOATS)
+@op("Celu", FLOATS, since=12)
 def celu(call: Call) -> Value:
     x, alpha = call[0], call.attr("alpha", 1.0)
     below = (apply("exp", x / alpha) - 1) * alpha
@@ -207,7 +207,7 @@ def hard_sigmoid(call: Call) -> Value:
     return _clamp(call[0] * call.attr("alpha", 0.2) + call.attr("beta", 0.5), 0, 1)
 
 
-@op("HardSwish", FLOATS)
+@op("HardSwish", FLOATS, since=14)
 def hard_swish(call: Call) -> Value:
     return call[0] * _clamp(call[0] * (1 / 6) + 0.5, 0, 1)
 
@@ -222,7 +222,7 @@ def softplus(call: Call) -> Value:
     return where(x > 0, x + tail, tail)
 
 
-@op("Mish", FLOATS)
+@op("Mish", FLOATS, since=18)
 def mish(call: Call) -> Value:
     return call[0] * apply("tanh", softplus(call))
 
@@ -232,12 +232,12 @@ def softsign(call: Call) -> Value:
     return call[0] / (apply("abs", call[0]) + 1)
 
 
-@op("Swish", FLOATS)
+@op("Swish", FLOATS, since=24)
 def swish(call: Call) -> Value:
     return call[0] * apply("sigmoid", call[0] * call.attr("alpha", 1.0))
 
 
-@op("Gelu", FLOATS)
+@op("Gelu", FLOATS, since=20)
 def gelu(call: Call) -> Value:
     x = call[0]
     if call.attr("approximate") == "tanh":

@@ -29,9 +29,10 @@ Axes = Sequence[int]
 
 
 def _sum(x: Value, axes: Axes) -> Value:
-    """In float64, as ONNX Runtime sums integers: they saturate, and do not wrap."""
-    total = reduce("add", cast(x, "float64"), axes)
-    return cast(total, x.dtype) if x.dtype in FLOATS else apply("saturate", total, dtype=x.dtype)
+    if x.dtype in FLOATS:
+        return reduce("add", x, axes)
+    # ONNX Runtime sums integers in float64, so they saturate and do not wrap.
+    return apply("saturate", _sum(cast(x, "float64"), axes), dtype=x.dtype)
 
 
 def _mean(x: Value, axes: Axes) -> Value:
