@@ -72,7 +72,7 @@ class CompiledPlan:
 
     @property
     def graph(self) -> Graph:
-        """The merged graph: a `SuperKernel` node, with a subgraph, for each scope piece or group."""
+        """The merged graph: each scope piece or group is a `SuperKernel` node with a subgraph."""
         if self._plan.merged is None:
             self._plan.merged = merge_kernels(self._plan)
         return self._plan.merged

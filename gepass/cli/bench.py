@@ -1,3 +1,128 @@
-import click
+"""`gepass bench`."""
 
-command = click.Command("bench")
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from attrs import evolve
+
+from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
+from gepass.cli.terminal import progress, say, show_diagnostics, show_sections
+from gepass.diagnostics import InputError, counted
+from gepass.report.sections import Section
+
+if TYPE_CHECKING:
+    from gepass.driver import Compilation
+    from gepass.lang.program import Program
+
+_FORMAT = 1
+
+
+@click.command("bench")
+@makes_a_plan
+@click.option("--against", type=PATH, multiple=True, metavar="RULES.ge", help="Another policy.")
+@click.option("--each-rule", is_flag=True, help="Time the policy without each of its rules too.")
+@click.option("--rounds", type=click.IntRange(2), default=11, show_default=True, metavar="N")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def command(
+    request: Request, against: tuple[Path, ...], each_rule: bool, rounds: int, as_json: bool
+) -> None:
+    """Time policies side by side with stock ONNX Runtime, on one or more graphs.
+
+    The rule files together are one policy. Values are checked first, and the sides take turns.
+    """
+    rule_files = [path for path in request.paths if is_rule_file(path)]
+    graphs = []
+    for graph in [[path] for path in request.graph_files] or [[]]:
+        graphs.append(
+            _measure(evolve(request, paths=rule_files + graph), against, each_rule, rounds)
+        )
+        if not as_json:
+            show_sections([*_sections(graphs[-1])])
+            say("")
+    if as_json:
+        click.echo(json.dumps({"format": _FORMAT, "graphs": graphs}, indent=1))
+
+
+def _measure(
+    request: Request, against: tuple[Path, ...], each_rule: bool, rounds: int
+) -> dict[str, Any]:
+    from gepass.bench import race
+    from gepass.lang.program import load_program
+
+    named = [path.name for path in request.paths if is_rule_file(path)]
+    programs = {" ".join(named) if 0 < len(named) < 3 else "the rules": request.program}
+    programs.update((f"against {path}", load_program([path])) for path in against)
+    with ExitStack() as cleanup:
+
+        def planned(program: Program) -> Compilation:
+            compilation = cleanup.enter_context(request.compile(program))
+            compilation.raise_errors()
+            return compilation
+
+        policies = {name: planned(program) for name, program in programs.items()}
+        main = next(iter(policies.values()))
+        if main.plan.graph.format != "onnx":
+            raise InputError(f"{request.title} is a GE graph, which cannot be executed or timed")
+        show_diagnostics(main.plan.diagnostics)
+        for tally in main.plan.record.rules:
+            if each_rule and tally.applied:
+                others = [rule for rule in request.program.rules if rule.span != tally.span]
+                policies[f"without {tally.name}"] = planned(evolve(request.program, rules=others))
+        feeds = request.feeds(main.plan.graph)
+        with progress() as stage:
+            sides = race(policies, feeds, rounds, stage)
+    return {
+        "graph": request.title,
+        "threads": main.roster.threads,
+        "rounds": rounds,
+        "inputs": {name: list(getattr(value, "shape", ())) for name, value in feeds.items()},
+        "sides": sides,
+    }
+
+
+def _sections(result: dict[str, Any]) -> Iterator[Section]:
+    inputs = ", ".join(f"{name} {shape}" for name, shape in result["inputs"].items())
+    yield Section(
+        f"{result['graph']}: {counted(result['threads'], 'thread')}, {result['rounds']} rounds",
+        [(f"inputs: {inputs}",)],
+    )
+    rows = [
+        (
+            side["name"],
+            _ms(side["seconds"]["median"]),
+            "{:.2f} to {}".format(
+                side["seconds"]["lower_quartile"] * 1e3, _ms(side["seconds"]["upper_quartile"])
+            ),
+            "{median:.2f}x ({lower_quartile:.2f} to {upper_quartile:.2f})".format(
+                **side["speedup"]
+            ),
+            _ms(side["first_run_seconds"]),
+        )
+        for side in result["sides"]
+    ]
+    yield Section(
+        "Time per run", rows, ("", "median", "middle half", "speed-up", "load, first run")
+    )
+    main = result["sides"][1]
+    total = sum(rule["seconds"] for rule in main["rules"]) or 1
+
+    def cost(entry: dict[str, Any]) -> tuple[str, str]:
+        return _ms(entry["seconds"]), f"{entry['seconds'] / total:.0%}"
+
+    by_rule = [(r["name"], *cost(r), counted(r["kernels"], "kernel")) for r in main["rules"]]
+    by_kernel = [
+        (k["name"], *cost(k), counted(k["nodes"], "node"), k["rule"]) for k in main["kernels"]
+    ]
+    yield Section("By the rule that made the kernel", by_rule)
+    yield Section("By kernel", by_kernel).at_most(8)
+    yield Section("Values", [(main["values"],)])
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f} ms"

@@ -92,6 +92,12 @@ class Request:
 
         return read_graph(example_model(), sizes)
 
+    def feeds(self, graph: Graph) -> dict[str, Any]:
+        """The user's inputs, or made-up ones of the typical sizes."""
+        from gepass.verify import sample_inputs
+
+        return self.arrays if self.inputs else sample_inputs(graph, self.dims)
+
     @contextmanager
     def compile(self, program: Program | None = None) -> Iterator[Compilation]:
         program = program or self.program  # First: a mistake in a rule shows before the imports.
@@ -117,7 +123,7 @@ def _pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> d
 def _sizes(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, int]:
     size = click.IntRange(0, 2**62)
     pairs = _pairs(context, option, texts)
-    return {name: size.convert(text, option, context) for name, text in pairs.items()}
+    return {name: size(text, option, context) for name, text in pairs.items()}
 
 
 def _repeated(*names: str, **settings: Any) -> Callable[[Any], Any]:

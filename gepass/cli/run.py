@@ -67,8 +67,11 @@ def command(
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
             check_output_suffix(plan.graph, annotated)
-        if split and plan.graph.format != "onnx":
-            raise InputError("--split writes ONNX files, and this is a GE graph", hint="use -o")
+        if plan.graph.format == "ge" and (verify or outputs or split):
+            raise InputError(
+                "a GE graph cannot be executed or split into ONNX files",
+                hint="write the plan back with `-o out.air`, and hand that to your compiler",
+            )
 
         report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
         if as_json:
@@ -118,16 +121,11 @@ def _execute(
 ) -> list[str]:
     from gepass.formats.arrays import write_arrays
     from gepass.runtime import Executor
-    from gepass.verify import check_plan, sample_inputs, verify_values
+    from gepass.verify import check_plan, verify_values
 
     plan, lowered, roster = compilation.plan, compilation.lowered, compilation.roster
-    if plan.graph.format == "ge":
-        raise InputError(
-            "a GE graph can be planned and written back, but not executed",
-            hint="write it with `-o out.air`, and hand that to your compiler",
-        )
     lines = []
-    feeds = request.arrays if request.inputs else sample_inputs(plan.graph, request.dims)
+    feeds = request.feeds(plan.graph)
     with progress() as stage, closing(Executor(lowered, roster)) as executor:
         if tolerances:
             stage("executing, and comparing with stock ONNX Runtime")

@@ -55,9 +55,10 @@ def show_sections(sections: Sequence[Section], err: bool = False) -> None:
             title = click.style(printable(section.title), bold=True)
             _echo(f"\n{title}" if position else title, err)
         if section.rows:
+            indent = "  " if section.title else ""
             options = console.options.update_width(console.width - 2)
             for line in console.render_lines(_table(section), options, pad=False):
-                _echo("  " + "".join(segment.text for segment in line).rstrip(), err)
+                _echo(indent + "".join(segment.text for segment in line).rstrip(), err)
         if section.omitted:
             say(f"  ... and {section.omitted:,} more", err=err)
 

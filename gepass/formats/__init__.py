@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _SUFFIXES = {
-    "onnx": (".onnx", ".onnxtxt", ".onnxtext", ".textproto", ".txtpb"),
+    "onnx": (".onnx", ".textproto", ".txtpb", ".onnxtxt", ".onnxtext"),
     "ge": (".air", ".txt", ".pbtxt"),
 }
 
@@ -31,8 +31,12 @@ def read_graph(source: str | os.PathLike[str] | ModelProto, sizes: Sizes | None 
             raise InputError(f"{model} is a GE graph, whose dimensions cannot be given sizes")
         graph = read_ge(model)
     else:
+        from onnx import ModelProto
+
         from gepass.formats.onnx import read_onnx
 
+        if not isinstance(model, Path | ModelProto):
+            raise InputError(f"a model is a path or a ModelProto, not {type(model).__name__}")
         graph = read_onnx(model, sizes)
     graph.path = model if isinstance(model, Path) else None
     return graph
@@ -43,7 +47,7 @@ def check_output_suffix(graph: Graph, path: Path) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(
             f"cannot write this {graph.format.upper()} graph as {path}",
-            hint=f"end the name in {' or '.join(suffixes)}",
+            hint=f"end the name in {' or '.join(suffixes[:2])}",
         )
 
 

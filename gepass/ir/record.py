@@ -55,6 +55,9 @@ class RuleTally:
     phase: int
     priority: int = 0
     description: str = ""
+    optional: bool = False
+    text: str = ""
+    """The rule as it is written."""
     matches: list[tuple[Any, ...]] = field(factory=list)
     """The nodes, or the kernel, of each match whose conditions held."""
     dropped: list[tuple[tuple[Any, ...], str]] = field(factory=list)

@@ -89,11 +89,10 @@ def _unchecked_support(plan: Plan, roster: Roster) -> Iterator[Diagnostic]:
     unchecked = {
         e.name for node, e in plan.engine_of.items() if not roster.supports(e, node).checked
     }
-    if unchecked:
+    if engines := ", ".join(sorted(unchecked)):
         yield Diagnostic(
             "note",
-            f"support was not checked on {', '.join(sorted(unchecked))}: there is no op table",
-            hint="name one with `options = {ops_info: PATH}` in the engine's declaration",
+            f"support was not checked on {engines}: no `ops_info` table is set",
         )
 
 

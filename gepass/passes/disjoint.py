@@ -8,7 +8,7 @@ from gepass.ir import Node
 
 
 class DisjointSets:
-    """A union-find. networkx's is several times slower, and importing it costs a tenth of a second."""
+    """A union-find. Importing networkx for its own would take longer than most plans do."""
 
     def __init__(self, groups: Iterable[Sequence[Node]]) -> None:
         self._set_of: dict[Node, list[Node]] = {}

@@ -29,10 +29,7 @@ class Ledger:
 
     def __init__(self, program: Program, interpreter: Interpreter, plan: Plan) -> None:
         self.interpreter = interpreter
-        self.tallies = {
-            rule: RuleTally(rule.name, rule.span, rule.phase, rule.priority, rule.description)
-            for rule in program.rules
-        }
+        self.tallies = {rule: _new_tally(rule) for rule in program.rules}
         self._record = plan.record
         self._record.rules = list(self.tallies.values())
         self._firings: defaultdict[int, list[Firing]] = defaultdict(list)
@@ -59,7 +56,7 @@ class Ledger:
     def note_failures(self, rule: Rule, failures: list[Failure]) -> None:
         tally = self.tallies[rule]
         tally.unknown = [(failure.bound, failure.clause) for failure in failures if failure.unknown]
-        nearest = max(failures, key=lambda failure: failure.progress, default=None)
+        nearest = max(failures, key=lambda f: (f.progress, not f.unknown), default=None)
         tally.nearest_miss = None if nearest is None else self.interpreter.describe(nearest)
 
     def keep(self, phase: int, firings: Iterable[Firing]) -> None:
@@ -106,3 +103,15 @@ class Ledger:
                 firing.tally.dropped.append((firing.bound, reason))
             for node, remark in self._remarks[phase]:
                 self._record.remarks[node].append(remark)
+
+
+def _new_tally(rule: Rule) -> RuleTally:
+    return RuleTally(
+        rule.name,
+        rule.span,
+        rule.phase,
+        rule.priority,
+        rule.description,
+        rule.optional,
+        getattr(rule, "text", ""),
+    )

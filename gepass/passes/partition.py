@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from attrs import evolve
+
 from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.roster import Roster
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Plan, Scope, Split
@@ -84,32 +86,43 @@ class _Partition:
         alone = {node: why for node in scope.members if (why := self._why_alone(node))}
         places = self._by_place(node for node in scope.members if node not in alone)
         splits = [Split(scope.name, node, why) for node, why in alone.items()]
-        first, *others = places or [None]
-        for other in others:
-            assert first is not None and other is not None
-            splits.append(Split(scope.name, places[other][0], _difference(first, other)))
-
-        if scope.strict == "bypass" and (splits or self._must_cut(places, taken_out)):
-            cause = splits[0].reason if splits else "a path leaves the scope and comes back"
-            node = splits[0].node if splits else scope.members[0]
-            reason = f'the scope is not fused at all (strict: "bypass"), as {cause}'
-            self._plan.splits.append(Split(scope.name, node, reason))
+        first = next(iter(places), None)
+        splits += (
+            Split(scope.name, nodes[0], _difference(first, place))
+            for place, nodes in places.items()
+            if first and place is not first
+        )
+        if scope.strict and self._is_bypassed(scope, splits, places, taken_out):
             return
         for place, nodes in places.items():
             pieces = self._graphs[place[0]].merge(nodes, scope.max_nodes, taken_out)
             self._add(pieces, place, scope)
             for piece in pieces[1:]:
+                cut = piece.cut
                 # A node that was split out is reported as that, and once.
-                if not (piece.cut and any(node in taken_out for node in piece.cut.path)):
+                if not (cut and cut.asked and any(node in taken_out for node in cut.path)):
                     splits.append(self._split(scope.name, piece, scope.max_nodes, "scope"))
-                elif not piece.cut.asked:
-                    splits.append(_path_split(scope.name, piece.cut, "scope"))
-        if scope.strict == "abort" and (forced := [split for split in splits if split.forced]):
-            raise PlanError([_aborted(scope, forced)])
         self._plan.splits += splits
 
-    def _must_cut(self, places: dict[_Place, list[Node]], taken_out: Collection[Node]) -> bool:
-        return any(self._graphs[p[0]].must_cut(nodes, taken_out) for p, nodes in places.items())
+    def _is_bypassed(
+        self,
+        scope: Scope,
+        splits: list[Split],
+        places: dict[_Place, list[Node]],
+        taken_out: Collection[Node],
+    ) -> bool:
+        """Apply `strict`, if there are `splits` already or a path would force one."""
+        forced = splits or [
+            _path_split(scope.name, cut, "scope")
+            for (graph, _, _), nodes in places.items()
+            for cut in self._graphs[graph].forced_cuts(nodes, taken_out)
+        ]
+        if forced and scope.strict == "abort":
+            raise PlanError([_aborted(scope, forced)])
+        if forced:
+            reason = f'the scope is not fused at all (strict: "bypass"), as {forced[0].reason}'
+            self._plan.splits.append(evolve(forced[0], reason=reason))
+        return bool(forced)
 
     def form_groups(self) -> None:
         plan = self._plan

@@ -110,7 +110,9 @@ class Explainer:
 
     def rule_named(self, name: str) -> list[Section]:
         rules = self._plan.record.rules
-        found = [section for tally in rules if tally.name == name for section in _rule(tally)]
+        found = [
+            section for tally in rules if tally.name == name for section in explain_rule(tally)
+        ]
         if not found:
             raise _unknown("rule", name, (tally.name for tally in rules))
         return found
@@ -173,14 +175,14 @@ def _path(nodes: Sequence[Node], reach: int = 4) -> str:
     return " -> ".join(names)
 
 
-def _rule(tally: RuleTally) -> list[Section]:
+def explain_rule(tally: RuleTally) -> list[Section]:
     facts: list[Row] = [("about", tally.description)] if tally.description else []
     facts += [
         ("at", str(tally.span)),
         ("phase", f"{tally.phase} ({_PHASES[tally.phase - 1]}), priority {tally.priority}"),
     ]
     dropped = {id(bound) for bound, _ in tally.dropped}
-    lists = {
+    lists: dict[str, list[Row]] = {
         "Applied": [(_bound(bound),) for bound in tally.matches if id(bound) not in dropped],
         "Dropped": [(_bound(bound), reason) for bound, reason in tally.dropped],
         "Unknown": [(_bound(bound), _clause(clause)) for bound, clause in tally.unknown],

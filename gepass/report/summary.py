@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from gepass.diagnostics import counted
-from gepass.ir import Copy, Plan
+from gepass.ir import Copy, Plan, Split
 from gepass.report.sections import Section, op_mix, size_text, some_names
 
 _BAR = 20
@@ -45,25 +46,36 @@ def _engines(plan: Plan) -> Section:
 
 
 def _kernels(plan: Plan, most: int = 5) -> Section:
-    by_size = sorted(plan.kernels, key=lambda kernel: -len(kernel.nodes))
+    worth_showing = [k for k in plan.kernels if len(k.nodes) > 1 or k.scope is not None]
+    kernels = plan.kernels if len(plan.kernels) <= most else worth_showing
+    by_size = sorted(kernels, key=lambda kernel: -len(kernel.nodes))
     # Each engine's largest is shown, so that one engine's many do not hide the others.
     largest = {kernel.engine: kernel for kernel in reversed(by_size)}
     shown = set(sorted(by_size, key=lambda kernel: largest[kernel.engine] is not kernel)[:most])
+    several_streams = len(plan.streams) > 1
     rows = [
         (
             kernel.name,
             counted(len(kernel.nodes), "node"),
+            f"stream {kernel.stream}" if several_streams else "",
             "" if kernel.scope is None else f"scope {kernel.scope}",
             op_mix(kernel.nodes),
         )
         for kernel in by_size
         if kernel in shown
     ]
-    return Section("Largest kernels" if len(by_size) > most else "Kernels", rows)
+    return Section("Largest kernels" if len(plan.kernels) > most else "Kernels", rows)
 
 
 def _splits(plan: Plan) -> Section:
-    rows = [(split.scope, f'at "{split.node.name}": {split.reason}') for split in plan.splits]
+    """One row stands for the splits whose reasons differ only in the names that they quote."""
+    alike: dict[str, list[Split]] = {}
+    for split in plan.splits:
+        alike.setdefault(re.sub(r'"[^"]*"', "", split.reason), []).append(split)
+    rows = []
+    for first, *others in alike.values():
+        more = f" (and {len(others):,} like it)" if others else ""
+        rows.append((first.scope, f'at "{first.node.name}": {first.reason}{more}'))
     return Section("Splits", rows)
 
 
@@ -89,6 +101,8 @@ def _rules(plan: Plan) -> Section:
         }
         if done := [f"{count:,} {what}" for what, count in counts.items() if count]:
             rows.append((tally.name, ", ".join(done)))
-    if idle := [tally.name for tally in rules if not (tally.matches or tally.unknown)]:
-        rows.append(("(no match)", some_names(idle)))
+        elif not tally.optional:
+            rows.append((tally.name, "undone by a review" if tally.fired else "no match"))
+    if idle := len(rules) - len(rows):
+        rows.append((f"({idle:,} optional)", "no match"))
     return Section("Rules", rows)

@@ -1,0 +1,55 @@
+# `make run` and `make test` need only Python 3.11 or later; they set up .venv themselves.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: run test lint test-models test-conformance test-browser test-webgpu test-install \
+	test-oldest bench
+
+run: $(VENV)/.test
+	$(BIN)/gepass run rules/*.ge
+
+test: $(VENV)/.test
+	$(PYTEST) -q -n auto
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/gepass fmt --check rules/*.ge rules/examples/*.ge
+
+test-models: $(VENV)/.dev
+	$(PYTEST) -q -m models
+
+test-conformance: $(VENV)/.dev
+	$(PYTEST) -q -n auto -m conformance
+
+test-browser: $(VENV)/.dev
+	$(PYTEST) -q -m browser
+
+test-webgpu: $(VENV)/.dev
+	.ci/webgpu $(BIN)/python
+
+test-install: $(VENV)/.dev
+	$(PYTEST) -q -m install
+
+# The quick tests again, on the oldest onnx and onnxruntime that pyproject.toml allows.
+test-oldest: .venv-oldest/.test
+	.venv-oldest/bin/python -m pip install -q \
+		$$(sed -nE 's/^ *"(onnx|onnxruntime)>=([0-9.]+),.*/\1==\2/p' pyproject.toml)
+	.venv-oldest/bin/python -m pytest -q -n auto
+
+bench: $(VENV)/.dev
+	$(PYTEST) -q -m bench --benchmark-columns=median,iqr,rounds
+
+%/.test: pyproject.toml
+	test -x $*/bin/pip || $(PYTHON) -m venv $*
+	$*/bin/python -m pip install -q -e ".[test]"
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.test
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@

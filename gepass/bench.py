@@ -1,0 +1,136 @@
+"""Times plans side by side with stock ONNX Runtime."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+from attrs import define, field
+
+from gepass.driver import Compilation
+from gepass.engines.ort.stock import StockSession
+from gepass.ir import Kernel, Plan
+from gepass.runtime import Executor
+from gepass.verify import verify_values
+
+STOCK = "stock ONNX Runtime"
+_NO_RULE = "(no rule)"
+_TOLERANCE = 1e-4
+_SETTLE_SECONDS = 0.05
+"""Stock ONNX Runtime's threads spin after a run, and would slow whichever side came next."""
+_TURN_SECONDS = 0.05
+_PROFILED_RUNS = 3
+
+
+@define
+class _Side:
+    name: str
+    run: Callable[[], object]
+    first_run: float
+    details: dict[str, Any] = field(factory=dict)
+    seconds: list[float] = field(factory=list)
+
+
+def race(
+    policies: Mapping[str, Compilation],
+    feeds: Mapping[str, Any],
+    rounds: int,
+    progress: Callable[[str], None],
+) -> list[dict[str, Any]]:
+    """One entry per side, the stock runtime first. Each plan's values are checked before timing."""
+    first = next(iter(policies.values()))
+    with ExitStack() as cleanup:
+        sides = []
+        for name, compilation in policies.items():
+            progress(f"checking the values under {name}")
+            executor = Executor(compilation.lowered, compilation.roster)
+            sides.append(
+                _plan_side(name, compilation, cleanup.enter_context(closing(executor)), feeds)
+            )
+        start = time.perf_counter()
+        stock = partial(StockSession(first.plan.graph, first.roster.threads).run, feeds)
+        stock()
+        sides.insert(0, _Side(STOCK, stock, time.perf_counter() - start))
+
+        repeats = math.ceil(_TURN_SECONDS / _timed(stock, 1))
+        for done in range(rounds):
+            progress(f"timing, round {done + 1} of {rounds}")
+            for side in sides[:: -1 if done % 2 else 1]:
+                time.sleep(_SETTLE_SECONDS)
+                side.seconds.append(_timed(side.run, repeats))
+    return [_entry(side, sides[0]) for side in sides]
+
+
+def _plan_side(
+    name: str, compilation: Compilation, executor: Executor, feeds: Mapping[str, Any]
+) -> _Side:
+    plan, run = compilation.plan, partial(executor.run, feeds)
+    first_run = sum(compilation.seconds.values()) + _timed(run, 1)
+    verdict = verify_values(
+        plan, executor, feeds, _TOLERANCE, _TOLERANCE, compilation.roster.threads
+    )
+
+    spent: dict[Kernel, float] = dict.fromkeys(plan.kernels, 0.0)
+
+    def observe(kernel: Kernel, _given: object, _made: object, seconds: float) -> None:
+        spent[kernel] += seconds / _PROFILED_RUNS
+
+    for _ in range(_PROFILED_RUNS):
+        executor.run(feeds, observe)
+    return _Side(name, run, first_run, {"values": verdict.summary, **_profile(plan, spent)})
+
+
+def _profile(plan: Plan, spent: Mapping[Kernel, float]) -> dict[str, Any]:
+    scope_rules = {scope.name: scope.origin.rule for scope in plan.scopes if scope.origin}
+    kernels = []
+    by_rule: dict[str, list[float]] = {}
+    for kernel in sorted(spent, key=lambda kernel: -spent[kernel]):
+        rule = scope_rules.get(kernel.scope or "") or _placing_rule(plan, kernel)
+        by_rule.setdefault(rule, []).append(spent[kernel])
+        kernels.append(
+            {
+                "name": kernel.name,
+                "nodes": len(kernel.nodes),
+                "rule": rule,
+                "seconds": spent[kernel],
+            }
+        )
+    rules = [
+        {"name": rule, "kernels": len(times), "seconds": sum(times)}
+        for rule, times in sorted(by_rule.items(), key=lambda item: -sum(item[1]))
+    ]
+    return {"kernels": kernels, "rules": rules}
+
+
+def _placing_rule(plan: Plan, kernel: Kernel) -> str:
+    origins = (plan.record.engine_origin.get(node) for node in kernel.nodes)
+    return Counter(origin.rule if origin else _NO_RULE for origin in origins).most_common(1)[0][0]
+
+
+def _timed(run: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        run()
+    return (time.perf_counter() - start) / repeats
+
+
+def _entry(side: _Side, stock: _Side) -> dict[str, Any]:
+    ratios = [theirs / ours for ours, theirs in zip(side.seconds, stock.seconds, strict=True)]
+    return {
+        "name": side.name,
+        "seconds": _spread(side.seconds),
+        "speedup": _spread(ratios),
+        "first_run_seconds": side.first_run,
+        **side.details,
+    }
+
+
+def _spread(samples: Sequence[float]) -> dict[str, float]:
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return {"median": median, "lower_quartile": low, "upper_quartile": high}

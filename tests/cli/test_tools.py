@@ -1,0 +1,119 @@
+"""explain, query, test, fmt, check and engines."""
+
+from pathlib import Path
+
+import pytest
+
+from gepass.shipped import RULES_FOLDER
+from tests.support.plans import HEADER
+from tests.support.policies import DIAMOND
+
+ON_MODEL = ("npu.ge", "model.onnx")
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+def test_explain_a_node(gepass):
+    Path("more.ge").write_text("rule wish { match n: Abs  place n on npu }")
+    text = squeezed(gepass("explain", *ON_MODEL, "more.ge", "--node", "c").out)
+    assert "engine ort: the next choice, as on npu it is forbidden by `ban`" in text
+    assert "npu cost 1 yes ort cost 5 yes native cost 8 yes host cost 10 yes" in text
+    assert "ban priority 0 forbid on npu applied npu.ge:3:" in text
+    assert 'wish priority 0 place on npu dropped: npu refuses "c": forbidden by `ban`' in text
+    assert 'Why it ends where it does reads "a" on npu feeds "d" on npu' in text
+
+
+def test_explain_a_rule(gepass):
+    Path("more.ge").write_text(
+        "rule wish { match n  where n.inputs[0].producer.index < 1  place n on npu }"
+    )
+    text = squeezed(gepass("explain", *ON_MODEL, "more.ge", "--rule", "wish").out)
+    assert 'Applied: 1 b Dropped: 1 c npu refuses "c"' in text
+    assert "Unknown: 1 a line 1: n.inputs[0].producer.index < 1" in text
+    assert 'its nearest miss is "d", where this is false' in text
+    assert "n.inputs[0].producer.index is 1" in text
+
+
+def test_explain_a_scope(gepass):
+    text = squeezed(gepass("explain", *ON_MODEL, "--scope", "all").out)
+    assert "npu_0 stream 0 2 nodes a, b npu_1 stream 0 1 node d" in text
+    assert "by way of a -> c -> d" in text
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "hint"),
+    [
+        ("--node", "C", "did you mean `c`?"),
+        ("--node", "tb", "that is a tensor, made by `b`"),
+        ("--rule", "bam", "did you mean `ban`?"),
+        ("--scope", "al", "did you mean `all`?"),
+    ],
+)
+def test_an_unknown_name_gets_the_nearest(gepass, option, name, hint):
+    result = gepass("explain", *ON_MODEL, option, name)
+    assert (result.status, hint in result.err) == (2, True)
+
+
+def test_query_prints_a_value_bare_and_matches_as_a_table(gepass):
+    assert gepass("query", *ON_MODEL, "-e", "len(graph.kernels)").out == "3\n"
+    assert gepass("query", *ON_MODEL, "-e", "banned").out == "Abs\n"
+    result = gepass("query", *ON_MODEL, "-e", "match p -> n: Add  let engine = p.engine")
+    assert (result.out, result.err) == ("p  n  engine\nb  d  npu\nc  d  ort\n", "2 matches\n")
+
+
+def test_test_shows_the_values_behind_a_failure_and_the_rules_never_fired(gepass):
+    graph = f'graph """{HEADER}{DIAMOND}"""'
+    Path("mine.ge").write_text(
+        f"""rule unused {{ optional  match n: Conv  fuse n }}
+        rule used {{ match n: Abs  place n on host }}
+        test "good" {{ {graph}  expect node("c").engine == host }}
+        test "bad" {{ graph "model.onnx"  expect node("b").engine == host }}"""
+    )
+    result = gepass("test", "mine.ge")
+    assert result.status == 1
+    assert squeezed(result.out) == (
+        "ok mine.ge: good FAILED mine.ge: bad "
+        "Rules that no test fired: unused (mine.ge:1:6) 1 passed, 1 failed"
+    )
+    assert 'node("b").engine is ort' in result.err
+
+
+def test_a_rule_whose_failure_a_test_expects_has_fired(gepass):
+    Path("mine.ge").write_text(
+        """rule clash { match n  pin n on ort  forbid n on ort }
+        test "fails" { graph "model.onnx"  expect error "is pinned on ort" }"""
+    )
+    assert squeezed(gepass("test", "mine.ge").out) == "ok mine.ge: fails 1 passed, 0 failed"
+
+
+@pytest.mark.parametrize("file", sorted(RULES_FOLDER.rglob("*.ge")), ids=lambda path: path.stem)
+def test_every_shipped_file_has_tests_that_pass_and_fire_its_rules(gepass, file):
+    result = gepass("test", file)
+    assert result.status == 0, result.err
+    assert result.out.startswith("ok")
+    assert "no test fired" not in result.out
+
+
+def test_fmt(gepass):
+    file = Path("mine.ge")
+    file.write_text("rule r{match n # each\nfuse n}")
+    assert gepass("fmt", "--check", file).status == 1
+    assert gepass("fmt", file).out == "reformatted mine.ge\n"
+    assert file.read_text() == "rule r {\n  match n  # each\n  fuse n\n}\n"
+    assert gepass("fmt", "--check", file) == (0, "", "")
+
+
+def test_check_reports_every_mistake_at_once(gepass):
+    Path("mine.ge").write_text("rule r { match n  where n.opp == 1  place n on hots }")
+    result = gepass("check", "mine.ge")
+    assert (result.status, result.err.count("error:")) == (2, 2)
+    assert gepass("check", "npu.ge").out == "no mistakes in 2 rules, from 1 file\n"
+
+
+def test_engines(gepass):
+    assert "npu ort 1 npu composite" in squeezed(gepass("engines", "npu.ge").out)
+    takers = gepass("engines", "--op", "Erf").out
+    assert all(word in takers for word in ("ort", "native", "host", "float32"))
+    assert "`Softmax`" in gepass("engines", "--op", "Sofmax").err

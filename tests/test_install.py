@@ -1,0 +1,51 @@
+"""gepass, installed as a stranger would install it: into a new environment outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+ROOT = Path(__file__).parents[1]
+
+
+def call(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def wheel(folder):
+    call(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_runs_from_a_clean_environment(source, tmp_path):
+    call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    python, gepass = tmp_path / "env/bin/python", tmp_path / "env/bin/gepass"
+    call(python, "-m", "pip", "install", "-q", source(tmp_path), cwd=tmp_path)
+
+    assert "the values match stock ONNX Runtime" in call(gepass, "run", cwd=tmp_path)
+    (site,) = tmp_path.glob("env/lib/python*/site-packages")
+    assert (site / "gepass/py.typed").exists()
+    assert not any((site / name).exists() for name in ("rules", "grammar", "tests", "docs"))
+
+    cookbook = sorted(site.glob("gepass/data/rules/examples/*.ge"))
+    assert [path.name for path in cookbook] == sorted(
+        path.name for path in ROOT.glob("rules/examples/*.ge")
+    )
+    assert " 0 failed" in call(gepass, "test", *cookbook, cwd=tmp_path)
+    assert " 0 failed" in call(gepass, "test", cwd=tmp_path)
+    call(gepass, "run", "--html", "plan.html", cwd=tmp_path)
+
+    (tmp_path / "intel.ge").write_text('engine intel { backend = "openvino" }')
+    result = subprocess.run([gepass, "run", "intel.ge"], cwd=tmp_path, capture_output=True)
+    assert (result.returncode, b"[openvino]" in result.stderr) == (2, True)
+    shutil.rmtree(tmp_path / "env")
