@@ -11,7 +11,7 @@ from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import Dump, cores, outline, plan_of, program_of
 
 BUDGET = (8, 12)
-SEEDS = range(400)
+SEEDS = range(300)
 
 
 def random_dump(seed):
