@@ -41,6 +41,7 @@ def standard_cases():
         return onnx.backend.test.BackendTest(backend).tests
 
 
+@pytest.mark.conformance
 @pytest.mark.parametrize(
     "name",
     [

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gepass.engines.tasks import Value
-from gepass.ir import Node, Tensor
+from gepass.ir import Graph, Node, Tensor
 from gepass.runtime.values import Array, numpy_dtype
 
 Body = Callable[[Sequence[Value]], list[Value]]
@@ -46,7 +46,23 @@ def _loop(node: Node, body: Body, operands: list[Value]) -> list[Value]:
         carried = results[:count]
         rows.append(results[count:])
         going = _single(condition, "body's condition")
+    if not rows:
+        return carried + _never_scanned(graph, 1 + count)
     return carried + [_stack([row[i] for row in rows], t) for i, t in enumerate(scanned)]
+
+
+def _never_scanned(body: Graph, first: int) -> list[Value]:
+    """The scan outputs of a Loop that made no turn, whose shapes only the file may know."""
+    outputs = []
+    for tensor, value in list(zip(body.outputs, body.source.proto.output, strict=True))[first:]:
+        empty = _stack([], tensor)
+        declared = [0, *(dim.dim_value for dim in value.type.tensor_type.shape.dim)]
+        if len(declared) == empty.ndim:
+            declared = list(map(max, declared, empty.shape))
+        outputs.append(
+            empty.reshape([max(size, 0) for size in declared]) if declared[1:] else empty
+        )
+    return outputs
 
 
 def _scan(node: Node, body: Body, operands: list[Value]) -> list[Value]:

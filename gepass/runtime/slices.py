@@ -25,22 +25,33 @@ class _Job:
         self.pieces = deque(
             (work, extent * i // count, extent * (i + 1) // count) for i in range(count)
         )
-        self.ended: SimpleQueue[BaseException | None] = SimpleQueue()
+        self.failures: list[BaseException] = []
+        self._helping: list[threading.Lock] = []
 
     def help(self) -> None:
-        while True:
+        busy = threading.Lock()
+        with busy:
+            self._helping.append(busy)
             try:
-                work, begin, end = self.pieces.pop()
-            except IndexError:
-                return
-            outcome = None
-            try:
-                work(begin, end)
+                _work_through(self.pieces.pop)
             except BaseException as error:
-                outcome = error
-            # The work holds the launch's arrays, which must be free for reuse once it has ended.
-            del work
-            self.ended.put(outcome)
+                self.failures.append(error)
+
+    def end(self) -> None:
+        """Drop the pieces that nobody has begun, and wait for the others."""
+        self.pieces.clear()
+        for busy in self._helping:
+            with busy:
+                pass
+
+
+def _work_through(take: Callable[[], tuple[Work, int, int]]) -> None:
+    while True:
+        try:
+            work, begin, end = take()
+        except IndexError:
+            return
+        work(begin, end)
 
 
 class _Helpers:
@@ -81,24 +92,16 @@ def spread(
     if threads < 2:
         work(0, extent)
         return
-    count = threads * min(most, worth // threads)
-    job = _Job(work, extent, count)
+    job = _Job(work, extent, threads * min(most, worth // threads))
     try:
         _HELPERS.offer(job, threads - 1)
-        while True:
-            try:
-                _, begin, end = job.pieces.popleft()
-            except IndexError:
-                break
-            work(begin, end)
-            count -= 1
-    finally:
-        # After a failure, the pieces under way keep their own arrays alive, so none is waited for.
-        job.pieces.clear()
-    for _ in range(count):
-        error = job.ended.get()
-        if error is not None:
-            raise error
+        _work_through(job.pieces.popleft)
+        job.end()
+    except BaseException:
+        job.end()  # The caller may go on to unload the code that a helper is in.
+        raise
+    if job.failures:
+        raise job.failures[0]
 
 
 def launch_in_slices(

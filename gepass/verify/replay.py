@@ -52,7 +52,7 @@ def _redirect(
     for attribute in node.attribute:
         if attribute.HasField("g"):
             body = attribute.g
-            own = {*shadowed, *(value.name for value in (*body.input, *body.initializer))}
+            own = {*shadowed, *(v.name for v in body.input), *(v.name for v in body.initializer)}
             for inner in body.node:
                 _redirect(inner, makers, kernel, own)
                 own.update(inner.output)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from attrs import frozen
@@ -17,6 +17,7 @@ from gepass.runtime.inputs import Inputs
 from gepass.runtime.values import map_arrays
 from gepass.verify.difference import Difference, compare, worst
 
+_TOSSES = 24
 _Judge = Callable[[Value, Value], Difference]
 
 
@@ -62,7 +63,8 @@ def verify_values(
 
     replay = StockSession(plan.graph, threads, outline=cut_open(plan, seen))
     cut_feeds = {**feeds, **{fed_name(tensor): value for tensor, value in seen.items()}}
-    expected, again = replay.run(cut_feeds), replay.run(cut_feeds)
+    expected = replay.run(cut_feeds)
+    repeat = cache(lambda _: replay.run(cut_feeds))
     position = {node: p for p, kernel in enumerate(plan.kernels) for node in kernel.members}
     claims = [*seen.items(), *((tensor, outputs[tensor.name]) for tensor in plan.graph.outputs)]
     claims.sort(key=lambda claim: position[claim[0].producer] if claim[0].producer else -1)
@@ -71,12 +73,17 @@ def verify_values(
         difference = judge(value, expected[tensor.name])
         if difference.fault is None:
             error = max(error, difference.error)
-        elif tensor.producer and compare(expected[tensor.name], again[tensor.name], 0, 0).fault:
-            # Stock ONNX Runtime disagrees with itself here.
+        elif tensor.producer and _is_random(tensor.name, expected[tensor.name], repeat):
             random.add(plan.kernel_of[tensor.producer])
         else:
             raise _blame(plan, tensor, difference, partial(executor.run, feeds), judge)
     return Verdict(outputs, error, _summary(overall, error, len(random)), by_kernel=True)
+
+
+def _is_random(name: str, first: Value, repeat: Callable[[int], Mapping[str, Value]]) -> bool:
+    """Whether stock ONNX Runtime disagrees with itself. A few coin tosses may agree by chance."""
+    tries = 1 + _TOSSES // max(getattr(first, "size", _TOSSES), 1)
+    return any(compare(first, repeat(turn)[name], 0, 0).fault for turn in range(tries))
 
 
 def _summary(overall: Difference, error: float, random: int) -> str:

@@ -57,6 +57,12 @@ CASES = {
             w = Add(u, v) }> }""",
         TRIPS,
     ),
+    "loop whose scan output has a shape that is only declared": (
+        """g (int64 n, float[4] x, int64[2] shape) => (float[?, ?, ?] ys) {
+          ys = Loop(n, "") <body = b (int64 i, bool c) => (bool c, float[2, K] s) {
+            s = Reshape(x, shape) }> }""",
+        [feeds | {"shape": np.array([2, 2])} for feeds in TRIPS],
+    ),
     "while loop with a growing value": (
         """g (bool go, float[4] x) => (float[?] y) <int64 most = {40}> {
           y = Loop("", go, x) <body = b (int64 i, bool c, float[?] v) => (bool c2, float[?] w) {

@@ -1,6 +1,7 @@
 """Each hook of an engine that the runtime calls, and what happens when one misbehaves."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,6 +138,27 @@ def test_a_failure_on_a_helping_thread_reaches_the_caller(monkeypatch):
 
     with pytest.raises(LaunchError, match="on a helper"):
         compile_text(NEGATE, install(monkeypatch, Engine), threads=2).run({"x": X})
+
+
+def test_a_failed_launch_returns_only_once_its_helpers_have_left_it(monkeypatch):
+    met, left = threading.Barrier(2), threading.Event()
+
+    class Engine(BufferProbe):
+        grain = 2
+
+        def slice_axes(self, kernel):
+            return (0,)
+
+        def compute(self, kernel, feeds):
+            met.wait(30)
+            assert threading.current_thread() is not threading.main_thread()
+            time.sleep(0.05)
+            left.set()
+            return super().compute(kernel, feeds)
+
+    with pytest.raises(LaunchError):
+        compile_text(NEGATE, install(monkeypatch, Engine), threads=2).run({"x": X})
+    assert left.is_set()
 
 
 def fail(*_):

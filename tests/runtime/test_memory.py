@@ -121,6 +121,26 @@ def test_outputs_share_memory_with_nothing(engine):
         assert feeds["x"].tolist() == [1] * 4
 
 
+@pytest.mark.parametrize(
+    "passing",
+    [
+        'v = Loop(zero, "", a) <body = b (int64 i, bool c, float[N] u) => (bool c, float[N] w) {'
+        " w = Neg(u) }>",
+        "go = Cast<to = 9>(zero)  v = If(go) <then_branch = t () => (float[N] p) { p = Neg(a) },"
+        " else_branch = e () => (float[N] q) { q = Identity(a) }>",
+        "s = SequenceConstruct(a)  v = SequenceAt(s, zero)",
+        "o = Optional(a)  v = OptionalGetElement(o)",
+    ],
+)
+@pytest.mark.parametrize("rules", ["", APART])
+def test_what_onnx_runtime_passes_through_is_not_the_callers_array(passing, rules):
+    model = parse_model(f"g (float[N] a, int64 zero) => (float[N] v) {{ {passing} }}")
+    given = X.copy()
+    result = compile_text(model, rules).run({"a": given, "zero": 0})["v"]
+    given[:] = 0
+    np.testing.assert_array_equal(result, X)
+
+
 @pytest.mark.parametrize("base", [Probe, BufferProbe])
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_guards_run_when_a_launch_fails(monkeypatch, base, error):

@@ -1,11 +1,12 @@
 """Real models under whole policies."""
 
 import numpy as np
+import onnx
 import pytest
 
 import gepass
 from gepass.verify import sample_inputs, verify_values
-from tests.support.models import REAL_MODELS, real_inputs, real_model
+from tests.support.models import LIGHT_CNNS, REAL_MODELS, real_inputs, real_model
 from tests.support.plans import compile_text
 from tests.support.stock import stock_session, stock_values
 
@@ -72,8 +73,13 @@ rule cut_after_softmax {
 
 
 def planned(name, rules):
-    path = real_model(name)
-    return gepass.compile(path) if rules is None else compile_text(path, rules)
+    model = real_model(name)
+    if name in LIGHT_CNNS:
+        # All their weights are alike, so the final Softmax is the same whatever comes before it.
+        model = onnx.load(model)
+        if (last := model.graph.node[-1]).op_type == "Softmax":
+            model.graph.output.add(name=last.input[0])
+    return gepass.compile(model) if rules is None else compile_text(model, rules)
 
 
 @pytest.mark.parametrize(

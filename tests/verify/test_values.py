@@ -97,6 +97,13 @@ def test_a_random_model_is_checked_around_its_random_kernels(monkeypatch):
         verify(compile_text(model, skewed(monkeypatch, 1.5, "after")))
 
 
+def test_one_coin_toss_is_known_for_random():
+    model = parse_model("""g (float[1] x) => (float[1] y) {
+        toss = RandomUniformLike(x)  y = Round(toss) }""")
+    plan = compile_text(model)
+    assert {verify(plan).by_kernel for _ in range(30)} >= {True}
+
+
 F = np.float32
 
 
