@@ -28,7 +28,11 @@ _FOREIGN_DTYPES = {
     **dict.fromkeys(("float", "fp32", "f32"), "float32"),
     **dict.fromkeys(("half", "fp16", "f16"), "float16"),
     **dict.fromkeys(("double", "fp64", "f64"), "float64"),
-    "bf16": "bfloat16", "int": "int32", "long": "int64", "boolean": "bool", "str": "string",
+    "bf16": "bfloat16",
+    "int": "int32",
+    "long": "int64",
+    "boolean": "bool",
+    "str": "string",
 }
 
 

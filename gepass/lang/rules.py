@@ -32,6 +32,7 @@ class Rule:
     description: str = field(repr=False)
     span: Span = field(repr=False)
     """Of its name."""
+    text: str = field(repr=False)
     priority: int
     optional: bool
     phase: int
@@ -88,6 +89,7 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
         name.text,
         rule.description,
         name.span,
+        rule.span.text,
         priority,
         optional=any(isinstance(clause, syntax.Optional) for clause in rule.clauses),
         phase=checker.phase,

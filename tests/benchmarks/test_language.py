@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -87,5 +88,9 @@ def test_a_change_along_a_chain_grows_linearly(figure):
             assert isinstance(match, Match)
         return time.process_time() - start
 
-    small, large = (min(seconds(length) for _ in range(3)) for length in (10_000, 100_000))
+    gc.disable()  # As the driver does while it plans.
+    try:
+        small, large = (min(seconds(length) for _ in range(3)) for length in (10_000, 100_000))
+    finally:
+        gc.enable()
     figure("watching a chain ten times as long", large / small, goal="<= 13")

@@ -23,9 +23,10 @@ MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[N, 8] x) => (float[8, N] y) <float top = {6}> {
   [a] a = Clip(x, "", top)  [b] y = Transpose <perm = [1, 0]> (a)
 }"""
-ATOMS = """0 -1 2 2**255 0.5 1e999 (1e999-1e999) true "" "a" "(" [] [1] [[1],[]] ["a"] 1//0 n host graph
-n.inputs n.inputs[0] n.inputs[0].shape n.attrs n.attrs.perm n.attrs.mixed n.attrs.s n.attrs.f
-n.attrs.nested n.meta {k:[1]} {k:1}.k [][0] [n.attrs.s] [n.attrs.perm] [true] [n]""".split()  # noqa: SIM905
+ATOMS = """0 -1 2 2**255 0.5 1e999 (1e999-1e999) true "" "a" "(" [] [1] [[1],[]] ["a"] 1//0
+n host graph n.inputs n.inputs[0] n.inputs[0].shape n.attrs n.attrs.perm n.attrs.mixed
+n.attrs.s n.attrs.f n.attrs.nested n.meta {k:[1]} {k:1}.k [][0]
+[n.attrs.s] [n.attrs.perm] [true] [n]""".split()  # noqa: SIM905
 SIGNS = [sign for sign in OPERATORS if sign not in ("[]", "[:]", "not")] + ["??", "and", "or"]
 FORMS = ["{}[{}]", "{}[{}:{}]", "{}[::{}]", "[{}, {}]", "-{}", "not {}", "{} if {} else {}"]
 FORMS += ["[{} for n in {}]", "[v for v in {} if {}]", "any({} for v in {} for w in {})"]

@@ -108,6 +108,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
     path.write_bytes('\ufeff# 注释\r\nrule r "说明" {\r\n\twarn "x"\r\n}'.encode())
     [rule] = load_program([path]).rules
     assert (rule.description, rule.span.line) == ("说明", 2)
+    assert rule.text == 'rule r "说明" {\n\twarn "x"\n}'
 
 
 def test_expectations_see_their_tests_params_and_show_values():
