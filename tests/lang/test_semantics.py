@@ -12,7 +12,7 @@ from gepass.engines.roster import Roster
 from gepass.formats.onnx import read_onnx_text
 from gepass.lang.program import load_program
 from gepass.passes.pipeline import run_passes
-from tests.support import policies
+from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 
 CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "400"))
@@ -20,7 +20,7 @@ BATCHES = 4
 
 
 def written_in_any_order(rules, folder, random):
-    texts = [policies.ENGINES, *map(str, rules)]
+    texts = [random_rules.ENGINES, *map(str, rules)]
     random.shuffle(texts)
     cut = random.randint(0, len(texts))
     paths = random.sample([folder / "a.ge", folder / "b.ge"], 2)
@@ -54,7 +54,7 @@ def by_reference(ops, rules, text, program):
         model = Reference(
             ops,
             rules,
-            {name: specs[name] for name in policies.ENGINE_NAMES},
+            {name: specs[name] for name in random_rules.ENGINE_NAMES},
             supports=lambda name, op: roster.supports(specs[name], nodes[op.index]),
             can_fuse=lambda name, op: roster[specs[name]].can_fuse(nodes[op.index]),
         )
@@ -82,8 +82,8 @@ def test_gepass_agrees_with_the_reference(batch, tmp_path):
     seen = Counter()
     for seed in range(batch, CASES, BATCHES):
         random = Random(seed)
-        ops, rules = policies.random_graph(random), policies.random_policies(random)
-        text = policies.graph_text(ops)
+        ops, rules = random_rules.random_graph(random), random_rules.random_policies(random)
+        text = random_rules.graph_text(ops)
         programs = [written_in_any_order(rules, tmp_path, random) for _ in range(2)]
         expected = by_reference(ops, rules, text, programs[0])
         for program in programs:

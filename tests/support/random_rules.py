@@ -1,0 +1,168 @@
+"""Random graphs and rules. A rule is both text, for gepass, and Python, for the reference model."""
+
+from dataclasses import dataclass, field
+
+ENGINES = """
+engine npu { backend = "ort", cost = 1, memory = "npu" }
+engine dsp { backend = "ort", cost = 3, composite = false }
+"""
+ENGINE_NAMES = ["npu", "dsp", "ort", "native", "host"]
+ARITY = {"Relu": 1, "Neg": 1, "LeakyRelu": 1, "Add": 2, "Mul": 2, "MatMul": 2}
+
+
+@dataclass(eq=False)
+class Op:
+    index: int
+    op: str
+    sources: list
+    """Ops, and None for the graph's input."""
+
+    @property
+    def name(self):
+        return f"n{self.index}"
+
+
+@dataclass
+class Deed:
+    verb: str
+    names: tuple
+    argument: object = None
+    max_nodes: int | None = None
+
+    def __str__(self):
+        targets = ", ".join(self.names)
+        options = f" with {{max_nodes: {self.max_nodes}}}" if self.max_nodes else ""
+        if self.verb == "set":
+            return f"set {targets}.attrs.alpha = {self.argument}"
+        if self.verb == "split":
+            return f"split {self.argument} {targets}"
+        if self.verb in ("pin", "forbid", "place"):
+            return f"{self.verb} {targets} on {self.argument}"
+        label = f' as "{self.argument}"' if self.argument else ""
+        return f"{self.verb} {targets}{label}{options}"
+
+
+@dataclass
+class Policy:
+    name: str
+    priority: int
+    pattern: dict = field(default_factory=dict)
+    """Each name's op types, or None for a rule about kernels."""
+    edges: list = field(default_factory=list)
+    conditions: list = field(default_factory=list)
+    """Text, with a function of the state and the names that gives True, False or None."""
+    deeds: list = field(default_factory=list)
+
+    def __str__(self):
+        typed = {n: f"{n}: {' | '.join(ops)}" if ops else n for n, ops in self.pattern.items()}
+        chains = [f"{typed.pop(a, a)} -> {typed.pop(b, b)}" for a, b in self.edges]
+        match = "kernel k" if "k" in self.pattern else ", ".join(chains or typed.values())
+        lines = [f"priority {self.priority}", f"match {match}"]
+        lines += [f"where {text}" for text, _ in self.conditions] + [*map(str, self.deeds)]
+        return f"rule {self.name} {{\n  " + "\n  ".join(lines) + "\n}\n"
+
+
+def random_graph(random):
+    ops = []
+    for index in range(random.randint(3, 10)):
+        op = random.choice(list(ARITY))
+        ops.append(Op(index, op, random.choices([None, *ops][-4:], k=ARITY[op])))
+    return ops
+
+
+def graph_text(ops):
+    read = {source for op in ops for source in op.sources}
+    outputs = ", ".join(f"float[4, 4] t{op.index}" for op in ops if op not in read)
+    lines = [
+        f"[{op.name}] t{op.index} = {op.op}"
+        f"({', '.join(f't{s.index}' if s else 'x' for s in op.sources)})"
+        for op in ops
+    ]
+    header = f'<ir_version: 10, opset_import: ["" : 21]>\ng (float[4, 4] x) => ({outputs})'
+    return header + " {\n  " + "\n  ".join(lines) + "\n}"
+
+
+def random_policies(random):
+    verbs = ["set", "pin", "forbid", "forbid", "together", "stream", "split", "evict", "dissolve"]
+    verbs += ["place"] * 6 + ["mark", "scope", "fuse", "evict"] * 2
+    count = random.randint(2, 10)
+    return [_policy(f"r{number}", random.choice(verbs), random) for number in range(count)]
+
+
+def _policy(name, verb, random):
+    policy = Policy(name, random.choice([0, 0, 1, -1]))
+    if verb in ("evict", "dissolve"):
+        size, engine = random.randint(2, 4), random.choice(ENGINE_NAMES[:3])
+        policy.pattern, policy.deeds = {"k": None}, [Deed(verb, ("k",))]
+        choices = [
+            (f"len(k.nodes) < {size}", lambda _, k: len(k.nodes) < size),
+            (f"k.engine == {engine}", lambda _, k: k.engine == engine),
+            (
+                'not any(n.op == "Add" for n in k.nodes)',
+                lambda _, k: all(n.op != "Add" for n in k.nodes),
+            ),
+        ]
+        policy.conditions = random.sample(choices, random.randint(1, 2))
+        return policy
+    shapes = [[], [], ["ab"], ["ab"], ["ab"], ["ab", "bc"], ["ac", "bc"], ["ab", "ac", "bc"]]
+    policy.edges = random.choice(shapes)
+    names = sorted({name for edge in policy.edges for name in edge}) or ["a"]
+    for each in names:
+        policy.pattern[each] = random.sample(list(ARITY), random.choice([0, 0, 2, 3]))
+    if verb == "set":
+        policy.pattern["a"] = ["LeakyRelu"]
+    sees_engines = verb not in ("set", "pin", "forbid", "together")
+    for _ in range(random.choice([0, 1, 1, 2])):
+        policy.conditions.append(_condition(names, sees_engines, random))
+    policy.deeds = [_deed(verb, names, random)]
+    if verb in ("together", "place", "mark") and random.random() < 0.4:
+        later = random.choice([each for each in ("mark", "fuse", "scope", "split") if each != verb])
+        policy.deeds.append(_deed(later, names, random))
+    return policy
+
+
+def _deed(verb, names, random):
+    targets = tuple(random.sample(names, random.randint(1, len(names))))
+    arguments = {
+        **dict.fromkeys(("pin", "forbid", "place"), ENGINE_NAMES),
+        **dict.fromkeys(("mark", "scope", "stream"), ("p", "q")),
+        "set": [0.25, 0.5],
+        "split": ["before", "after", "around"],
+    }
+    argument = random.choice(arguments.get(verb, [None]))
+    deed = Deed(verb, ("a",) if verb == "set" else targets, argument)
+    if verb in ("scope", "fuse"):
+        deed.max_nodes = random.choice([None, None, None, 2, 3])
+    return deed
+
+
+def _condition(names, sees_engines, random):
+    n, engine = random.choice(names), random.choice(ENGINE_NAMES[:1] + ENGINE_NAMES)
+    label, number = random.choice("pq"), random.randint(2, 4)
+
+    def producers_engine(state, **bound):
+        source = bound[n].sources[0]
+        return None if source is None else state.engine[source] == engine
+
+    def alpha_is_large(state, **bound):
+        return state.alpha[bound[n]] > 0.3 if bound[n] in state.alpha else None
+
+    choices = [
+        (f"{n}.index % {number} == 0", lambda _, **bound: bound[n].index % number == 0),
+        (f"{n}.attrs.alpha > 0.3", alpha_is_large),
+        (f"len({n}.inputs) == 2", lambda _, **bound: len(bound[n].sources) == 2),
+    ]
+    if sees_engines:
+        choices += 2 * [
+            (f"{n}.engine == {engine}", lambda state, **bound: state.engine[bound[n]] == engine),
+            (f"{n}.inputs[0].producer.engine == {engine}", producers_engine),
+            (f'"{label}" in {n}.marks', lambda state, **bound: (bound[n], label) in state.marks),
+            (
+                f"sum(x.engine == npu for x in graph.nodes) > {number}",
+                lambda state, **_: list(state.engine.values()).count("npu") > number,
+            ),
+        ]
+    text, holds = random.choice(choices)
+    if random.random() < 0.7:
+        return text, holds
+    return f"not ({text})", lambda *a, **k: None if (v := holds(*a, **k)) is None else not v
