@@ -16,7 +16,6 @@ from gepass.lowering.generators import Generators
 from gepass.lowering.graph import ExecutionGraph
 from gepass.lowering.guards import Stage, add_guards
 from gepass.lowering.interleaving import interleave
-from gepass.lowering.peak import planned_peak
 from gepass.lowering.steps import Block, Buffer, Step
 
 _G = TypeVar("_G")
@@ -61,7 +60,7 @@ class _Builder:
         root, _ = self._block(plan.graph, HOST_MEMORY)
         root.init[:0] = [steps.CreateSession(0, spec) for spec in self._engines]
         root.deinit += [steps.DestroySession(0, spec) for spec in reversed(self._engines)]
-        return ExecutionGraph(root, self._slots, planned_peak(root, self._calculate_size))
+        return ExecutionGraph(root, self._slots, self._calculate_size)
 
     def _find_readers(self) -> None:
         """Make a buffer for each tensor in each memory that reads it, before any is defined."""
