@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 VOCABULARY = 256
-WIDTH = 128
+WIDTH = 256
 HEADS = 4
 HEAD_WIDTH = WIDTH // HEADS
-HIDDEN = 384
+HIDDEN = 512
 LAYERS = 2
 
 
@@ -24,9 +24,9 @@ def example_model() -> ModelProto:
     for layer in (f"layer.{number}" for number in range(LAYERS)):
         normed = _rms_norm(net, f"{layer}/attention_norm", hidden)
         attended = _attention(net, f"{layer}/attention", normed, cos, sin, mask)
-        hidden = net.op(f"{layer}/attention_residual", "Add", hidden, attended)
+        hidden = _residual(net, f"{layer}/attention", hidden, attended)
         normed = _rms_norm(net, f"{layer}/mlp_norm", hidden)
-        hidden = net.op(f"{layer}/mlp_residual", "Add", hidden, _mlp(net, f"{layer}/mlp", normed))
+        hidden = _residual(net, f"{layer}/mlp", hidden, _mlp(net, f"{layer}/mlp", normed))
     net.linear("head", _rms_norm(net, "final_norm", hidden), WIDTH, VOCABULARY)
     net.nodes[-1].output[0] = "logits"
     leading = ["batch", "sequence"]
@@ -88,6 +88,11 @@ def _rms_norm(net: _Builder, name: str, x: str) -> str:
     root = net.op(f"{name}/root", "Sqrt", net.op(f"{name}/epsilon", "Add", mean, 1e-6))
     unit = net.op(f"{name}/divide", "Div", x, root)
     return net.op(f"{name}/scale", "Mul", unit, net.weight(name, WIDTH, mean=1))
+
+
+def _residual(net: _Builder, name: str, hidden: str, update: str) -> str:
+    """A block's output is normalised as well as its input."""
+    return net.op(f"{name}_residual", "Add", hidden, _rms_norm(net, f"{name}_post_norm", update))
 
 
 def _rotate(net: _Builder, name: str, x: str, cos: str, sin: str) -> str:
