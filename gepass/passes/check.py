@@ -54,7 +54,7 @@ def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
 
 def describe_miss(miss: Miss) -> Iterator[str]:
     where = ", ".join(f'"{name}"' for name in miss.bound) or "the graph"
-    yield f"its nearest miss is {where}, where this is {'unknown' if miss.unknown else 'false'}"
+    yield f"it came nearest at {where}, where this is {'unknown' if miss.unknown else 'false'}"
     yield from (f"  {text} is {value}" for text, value in miss.values)
 
 

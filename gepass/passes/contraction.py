@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 from attrs import define, frozen
 
@@ -129,11 +130,15 @@ class Contraction:
         return Levels(region, set(members), requests, most)
 
     def _cuts(self, levels: Levels, entry: Sequence[int]) -> dict[int, Cut]:
-        paths = {0: (entry, False), **levels.paths()} if entry else levels.paths()
-        return {
-            level: Cut(tuple(self._nodes[number] for number in path), asked)
-            for level, (path, asked) in sorted(paths.items())
-        }
+        cuts = {0: Cut(tuple(self._nodes[number] for number in entry), False)} if entry else {}
+        for level, (path, asked) in sorted(levels.paths().items()):
+            steps = (self._node_entered(*edge) for edge in pairwise(path))
+            cuts[level] = Cut((self._nodes[path[0]], *steps), asked)
+        return cuts
+
+    def _node_entered(self, source: int, target: int) -> Node:
+        """The member of a merged vertex at which an edge really ends."""
+        return self._nodes[next(s for s in self._successors[source] if self._vertex[s] == target)]
 
     def _contract(self, levels: Levels) -> list[list[int]]:
         """Make each piece one vertex. Returns the pieces, in order."""
@@ -153,8 +158,8 @@ class Contraction:
         first = members[0]
         for member in members:
             self._vertex[member] = first
-        following = {self._vertex[s] for member in members for s in self._successors[member]}
-        self._successors[first] = sorted(following - {first})
+        following = {self._vertex[s]: s for member in members for s in self._successors[member]}
+        self._successors[first] = [s for vertex, s in following.items() if vertex != first]
         return first
 
     def _reposition(self, order: list[int], start: float) -> None:

@@ -113,5 +113,5 @@ def _new_tally(rule: Rule) -> RuleTally:
         rule.priority,
         rule.description,
         rule.optional,
-        getattr(rule, "text", ""),
+        rule.text,
     )

@@ -33,7 +33,10 @@ def op_mix(nodes: Iterable[Node], most: int = 4) -> str:
     return ", ".join(parts) + (", ..." if len(ops) > most else "")
 
 
-def some_names(names: Sequence[str], most: int = 3) -> str:
+def some_names(names: Sequence[str], most: int = 3, width: int = 60) -> str:
+    """The first names, as many as fit and at least one, and the count of the rest."""
+    while most > 1 and len(", ".join(names[:most])) > width:
+        most -= 1
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

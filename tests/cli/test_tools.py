@@ -32,7 +32,7 @@ def test_explain_a_rule(gepass):
     text = squeezed(gepass("explain", *ON_MODEL, "more.ge", "--rule", "wish").out)
     assert 'Applied: 1 b Dropped: 1 c npu refuses "c"' in text
     assert "Unknown: 1 a line 1: n.inputs[0].producer.index < 1" in text
-    assert 'its nearest miss is "d", where this is false' in text
+    assert 'it came nearest at "d", where this is false' in text
     assert "n.inputs[0].producer.index is 1" in text
 
 

@@ -22,7 +22,7 @@ def test_a_rule_that_never_matched_shows_its_nearest_miss():
     rules = """rule r { match n  where n.op == "Abs"  where n.outputs[0].rank > 5  fuse n }
                rule stop { error "." }"""
     text = failure(CHAIN, rules)
-    assert 'its nearest miss is "c"' in text
+    assert 'it came nearest at "c"' in text
     assert "n.outputs[0].rank is 1" in text
 
 

@@ -44,6 +44,7 @@ def test_a_later_scope_is_cut_by_a_path_through_an_earlier_one():
       [a] ta = Relu(x)  [b] tb = Neg(x)  [c] y = Abs(ta)  [d] z = Tanh(tb) }"""
     outcome = Outcome(crossed, scope("a d", name="z") + scope("b c", name="y"))
     assert outcome.super_kernels == [("y", "b"), ("y", "c"), ("z", "a d")]
+    assert outcome.splits == [("c", 'a path leaves the scope through "d" (Tanh) and comes back')]
 
 
 @pytest.mark.parametrize(
