@@ -144,13 +144,18 @@ class _Builder:
 
     def _add_events(self, stage: Stage, kernel: Kernel) -> None:
         before: list[Step] = []
+        within: list[Step] = []
+        after: list[Step] = []
         for node in kernel.members:
             inside = self._is_ge and node is not kernel.members[0]
             for event in self._recvs.get(node, ()):
-                (stage.steps if inside else before).append(steps.Recv(stage.stream, event, inside))
+                (within if inside else before).append(steps.Recv(stage.stream, event, inside))
             inside = self._is_ge and node is not kernel.members[-1]
-            stage.steps += [steps.Send(stage.stream, e, inside) for e in self._sends.get(node, ())]
-        stage.steps[:0] = before
+            for event in self._sends.get(node, ()):
+                (within if inside else after).append(steps.Send(stage.stream, event, inside))
+        launch = [step for step in stage.steps if not isinstance(step, steps.Copy)]
+        copies = [step for step in stage.steps if isinstance(step, steps.Copy)]
+        stage.steps = [*before, *launch, *within, *copies, *after]
 
     def _folds(self, kernel: Kernel, feeds: Sequence[Buffer]) -> bool:
         if self._is_ge or kernel.runs_bodies or not self._folded.issuperset(feeds):

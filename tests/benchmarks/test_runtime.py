@@ -69,15 +69,16 @@ def test_resident_memory_is_flat_under_changing_shapes(figure):
         rule fused { match n: Mul | Add | Sub\n place n on native\n scope n as "s" }
         rule numpy { match n: Neg\n place n on host\n stream n as "side" }"""
     x = np.ones(200_000, np.float32)
-    lengths = np.random.default_rng(0).integers(1, len(x), 10_000)
+    lengths = np.random.default_rng(0).integers(1, len(x), 12_000)
     resident = []
     with compile_text(model, rules) as plan:
-        for part in np.split(lengths, 10):
+        for part in np.split(lengths, 6):
             for length in part:
                 assert plan.run({"x": x[:length]})["y"][-1] == -3
             resident.append(psutil.Process().memory_info().rss)
+    # The first reading follows 2,000 runs, in which malloc's own heaps reach their size.
     growth = (resident[-1] - resident[0]) / 2**20
-    figure("MiB of growth from run 1,000 to run 10,000", growth, goal="flat")
+    figure("MiB of growth over 10,000 runs", growth, goal="flat")
     assert growth < 8
 
 

@@ -45,9 +45,9 @@ def test_a_path_may_leave_a_super_kernel_and_come_back():
     plan, graph, _ = lowered(round_trip())
     assert len(plan.kernels) == 2
     lines = [line.split()[:2] for line in graph.render().splitlines() if line.startswith("  [")]
-    shown = ("Launch", "Send", "Recv", "SendMem", "RecvMem", "Free")
+    shown = ("Launch", "Send", "Recv", "SendMem", "RecvMem", "Copy", "Free")
     assert " ".join("".join(line) for line in lines if line[1] in shown).startswith(
-        "[0]Launch [0]SendMem [0]RecvMem [1]Recv [1]Launch [1]Send [1]Free"
+        "[0]Launch [0]SendMem [0]RecvMem [0]Copy [1]Recv [1]Launch [1]Send [1]Free"
     )
 
 
