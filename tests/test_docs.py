@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -27,12 +28,14 @@ def pages():
 
 
 def shell(command, folder):
-    site = str(folder / ".site")
+    """What the page installs goes under its own folder, not into the environment of the tests."""
+    prefix = str(folder / ".prefix")
+    site = sysconfig.get_path("purelib", vars={"base": prefix})
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return subprocess.run(
         ["bash", "-c", command],
         cwd=folder,
-        env=os.environ | {"PATH": path, "PIP_TARGET": site, "PYTHONPATH": site},
+        env=os.environ | {"PATH": path, "PIP_PREFIX": prefix, "PYTHONPATH": site},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
