@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.native.launches import NativeTask
 from gepass.engines.native.nests import Program
 from gepass.engines.native.ops import OPS
+from gepass.engines.native.tracing import Tracer
 from gepass.engines.native.values import TYPES
 from gepass.engines.tasks import Bin, BufferTask, ShapeFunction
 from gepass.ir import Kernel, Node
@@ -47,13 +49,9 @@ class NativeEngine(Engine):
         return (0,)
 
     def shape_function(self, kernel: Kernel) -> ShapeFunction:
-        from gepass.engines.native.tracing import Tracer  # Planning alone loads no LLVM.
-
         return Tracer(kernel, exact=self.spec.bins == "exact")
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> BufferTask:
-        from gepass.engines.native.launches import NativeTask
-
         if bin is None or not isinstance(bin.variant, Program):
             raise LaunchError(f"{kernel.name} is compiled for a bin of its own layouts")
         return NativeTask(bin.variant)

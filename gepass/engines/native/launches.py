@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.binaries import Binary, obtain
 from gepass.engines.native.nests import Program
 from gepass.engines.native.scheduling import Schedule, schedule
 from gepass.engines.native.values import Value
 from gepass.engines.tasks import BufferTask, Launch, Layout
+
+if TYPE_CHECKING:
+    from gepass.engines.native.binaries import Binary
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -35,6 +37,8 @@ class Binding:
 
 class NativeTask(BufferTask):
     def __init__(self, program: Program) -> None:
+        from gepass.engines.native.binaries import obtain  # Planning alone loads no LLVM.
+
         self._binary = obtain(program)
 
     def bind(self, layout: Layout) -> Launch:
@@ -92,7 +96,7 @@ def _allocate(elements: int, dtype: str) -> NDArray[Any]:
 def evaluate(value: Value, inputs: Arrays) -> NDArray[Any]:
     """Compute a value here and now, for a shape that depends on it."""
     planned = schedule([(value, None)], len(inputs))
-    launch = _StagedLaunch(obtain(planned.program), Binding(planned))
+    launch = NativeTask(planned.program).bind(Layout((value.shape,), detail=Binding(planned)))
     result = _allocate(value.size, value.dtype)
     launch([np.require(array, None, ["C", "A"]) for array in inputs], [result], 0, launch.extent)
     return result

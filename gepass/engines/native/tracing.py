@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,26 +22,28 @@ MAX_ELEMENTS = 1 << 40
 
 
 class Tracer:
+    """It does nothing until the first launch, so that planning is quick and loads no weights."""
+
     def __init__(self, kernel: Kernel, *, exact: bool = False) -> None:
         self._kernel = kernel
         self._exact = exact
-        self._feeds = kernel.feeds
-        self._constants: list[NDArray[Any]] = []
-        self._constant_values: dict[Tensor, Value] | None = None
-        self._kinds = _output_kinds(kernel)
+
+    @cached_property
+    def value_feeds(self) -> tuple[int, ...]:
         shaping: set[Tensor | None] = set()
-        for node in reversed(kernel.members):
+        for node in reversed(self._kernel.members):
             if not shaping.isdisjoint([tensor for tensor in node.outputs if tensor is not None]):
                 shaping.update(node.inputs)
             positions = OPS[node.op].shape_operands
             shaping.update(x for position, x in enumerate(node.inputs) if position in positions)
-        self.value_feeds = tuple(at for at, feed in enumerate(self._feeds) if feed in shaping)
+        return tuple(at for at, feed in enumerate(self._kernel.feeds) if feed in shaping)
 
     def __call__(self, feeds: Sequence[NDArray[Any]]) -> Layout:
-        values = dict(self._read_constants())
-        for slot, (tensor, array) in enumerate(zip(self._feeds, feeds, strict=True)):
+        constant_values, constants = self._constants
+        values = dict(constant_values)
+        for slot, (tensor, array) in enumerate(zip(self._kernel.feeds, feeds, strict=True)):
             values[tensor] = _feed(tensor, array, slot)
-        inputs = [*feeds, *self._constants]
+        inputs = [*feeds, *constants]
         faults: list[tuple[Value, str]] = []
         for node in self._kernel.members:
             try:
@@ -59,27 +62,29 @@ class Tracer:
         return Layout(
             tuple([tuple(map(int, value.shape)) for value, _ in outputs]),
             program,
-            detail=Binding(planned, tuple(self._constants), tuple([text for _, text in faults])),
+            detail=Binding(planned, constants, tuple([text for _, text in faults])),
         )
 
-    def _read_constants(self) -> dict[Tensor, Value]:
-        """At the first launch, since planning loads no weights."""
-        if self._constant_values is None:
-            arrays: list[NDArray[Any]] = []
-            values: dict[Tensor, Value] = {}
-            for tensor in self._kernel.inputs:
-                if tensor.is_const:
-                    array = _constant(tensor)
-                    shape = tuple([ONE if size == 1 else size for size in array.shape])
-                    if array.size == 1:
-                        values[tensor] = Literal(array.dtype.name, shape, array.item())
-                    else:
-                        values[tensor] = Input(
-                            array.dtype.name, shape, len(self._feeds) + len(arrays)
-                        )
-                        arrays.append(array)
-            self._constants, self._constant_values = arrays, values
-        return self._constant_values
+    @cached_property
+    def _kinds(self) -> dict[Tensor, Hashable]:
+        return _output_kinds(self._kernel)
+
+    @cached_property
+    def _constants(self) -> tuple[dict[Tensor, Value], tuple[NDArray[Any], ...]]:
+        """Their values, and the arrays of those that are too large to go into the code."""
+        values: dict[Tensor, Value] = {}
+        arrays: list[NDArray[Any]] = []
+        first_slot = len(self._kernel.feeds)
+        for tensor in self._kernel.inputs:
+            if tensor.is_const:
+                array = _constant(tensor)
+                shape = tuple([ONE if size == 1 else size for size in array.shape])
+                if array.size == 1:
+                    values[tensor] = Literal(array.dtype.name, shape, array.item())
+                else:
+                    values[tensor] = Input(array.dtype.name, shape, first_slot + len(arrays))
+                    arrays.append(array)
+        return values, tuple(arrays)
 
 
 def _trace(node: Node, values: dict[Tensor, Value], inputs: list[NDArray[Any]]) -> Call:

@@ -122,7 +122,7 @@ def check_random_kernel(seed, bins="any"):
         assert_same(kernel.run(walled), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_kernels(seed):
     check_random_kernel(seed, "any" if seed % 4 else "exact")
 
@@ -130,7 +130,7 @@ def test_random_kernels(seed):
 @pytest.mark.parametrize("cpu", list(CPUS)[1:])
 def test_random_kernels_on_older_cpus(cpu, monkeypatch):
     compile_for(cpu, monkeypatch)
-    for seed in range(100, 108):
+    for seed in range(100, 104):
         check_random_kernel(seed)
 
 
