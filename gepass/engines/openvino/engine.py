@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from functools import cache
 
 from onnx import ModelProto, defs, helper
 
@@ -52,7 +53,7 @@ class OpenVinoEngine(Engine):
         for key, value in options.get("config", {}).items():
             self._config[key] = ("NO", "YES")[value] if isinstance(value, bool) else str(value)
         self._answers: dict[Hashable, Support] = {}
-        self._wide: set[Node] | None = None
+        self._with_wide_integers = cache(nodes_with_wide_integers)
 
     def ops(self) -> Iterable[OpInfo]:
         """It publishes no list, so it is shown one node of each standard op."""
@@ -86,6 +87,13 @@ class OpenVinoEngine(Engine):
             return f"OpenVINO's {self._device} device does not run it"
         if len(model.inputs) != len(outline.graph.input):
             return "OpenVINO drops one of its inputs"
+        for output, tensor in zip(model.outputs, filter(None, node.outputs), strict=False):
+            if (
+                output.partial_shape.is_static
+                and tensor.static
+                and tuple(output.shape) != tensor.shape
+            ):
+                return f'OpenVINO gives "{tensor.name}" the shape {list(output.shape)}'
         return None
 
     def keeps_precision(self, node: Node) -> Support:
@@ -95,12 +103,12 @@ class OpenVinoEngine(Engine):
         for dtype in ("float64", "float32", "float16"):
             if dtype in dtypes and precision != dtype and (dtype, hint) != ("float16", "f32"):
                 return no(f"it computes {dtype} in {precision}")
-        if self._wide is None:
-            root = node.graph
-            while root.owner is not None:
-                root = root.owner.graph
-            self._wide = nodes_with_wide_integers(root)
-        return no("it computes 64-bit integers in 32 bits") if node in self._wide else YES
+        root = node.graph
+        while root.owner is not None:
+            root = root.owner.graph
+        if node in self._with_wide_integers(root):
+            return no("it computes 64-bit integers in 32 bits")
+        return YES
 
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)
@@ -108,7 +116,7 @@ class OpenVinoEngine(Engine):
     def create_session(self) -> None:
         if not self._present:
             raise LaunchError(
-                f"engine {self.spec.name} cannot execute here: OpenVINO finds no {self._device}",
+                f"OpenVINO finds no {self._device}",
                 notes=[f"it finds {', '.join(self._core.available_devices)}"],
             )
 
@@ -120,7 +128,10 @@ def _context(tensor: Tensor | None) -> Hashable:
     """What its answer may depend on, besides the types."""
     if tensor is None or tensor.shape is None:
         return None
-    return tensor.is_const, *(dim if isinstance(dim, int) else None for dim in tensor.shape)
+    is_index = tensor.is_const and tensor.dtype == "int64" and (tensor.elements or 0) <= 8
+    array = tensor.constant.array() if is_index and tensor.constant else None
+    value = tensor.is_const if array is None else array.tobytes()
+    return value, *(dim if isinstance(dim, int) else None for dim in tensor.shape)
 
 
 def _unfit_value(node: Node) -> str | None:

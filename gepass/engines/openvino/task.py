@@ -41,8 +41,11 @@ class OpenVinoTask(Task):
         except IndexError:
             request = self._compiled.create_infer_request()
         try:
-            # Its outputs are views of buffers that the next launch overwrites.
-            results = request.infer(list(feeds), share_outputs=True).to_tuple()
+            # On one thread, `infer` swallows an error and returns the previous launch's values.
+            request.start_async(list(feeds))
+            request.wait()
+            # These are views of buffers that the next launch overwrites.
+            results = [tensor.data for tensor in request.output_tensors]
             outputs = [np.array(*pair) for pair in zip(results, self._dtypes, strict=True)]
         except Exception as error:
             raise self._failure(error, "run") from None

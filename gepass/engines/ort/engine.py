@@ -102,7 +102,7 @@ class OrtEngine(Engine):
             provider = self._settings.provider
             known = onnxruntime.get_all_providers()
             raise LaunchError(
-                f"engine {self.spec.name} cannot execute here: this ONNX Runtime has no {provider}",
+                f"this ONNX Runtime has no {provider}",
                 notes=[f"it has {', '.join(available)}"],
                 hint=(provider not in known and did_you_mean(provider, known))
                 or "install a build that has it, or export the plan with `-o` or `--split`",

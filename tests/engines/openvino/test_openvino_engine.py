@@ -1,0 +1,123 @@
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from gepass.diagnostics import InputError, LaunchError
+from gepass.engines.openvino.engine import OpenVinoEngine
+from gepass.formats.onnx import example_model, read_onnx
+from gepass.ir import EngineSpec
+from tests.support.awkward_models import AWKWARD_MODELS
+from tests.support.awkward_nodes import AWKWARD_NODES, floats
+from tests.support.models import real_inputs, real_model
+from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, parse
+from tests.support.plans import compile_text
+
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
+ENGINE = 'engine ov { backend = "openvino" }\n'
+CUT = ENGINE + "rule cut { match n: Softmax\n forbid n on ov }"
+
+
+def openvino(**options):
+    engine = OpenVinoEngine(EngineSpec("ov", "openvino", options=options), 1)
+    engine.initialise()
+    return engine
+
+
+def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.delenv("OPENVINO_TELEMETRY_OPTOUT", raising=False)
+    with pytest.raises(InputError, match=r'pip install ".\[openvino\]"'):
+        compile_text(example_model(), ENGINE)
+    assert os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1"
+
+
+@needs_openvino
+def test_a_model_cut_between_it_and_ort_runs_from_many_threads():
+    batches = [{"input_ids": np.arange(2 * n).reshape(2, n)} for n in (3, 9, 9, 4)]
+    with compile_text(example_model(), CUT) as plan, ThreadPoolExecutor(4) as threads:
+        engines = {node["op"]: node["engine"] for node in plan.report()["nodes"]}
+        assert (engines["MatMul"], engines["Softmax"]) == ("ov", "ort")
+        for feeds, outputs in zip(batches, threads.map(plan.run, batches), strict=True):
+            assert_same(outputs, on_stock(example_model(), feeds), atol=1e-4)
+
+
+@needs_openvino
+@pytest.mark.models
+def test_minilm_cut_between_it_and_ort():
+    with compile_text(real_model("minilm"), CUT) as plan:
+        engines = [node["engine"] for node in plan.report()["nodes"]]
+        assert engines.count("ov") > 400
+        assert engines.count("ort") >= 6
+        for batch, length in ((1, 16), (3, 40)):
+            feeds = real_inputs("minilm", length, batch)
+            assert_same(plan.run(feeds), on_stock(real_model("minilm"), feeds), atol=1e-4)
+
+
+@needs_openvino
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", AWKWARD_MODELS)
+def test_awkward_models(name):
+    model, feeds = AWKWARD_MODELS[name]
+    with compile_text(model, ENGINE) as plan:
+        assert_same(plan.run(feeds), on_stock(model, feeds))
+
+
+@needs_openvino
+@pytest.mark.conformance
+def test_it_agrees_with_onnx_runtime_on_the_finite_nodes_that_it_takes(subtests):
+    engine = openvino()
+    for op, inputs, settings in AWKWARD_NODES:
+        model, feeds = one_node(op, inputs, **settings)
+        graph = read_onnx(model)
+        finite = all(v.dtype.kind != "f" or np.isfinite(v).all() for v in feeds.values())
+        if finite and engine.supports(graph.nodes[0]) and engine.keeps_precision(graph.nodes[0]):
+            with subtests.test(op, **settings):
+                assert_same(launch(engine, graph, feeds), on_stock(model, feeds))
+
+
+@needs_openvino
+def test_support_comes_from_its_own_query():
+    graph = read_onnx(one_node("Binarizer", [floats(2)], domain="ai.onnx.ml")[0])
+    assert (
+        openvino().supports(graph.nodes[0]).reason == "OpenVINO knows no op ai.onnx.ml::Binarizer"
+    )
+    ops = {info.op for info in openvino().ops()}
+    assert "Conv" in ops
+    assert "Binarizer" not in ops
+
+
+@needs_openvino
+def test_it_says_where_it_loses_precision():
+    text = """g (float[N] x, double[N] d, int64[N] ids) => (y, e, s, t) {
+      y = Neg(x)  e = Neg(d)  n = Shape(ids)  s = Add(n, n)  t = Add(ids, ids) }"""
+    nodes = read_onnx(parse(text)).nodes
+    assert [openvino().keeps_precision(node).reason for node in nodes] == [
+        "",
+        "it computes float64 in float32",
+        "",
+        "",
+        "it computes 64-bit integers in 32 bits",
+    ]
+    lossy = openvino(precision="bfloat16").keeps_precision(nodes[0])
+    assert lossy.reason == "it computes float32 in bfloat16"
+
+
+@needs_openvino
+def test_a_failed_launch_names_its_node():
+    graph = read_onnx(
+        parse("g (float[N] a, int64[2] b) => (y) { c = Cos(a)  [r] y = Reshape(c, b) }")
+    )
+    with pytest.raises(LaunchError, match=r'node "r" \(Reshape\) failed to run on ov'):
+        launch(openvino(), graph, {"a": floats(2), "b": np.array([3, 3])})
+
+
+@needs_openvino
+def test_a_missing_device_is_an_error_only_on_execution():
+    engine = openvino(device="NOWHERE")
+    assert engine.supports(read_onnx(one_node("Relu", [floats(2)])[0]).nodes[0])
+    with pytest.raises(LaunchError, match="finds no NOWHERE"):
+        engine.create_session()
