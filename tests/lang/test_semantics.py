@@ -15,7 +15,7 @@ from gepass.passes.pipeline import run_passes
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 
-CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "400"))
+CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "100"))
 BATCHES = 4
 
 

@@ -194,17 +194,29 @@ class Reference:
         return scope_of, limits
 
     def merge(self, members, scope, limit):
-        """Each member joins the earliest piece that it can."""
-        pieces = []
-        for op in members:
+        """In file order, producers first, each member joins the earliest piece that it can."""
+        pieces, holder = [], {op: kernel for kernel in self.kernels for op in kernel.nodes}
+        merged = self.merged(holder)
+        ordered = []
+        while rest := [op for op in members if op not in ordered]:
+            waiting = {holder[op] for op in rest}
+            ready = (op for op in rest if not networkx.ancestors(merged, holder[op]) & waiting)
+            ordered.append(next(ready))
+        for op in ordered:
             own = next(kernel for kernel in self.kernels if op in kernel.nodes)
             own.scope = scope
             piece = next((each for each in pieces if self.may_join(op, each, limit)), None)
             if piece:
-                piece.nodes.append(op)
+                piece.nodes = sorted([*piece.nodes, op], key=lambda op: op.index)
                 self.kernels.remove(own)
             else:
                 pieces.append(own)
+
+    def merged(self, holder):
+        graph = networkx.DiGraph((holder[a], holder[b]) for a, b in self.edges.edges)
+        graph.remove_edges_from(list(networkx.selfloop_edges(graph)))
+        graph.add_nodes_from(holder.values())
+        return graph
 
     def may_join(self, op, piece, limit):
         for other in piece.nodes:
@@ -212,10 +224,7 @@ class Reference:
             if split and networkx.has_path(self.edges, other, op):
                 return False
         holder = {each: kernel for kernel in self.kernels for each in kernel.nodes} | {op: piece}
-        merged = [(holder[a], holder[b]) for a, b in self.edges.edges if holder[a] is not holder[b]]
-        return len(piece.nodes) != limit and networkx.is_directed_acyclic_graph(
-            networkx.DiGraph(merged)
-        )
+        return len(piece.nodes) != limit and networkx.is_directed_acyclic_graph(self.merged(holder))
 
     def review(self):
         said = self.sayings(6)
