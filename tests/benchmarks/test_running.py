@@ -102,7 +102,6 @@ def test_the_built_in_example(race, tokens):
     race(*sides(example_model(), feeds, close), goal=0.97)
 
 
-@pytest.mark.models
 @pytest.mark.parametrize(
     ("name", "length"),
     [("minilm", 16), ("minilm", 128), ("minilm_quantised", 128), ("piper", 32), ("piper", 128)],
@@ -116,7 +115,6 @@ def test_cnns_are_never_slower(race, name):
     race(*sides(real_model(name), real_inputs(name), close), goal=0.97)
 
 
-@pytest.mark.models
 def test_kokoro(race):
     """Its phases amplify rounding, so the values are compared kernel by kernel."""
     from gepass.verify import verify_values

@@ -5,8 +5,6 @@ from collections import Counter
 from contextlib import closing
 from random import Random
 
-import pytest
-
 from gepass.diagnostics import PlanError
 from gepass.engines.roster import Roster
 from gepass.formats.onnx import read_onnx_text
@@ -15,8 +13,7 @@ from gepass.passes.pipeline import run_passes
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 
-CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "100"))
-BATCHES = 4
+CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "150"))
 
 
 def written_in_any_order(rules, folder, random):
@@ -77,10 +74,9 @@ def by_reference(ops, rules, text, program):
     }
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
-def test_gepass_agrees_with_the_reference(batch, tmp_path):
+def test_gepass_agrees_with_the_reference(tmp_path):
     seen = Counter()
-    for seed in range(batch, CASES, BATCHES):
+    for seed in range(CASES):
         random = Random(seed)
         ops, rules = random_rules.random_graph(random), random_rules.random_policies(random)
         text = random_rules.graph_text(ops)

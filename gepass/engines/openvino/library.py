@@ -26,7 +26,8 @@ def cause(error: Exception) -> str:
     """Its message, without the places in its own sources that the error passed through."""
     lines = (line.strip(" -") for line in str(error).splitlines())
     noise = re.compile(
-        r"(Caught exception: )?Exception from |Check '.*' failed|FrontEnd API failed|Summary|To facilitate"
+        r"(Caught exception: )?Exception from |Check '.*' failed|FrontEnd API failed"
+        r"|Summary|To facilitate"
     )
     return (
         " ".join(line for line in lines if line and not noise.match(line))[:400] or str(error)[:400]

@@ -33,7 +33,8 @@ def _sets(attribute: str) -> Callable[[Node], bool]:
 
 
 def _dilated_same(node: Node) -> bool:
-    return node.attrs["auto_pad"].startswith("SAME") and max(node.attrs.get("dilations", [1])) > 1
+    dilated: bool = max(node.attrs.get("dilations", [1])) > 1
+    return dilated and node.attrs["auto_pad"].startswith("SAME")
 
 
 def _interpolates_integers(node: Node) -> bool:

@@ -9,7 +9,7 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from gepass.diagnostics import PlanError, did_you_mean
 from gepass.formats.onnx.inference import infer_types
-from gepass.formats.onnx.operations import operation_of
+from gepass.formats.onnx.operations import attribute_kind, operation_of
 from gepass.formats.onnx.source import NodeSource, model_source, node_source
 from gepass.formats.onnx.types import type_of, value_info
 from gepass.ir import Graph, Node
@@ -99,7 +99,7 @@ def _kind(node: Node, name: str) -> int | None:
         kinds |= dict.fromkeys(operation.function.attribute)
         kinds |= {default.name: default.type for default in operation.function.attribute_proto}
     if operation.schema is not None:
-        kinds |= {key: int(entry.type) for key, entry in operation.schema.attributes.items()}
+        kinds |= {key: attribute_kind(entry) for key, entry in operation.schema.attributes.items()}
     kinds |= {attribute.name: attribute.type for attribute in proto.attribute}
     if name not in kinds and (operation.schema or operation.function):
         raise PlanError(

@@ -81,7 +81,7 @@ def constant_value(node: NodeProto) -> TensorProto | SparseTensorProto:
             return attribute.t
         if attribute.name == "sparse_value":
             return attribute.sparse_tensor
-        if code := _PLAIN_VALUES.get(attribute.name.removesuffix("s")):
+        if code := _PLAIN_VALUES.get(str(attribute.name).removesuffix("s")):
             try:
                 value = helper.get_attribute_value(attribute)
                 if isinstance(value, list):

@@ -94,4 +94,7 @@ def _parse(data: bytes | mmap.mmap, label: str) -> ModelProto:
         raise InputError(f"{label} holds no graph: it is cut off, or is not an ONNX model")
     if not model.opset_import:
         raise InputError(f"{label} imports no operator set: it is cut off, or was saved without")
+    imports = [*model.opset_import, *(o for f in model.functions for o in f.opset_import)]
+    if not all(isinstance(entry.domain, str) for entry in imports):
+        raise InputError(f"{label} is damaged: the name of an operator set is not UTF-8")
     return model

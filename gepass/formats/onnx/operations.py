@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 from onnx import AttributeProto, NodeProto, defs
 
@@ -39,13 +39,31 @@ def _make(node: NodeProto, source: ModelSource) -> Operation:
         schema = defs.get_schema(node.op_type, version, domain)
     attributes = {a.name: a for a in function.attribute_proto} if function else {}
     if schema is not None:
+        _check_kinds(node, schema)
         attributes |= {name: a.default_value for name, a in sorted(schema.attributes.items())}
     attributes |= {attribute.name: attribute for attribute in node.attribute}
-    for tensor in stored_tensors(node) if not any(a.HasField("g") for a in node.attribute) else ():
-        source.weights.locate(tensor)
+    if not any(attribute.HasField("g") for attribute in node.attribute):
+        for tensor in stored_tensors(node):  # Those in bodies are checked as the bodies are read.
+            source.weights.locate(tensor)
     values = {name: _value(attribute, source) for name, attribute in attributes.items()}
     attrs = MappingProxyType({name: value for name, value in values.items() if value is not None})
     return Operation(node.op_type, domain, version, attrs, schema, function)
+
+
+def attribute_kind(entry: defs.OpSchema.Attribute) -> int:
+    """The `AttributeProto` type that a schema asks for."""
+    return cast(int, entry.type.value)  # type: ignore[attr-defined]  # onnx's stub omits it
+
+
+def _check_kinds(node: NodeProto, schema: defs.OpSchema) -> None:
+    for attribute in node.attribute:
+        entry = schema.attributes.get(attribute.name)
+        if entry is not None and attribute.type != attribute_kind(entry):
+            wanted = AttributeProto.AttributeType.Name(attribute_kind(entry))
+            raise InputError(
+                f'the attribute `{attribute.name}` of the {node.op_type} node "{node.name}" '
+                f"must be of type {wanted}"
+            )
 
 
 def _value(attribute: AttributeProto, source: ModelSource) -> Any:

@@ -91,6 +91,7 @@ def test_attributes_include_defaults():
         ("a = Neg(x)", 'a graph output is "y", which is no input'),
         ("y = Neg(x)  y = Abs(x)", '"y" is defined twice'),
         ("y = Constant()", "has no value"),
+        ('y = Flatten<axis = "last">(x)', "`axis` of the Flatten node .* must be of type INT"),
     ],
 )
 def test_broken_graphs(body, message):
@@ -105,6 +106,11 @@ def test_broken_graphs(body, message):
         ("m.onnx", example_model().SerializeToString()[:100_000], "is cut off"),
         ("m.onnx", b"<!DOCTYPE html>", "not an ONNX model"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (
+            "m.onnx",
+            parse(SMALL, domains=', "zz" : 1').SerializeToString().replace(b"zz", b"\xff\xff"),
+            "operator set is not UTF-8",
+        ),
         ("m.onnxtxt", b" \n", "is empty"),
         ("m.onnxtxt", b"g (float x) => (y) { y = ", "not valid ONNX text"),
         ("m.onnxtxt", SMALL.encode("utf-16"), "not UTF-8"),

@@ -92,7 +92,7 @@ def contents(
     try:
         with np.errstate(all="raise"):
             array = _evaluate(operation, given, result, symbols)
-    except (ValueError, TypeError, IndexError, ArithmeticError):
+    except (ValueError, TypeError, IndexError, ArithmeticError, RuntimeError):
         return None  # An operand is unknown, or the node would fail.
     items = tuple(np.asarray(array, object).ravel().tolist())
     complete = len(items) == math.prod(result.shape)  # type: ignore[arg-type]
