@@ -12,6 +12,7 @@ from onnxruntime.capi import _pybind_state
 from gepass.diagnostics import LaunchError, did_you_mean
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.arena import ensure_arena, shrink_arena
 from gepass.engines.ort.session import CPU, RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
@@ -30,6 +31,9 @@ class OrtEngine(Engine):
         super().__init__(spec, threads)
         self._settings = Settings(spec)
         self._answers: dict[Hashable, Support] = {}
+
+    def initialise(self) -> None:
+        ensure_arena()
 
     def ops(self) -> Iterable[OpInfo]:
         """Its kernel registry, and the standard ops that it runs by expanding their functions."""
@@ -107,6 +111,9 @@ class OrtEngine(Engine):
                 hint=(provider not in known and did_you_mean(provider, known))
                 or "install a build that has it, or export the plan with `-o` or `--split`",
             )
+
+    def destroy_session(self) -> None:
+        shrink_arena()
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
         return OrtTask(kernel, self._settings, self.threads)

@@ -8,10 +8,13 @@ from typing import Any
 import onnxruntime
 
 from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.arena import SHARING
 from gepass.engines.ort.session import CPU, Providers, session_options
 from gepass.ir import EngineSpec
 
 _EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+_ONE_OF_MANY = SHARING | {"session.force_spinning_stop": "1"}
+"""Threads that spin after a run would slow whichever kernel comes next."""
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Attention")
 _LOSSY_SWITCHES: dict[str, tuple[str, tuple[str, ...] | None]] = {
     "use_tf32": ("TF32", _PRODUCTS),
@@ -44,12 +47,15 @@ class Settings:
         chosen = (self.provider, self._provider_options)
         return [chosen] if self.provider == DEFAULT_PROVIDER else [chosen, *CPU]
 
-    def options(self, threads: int, *, optimise: bool = True) -> onnxruntime.SessionOptions:
+    def options(
+        self, threads: int, *, optimise: bool = True, alone: bool = False
+    ) -> onnxruntime.SessionOptions:
+        """A session that is `alone` in its plan keeps ONNX Runtime's defaults."""
         options = session_options(threads, optimise=optimise)
-        # A plan has many sessions. Each would keep an arena of its own, and a pool of threads
-        # that spins after its run, against whichever kernel comes next.
-        options.enable_cpu_mem_arena = False
-        for key, value in ({"session.force_spinning_stop": "1"} | self._config).items():
+        if not alone:
+            options.enable_cpu_mem_arena = False
+            options.enable_mem_pattern = False
+        for key, value in (self._config if alone else _ONE_OF_MANY | self._config).items():
             options.add_session_config_entry(key, value)
         return options
 

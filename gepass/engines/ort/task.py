@@ -30,11 +30,13 @@ class OrtTask(Task):
             raise failure(kernel, refusal, "compile") from None
 
     def _open(self, *, optimise: bool) -> Session:
+        alone = _is_whole_model(self._kernel)
+
         def attempt(shapes: bool) -> Session:
             return Session(
                 kernel_outline(self._kernel, shapes=shapes),
                 model_source(self._kernel.graph).weights,
-                self._settings.options(self._threads, optimise=optimise),
+                self._settings.options(self._threads, optimise=optimise, alone=alone),
                 self._settings.providers,
             )
 
@@ -84,6 +86,14 @@ def failure(kernel: Kernel, refusal: RefusedError, verb: str) -> LaunchError:
     node = culprit(kernel.nodes, refusal)
     subject = f'node "{node.name}" ({node.op})' if node else f"kernel {kernel.name}"
     return LaunchError(f"{subject} failed to {verb} on {kernel.engine.name}: {refusal}")
+
+
+def _is_whole_model(kernel: Kernel) -> bool:
+    return (
+        kernel.graph.owner is None
+        and all(tensor.is_input for tensor in kernel.feeds)
+        and set(kernel.outputs) == set(kernel.graph.outputs)
+    )
 
 
 def _is_tiny(kernel: Kernel) -> bool:

@@ -1,10 +1,12 @@
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 
 from gepass.diagnostics import GepassError, LaunchError
 from gepass.engines.ort import engine as engine_module
 from gepass.engines.ort.engine import OrtEngine
+from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.stock import StockSession, run_kernel
 from gepass.formats.onnx import apply_attributes, read_onnx
 from gepass.ir import EngineSpec
@@ -106,6 +108,31 @@ def test_stock_follows_set_and_not_the_file(tmp_path):
     graph = read_onnx(path)
     apply_attributes(graph, {graph.nodes[0]: {"alpha": 0.5}})
     assert StockSession(graph).run({"x": np.array([-4], "f")})["y"] == -2
+
+
+def test_only_an_uncut_model_keeps_the_default_settings(monkeypatch):
+    shares, options = [], Settings.options
+
+    def spy(settings, threads, *, optimise=True, **rest):
+        made = options(settings, threads, optimise=optimise, **rest)
+        shares.extend([not made.enable_cpu_mem_arena] * optimise)
+        return made
+
+    monkeypatch.setattr(Settings, "options", spy)
+    model = "g (float[N] x) => (y, z) { y = Sin(x)  z = Cos(x) }"
+    for rules in ("", 'rule r { match n: Sin  scope n as "apart" }'):
+        with compile_text(model, rules) as plan:
+            plan.run({"x": floats(2)})
+    assert shares == [False, True, True]
+
+
+def test_closing_a_plan_gives_the_arena_back():
+    model = "g (float[N] x) => (s) { a = Sin(x)  b = ReduceSum(a)  s = Neg(b) }"
+    x, process = np.ones(25_000_000, "f"), psutil.Process()
+    with compile_text(model, 'rule r { match n: Neg  scope n as "apart" }') as plan:
+        plan.run({"x": x})
+        held = process.memory_info().rss
+    assert held - process.memory_info().rss > 0.9 * x.nbytes
 
 
 def test_the_op_list_has_kernels_and_functions():

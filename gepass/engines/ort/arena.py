@@ -1,0 +1,49 @@
+"""One memory arena for all the sessions of cut models.
+
+An arena each would add up their peaks. With none, every large value is mapped and faulted in again
+on every run. Only sessions that ask for it use this one, so a caller's own are not affected.
+"""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+
+import onnx.parser
+import onnxruntime
+
+from gepass.engines.ort.session import session_options
+
+SHARING = {
+    "session.use_env_allocators": "1",
+    "session.use_device_allocator_for_initializers": "1",  # Weights would pin its regions.
+}
+_lock = threading.Lock()
+
+
+def ensure_arena() -> None:
+    with _lock:
+        _idle_session()
+
+
+def shrink_arena() -> None:
+    """Gives back what no value uses. ONNX Runtime does that only at the end of a run."""
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    _idle_session().run(None, {}, options)
+
+
+@cache
+def _idle_session() -> onnxruntime.InferenceSession:
+    """Registers the arena, once: a session that is being made reads the registry unlocked."""
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+    options = session_options(1)
+    for key, value in SHARING.items():
+        options.add_session_config_entry(key, value)
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
+        idle () => (float y) { y = Constant<value_float = 0.0>() }""")
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
