@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -133,10 +134,15 @@ def test_ten_times_the_nodes(benchmark, figure, models, rules, policy):
     figure(f"{policy}: added memory", (large[1] - large[0]) / (small[1] - small[0]), "<= 13")
 
 
-def test_check_against_importing_onnx(race):
-    def python(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+def test_check_against_importing_onnx(race, tmp_path):
+    # Both sides run from compiled bytecode, as an installed package does.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
 
-    check = python("-m", "gepass", "check", *default_rules())
-    check()
-    race(check, python("-c", "import onnx"), goal=1)
+    def python(*arguments):
+        def run():
+            subprocess.run([sys.executable, *arguments], env=env, check=True, capture_output=True)
+
+        run()
+        return run
+
+    race(python("-m", "gepass", "check", *default_rules()), python("-c", "import onnx"), goal=1)
