@@ -127,14 +127,11 @@ def _attention(net: _Builder, name: str, x: str, cos: str, sin: str, mask: str) 
 
 
 def _mlp(net: _Builder, name: str, x: str) -> str:
-    """Gated by GELU in its tanh form, spelled out as exporters write it."""
-    gate = net.linear(f"{name}/gate", x, WIDTH, HIDDEN)
+    """Mish, gated by a decay `exp(-rate * softplus(step))` whose step it predicts itself."""
     up = net.linear(f"{name}/up", x, WIDTH, HIDDEN)
-    cube = net.op(f"{name}/cube", "Mul", net.op(f"{name}/square", "Mul", gate, gate), gate)
-    bent = net.op(f"{name}/bend", "Add", gate, net.op(f"{name}/damp", "Mul", cube, 0.044715))
-    tanh = net.op(
-        f"{name}/tanh", "Tanh", net.op(f"{name}/stretch", "Mul", bent, (2 / np.pi) ** 0.5)
-    )
-    share = net.op(f"{name}/halve", "Mul", net.op(f"{name}/lift", "Add", tanh, 1.0), 0.5)
-    gated = net.op(f"{name}/gated", "Mul", net.op(f"{name}/gelu", "Mul", gate, share), up)
+    tanh = net.op(f"{name}/tanh", "Tanh", net.op(f"{name}/soften", "Softplus", up))
+    mish = net.op(f"{name}/mish", "Mul", up, tanh)
+    step = net.op(f"{name}/step", "Softplus", net.linear(f"{name}/gate", mish, HIDDEN, HIDDEN))
+    rate = net.op(f"{name}/rate", "Mul", step, net.weight(f"{name}/rate", HIDDEN, mean=-1))
+    gated = net.op(f"{name}/gated", "Mul", mish, net.op(f"{name}/decay", "Exp", rate))
     return net.linear(f"{name}/down", gated, HIDDEN, WIDTH)

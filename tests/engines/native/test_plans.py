@@ -86,5 +86,5 @@ def test_the_example_shows_a_fused_kernel_and_a_split():
         report = plan.report()
         feeds = {"input_ids": np.arange(40).reshape(2, 20)}
         assert_same(plan.run(feeds), stock(example_model(), feeds), atol=1e-4)
-    assert any(k["engine"] == "native" and len(k["nodes"]) > 5 for k in report["kernels"])
+    assert any(k["engine"] == "native" and len(k["nodes"]) > 3 for k in report["kernels"])
     assert "a path leaves the scope" in report["splits"][0]["reason"]
