@@ -1,5 +1,6 @@
 """Every figure is a ratio to a peer in the same run. They are reported, and never fail a run."""
 
+import gc
 import statistics
 import time
 
@@ -7,6 +8,11 @@ import pytest
 
 SETTLE_SECONDS = 0.05
 """Long enough for the other side's spinning threads to go to sleep."""
+
+
+def settle():
+    gc.collect()  # Or one side would pay for collecting the other's garbage.
+    time.sleep(SETTLE_SECONDS)
 
 
 @pytest.fixture
@@ -26,11 +32,11 @@ def race(benchmark, figure, request):
         theirs = []
 
         def peers_turn():
-            time.sleep(SETTLE_SECONDS)
+            settle()
             start = time.perf_counter()
             peer()
             theirs.append(time.perf_counter() - start)
-            time.sleep(SETTLE_SECONDS)
+            settle()
 
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
         mine = benchmark.stats.stats.data

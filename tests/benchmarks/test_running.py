@@ -107,12 +107,12 @@ def test_the_built_in_example(race, tokens):
     [("minilm", 16), ("minilm", 128), ("minilm_quantised", 128), ("piper", 32), ("piper", 128)],
 )
 def test_never_slower(race, name, length):
-    race(*sides(real_model(name), real_inputs(name, length), close), goal=0.97)
+    race(*sides(real_model(name), real_inputs(name, length), close), goal=0.97, rounds=45)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "squeezenet", "densenet121"])
 def test_cnns_are_never_slower(race, name):
-    race(*sides(real_model(name), real_inputs(name), close), goal=0.97)
+    race(*sides(real_model(name), real_inputs(name), close), goal=0.97, rounds=45)
 
 
 def test_kokoro(race):
@@ -125,4 +125,4 @@ def test_kokoro(race):
         verify_values(plan._plan, plan._executor, feeds, 1e-4, 1e-4)
         assert [x.shape for x in actual.values()] == [x.shape for x in expected.values()]
 
-    race(*sides(real_model("kokoro"), feeds, check), goal=1.12, rounds=9)
+    race(*sides(real_model("kokoro"), feeds, check), goal=1.12, rounds=25)

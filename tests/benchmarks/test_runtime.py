@@ -41,8 +41,9 @@ class IdleInBuffers(BufferTask):
         pass
 
 
+@pytest.mark.parametrize("runs", [1, 25], ids=["after a pause", "in a row"])
 @pytest.mark.parametrize(("base", "task"), [(Probe, Idle), (BufferProbe, IdleInBuffers)])
-def test_cost_per_launch(race, monkeypatch, base, task):
+def test_cost_per_launch(race, monkeypatch, base, task, runs):
     """The kernels do nothing, so all the time is the runtime's. The peer runs a one-node model."""
 
     class Engine(base):
@@ -54,11 +55,15 @@ def test_cost_per_launch(race, monkeypatch, base, task):
     plan.run(feeds)
     assert plan.stats()["compiles"] == LAUNCHES
 
+    def ours():
+        for _ in range(runs):
+            plan.run(feeds)
+
     def peer():
-        for _ in range(LAUNCHES):
+        for _ in range(runs * LAUNCHES):
             session.run(None, feeds)
 
-    race(lambda: plan.run(feeds), peer, goal=1.0, rounds=101)
+    race(ours, peer, goal=1.0, rounds=31)
 
 
 def test_resident_memory_is_flat_under_changing_shapes(figure):
