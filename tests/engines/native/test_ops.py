@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
@@ -24,6 +25,11 @@ from tests.support.native_kernels import (
 NAN, INF = np.nan, np.inf
 FLOATS = [NAN, INF, -INF, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 7, -20, 1e-30, 3e9, -1e19]
 LAST = np.int64([-1])
+
+
+def wrong_in_older_stock(fault):
+    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+    return pytest.mark.skipif(version < (1, 32), reason=f"ONNX Runtime before 1.32 {fault}")
 
 
 def specials(dtype):
@@ -88,7 +94,9 @@ def test_casts(dtype):
     check_all([("Cast", {"to": to}) for to in targets], specials(dtype), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dtype", TYPES[:4])
+@pytest.mark.parametrize(
+    "dtype", [*TYPES[:3], pytest.param("int64", marks=wrong_in_older_stock("rounds in fmod"))]
+)
 def test_division(dtype):
     x = y = specials(dtype)
     ops = ["Div", ("Mod", {"fmod": 1})]
@@ -127,7 +135,8 @@ def test_a_zero_divisor_counts_even_where_the_quotient_is_not_used():
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_the_least_integer_divided_by_minus_one(dtype):
     least, minus_one = specials(dtype)[:1], -ones(1, dtype=dtype)
-    check_against_stock(*one_node("Mod", least, minus_one))
+    model, feeds = one_node("Mod", least, minus_one)
+    assert NativeKernel(model).run(feeds)["y0"].tolist() == [0]
     model, feeds = one_node("Div", least, minus_one)  # Stock ONNX Runtime dies of SIGFPE.
     with pytest.raises(LaunchError, match="integer division overflows"):
         NativeKernel(model).run(feeds)
@@ -143,7 +152,8 @@ def test_reductions(dtype):
         rows = [[np.iinfo(dtype).max] * 3, [np.iinfo(dtype).min, -5, -2], [-7, 1, 1]]
     ops = REDUCTIONS if dtype != "float64" else ["ReduceSum", "ReduceMean", "ReduceMax"]
     check_all(ops, np.array(rows, dtype), LAST)
-    check_all(ops, ones(2, 0, dtype=dtype), LAST)
+    # Before 1.32, stock ONNX Runtime ignores a negative axis of an empty tensor.
+    check_all(ops, ones(2, 0, dtype=dtype), np.int64([1]))
 
 
 @pytest.mark.parametrize(
@@ -181,9 +191,9 @@ ODD_ROWS = np.float32([[NAN, 1], [1, NAN], [-INF, -INF], [INF, 1], [-INF, 1], [3
 HUGE = 2**63 - 1
 
 
-def case(op, *arrays, **attrs):
+def case(op, *arrays, marks=(), **attrs):
     arrays = [np.int64(array) if isinstance(array, list) else array for array in arrays]
-    return pytest.param(*one_node(op, *arrays, **attrs), id=op)
+    return pytest.param(*one_node(op, *arrays, **attrs), id=op, marks=marks)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +230,7 @@ def case(op, *arrays, **attrs):
         case("Unsqueeze", ramp(3), opset=11, axes=[-1, 0]),
         case("Concat", ones(0, 3), ramp(1, 2), axis=0),
         case("Concat", ones(0, 3), ones(0, 3), axis=1),
-        case("Split", ramp(4), outputs=3, num_outputs=3),
+        case("Split", ramp(4), outputs=3, num_outputs=3, marks=wrong_in_older_stock("refuses it")),
         case("Split", ramp(6), outputs=3, opset=13),
     ],
 )
