@@ -15,7 +15,7 @@ from gepass.diagnostics import InputError, counted
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_COMPILE_KEYWORDS = ("rules", "params", "dims", "threads")
+_COMPILE_KEYWORDS = ("rules", "params", "dims", "threads", "passes", "generators")
 
 
 class PreparedModel(BackendRep):
@@ -75,7 +75,10 @@ class GepassBackend(Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """`inputs` holds an array for each named input. `opset_version` defaults to the newest."""
+        """`inputs` holds an array, or a list of arrays, for each named input.
+
+        `opset_version` defaults to the newest.
+        """
         names = [name for name in node.input if name]
         if not isinstance(inputs, Mapping):
             if len(inputs) != len(names):
@@ -84,7 +87,7 @@ class GepassBackend(Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [_declare(name, np.asarray(value)) for name, value in inputs.items()],
+            [_declare(name, value) for name, value in inputs.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         version = kwargs.get("opset_version", 1 if node.domain else onnx_opset_version())
@@ -94,9 +97,13 @@ class GepassBackend(Backend):
         return cls.run_model(model, inputs, device, **kwargs)
 
 
-def _declare(name: str, array: np.ndarray[Any, Any]) -> ValueInfoProto:
+def _declare(name: str, value: Any) -> ValueInfoProto:
+    is_sequence = isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
+    array = np.asarray(value[0] if is_sequence else value)
     is_text = array.dtype.kind in "OSU"
     element = TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(array.dtype)
+    if is_sequence:
+        return helper.make_tensor_sequence_value_info(name, element, None)
     return helper.make_tensor_value_info(name, element, array.shape)
 
 

@@ -13,19 +13,23 @@ import platformdirs
 
 from gepass.diagnostics import InputError
 
-_LFS_POINTER = b"version https://git-lfs"
+_STAND_INS = {
+    b"version https://git-lfs": (
+        "is a Git LFS pointer, not the file it stands for",
+        "fetch the file with `git lfs pull`",
+    ),
+    b"\x1f\x8b\x08": ("is compressed with gzip", "unpack it first"),
+}
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
-    """Open an input. The system's refusals, and a Git LFS pointer, become an `InputError`."""
+    """Open an input. The system's refusals, and a stand-in for the file, are an `InputError`."""
     try:
         with path.open("rb") as file:
-            if file.peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
-                raise InputError(
-                    f"{path} is a Git LFS pointer, not the file it stands for",
-                    hint="fetch the file with `git lfs pull`",
-                )
+            for start, (cause, hint) in _STAND_INS.items():
+                if file.peek(len(start)).startswith(start):
+                    raise InputError(f"{path} {cause}", hint=hint)
             yield file
     except IsADirectoryError:
         raise InputError(f"{path} is a folder, not a file") from None
@@ -52,7 +56,17 @@ def read_text(path: Path, max_bytes: int) -> str:
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Open an output, which takes the place of `path` only once it is complete and on disk."""
-    target = path.resolve()
+    try:
+        # A pipe or a device, such as /dev/stdout, must not be replaced, and has nothing to lose.
+        in_place = path.exists() and not path.is_file()
+        with path.open("wb") if in_place else _replacing(Path(os.path.realpath(path))) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".gepass-{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
@@ -62,8 +76,6 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
         if draft.exists():
             draft.unlink()

@@ -28,6 +28,11 @@ def test_one_node():
     assert y.tolist() == [3, 3.5]
 
 
+def test_one_node_on_a_sequence():
+    node = helper.make_node("SequenceLength", ["s"], ["y"])
+    assert backend.run_node(node, [[A, B[:1]]])[0] == 2
+
+
 def test_devices():
     assert backend.supports_device("CPU")
     assert not backend.is_compatible(MODEL, "CUDA")

@@ -177,9 +177,11 @@ def launch_into_buffers(selector: Selector, threads: int) -> Action:
 
 
 def launch_task(selector: Selector, threads: int) -> Action:
+    from gepass.formats.onnx.traits import may_never_end  # Planning a GE graph loads no ONNX.
+
     kernel, release = selector.kernel, selector.release
     count = len(kernel.outputs)
-    loops = any(node.op == "Loop" for node in kernel.nodes)
+    loops = any(map(may_never_end, kernel.members))
 
     def action(frame: Frame) -> None:
         binary, feeds, observer = frame.binary, frame.feeds, frame.observer

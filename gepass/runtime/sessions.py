@@ -41,6 +41,10 @@ class Sessions:
                 return
             self._created.remove(spec)
             try:
+                # DeInit misses what was only prepared in a body, or failed in Init.
+                for selector in self.selectors:
+                    if selector.kernel.engine is spec:
+                        selector.clear()
                 self._roster[spec].destroy_session()
             except Exception as error:
                 raise failure(f"engine {spec.name} could not end its session", error) from error

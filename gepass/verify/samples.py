@@ -61,9 +61,14 @@ def _value(tensor: Tensor, shape: Sizes, length: int) -> Value:
     if tensor.dtype is None or not {"sequence", "optional"}.issuperset(tensor.containers):
         raise InputError(
             f'no sample can be made for input "{tensor.name}"',
-            hint="give its value with `--inputs`, or call `plan.run` from Python",
+            hint="give its value to `plan.run`, in Python",
         )
-    value: Value = _array(tensor, shape, length).astype(numpy_dtype(tensor.dtype))
+    try:
+        value: Value = _array(tensor, shape, length).astype(numpy_dtype(tensor.dtype))
+    except (ValueError, MemoryError):
+        raise InputError(
+            f'there is no memory for input "{tensor.name}" with the shape {list(shape)}'
+        ) from None
     for _ in range(tensor.containers.count("sequence")):
         value = [value, value]
     return value
@@ -110,8 +115,9 @@ def _table_rows(reader: tuple[Node, Tensor]) -> int | None:
     node, tensor = reader
     if node.op != "Gather" or node.inputs[1] is not tensor:
         return None
-    table = node.inputs[0]
-    rows = table.shape[node.attrs.get("axis", 0)] if table and table.shape else None
+    table, axis = node.inputs[0], node.attrs.get("axis", 0)
+    shape = (table and table.shape) or ()
+    rows = shape[axis] if -len(shape) <= axis < len(shape) else None
     return rows if isinstance(rows, int) else None
 
 

@@ -1,11 +1,14 @@
 """Files as people really have them: each gives the clean result, or a message with the cause."""
 
 import errno
+import gzip
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +54,7 @@ def bad_files():
     Path("folder.ge").mkdir()
     Path("folder.onnx").mkdir()
     Path("lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    Path("dump.txt.gz").write_bytes(gzip.compress(b"graph {}"))
     Path("empty.onnx").touch()
     Path("cut.onnx").write_bytes(Path("model.onnx").read_bytes()[:60])
     onnx.save(parse_model(DIAMOND.replace("Relu(x)", "Relu(tb)")), "cycle.onnx")
@@ -62,6 +66,7 @@ def bad_files():
     Path("list.json").write_text("[1]")
     Path("future.json").write_text('{"format": 99}')
     Path("link.onnx").symlink_to("model.onnx")
+    Path("circle").symlink_to("circle")
 
 
 @pytest.mark.parametrize(
@@ -77,6 +82,7 @@ def bad_files():
         ("folder.ge", "is a folder"),
         ("folder.onnx", "is a folder"),
         ("lfs.onnx", "Git LFS pointer"),
+        ("dump.txt.gz", "compressed with gzip"),
         ("empty.onnx", "empty"),
         ("cut.onnx", "cut"),
         ("cycle.onnx", "cycle"),
@@ -87,6 +93,8 @@ def bad_files():
         ("model.onnx --inputs wrong.npz --verify", "float64"),
         ("model.onnx --dim M=3", "N"),
         ("model.onnx --dim N=big", "not a valid integer"),
+        (f"model.onnx --verify --dim N={2**62}", 'no memory for input "x"'),
+        ("model.onnx -o circle/out.onnx", "cannot write circle/out.onnx"),
         ("model.onnx --static", "neither is given"),
         ("model.onnx --set small", "NAME=VALUE"),
         ("npu.ge --set baned=Abs", "did you mean `banned`?"),
@@ -148,6 +156,18 @@ def test_a_full_disk_leaves_the_old_file_whole(gepass, monkeypatch, arguments, f
     result = gepass(*arguments.split())
     assert (result.status, "No space left" in result.err) == (2, True)
     assert (Path(file).read_text(), sorted(Path().iterdir())) == ("param   old=1", before)
+
+
+def test_a_model_comes_from_a_pipe_and_its_outputs_go_to_one(gepass, monkeypatch):
+    monkeypatch.setattr("gepass.formats.onnx.loading.KEPT_IN_MEMORY", 0)
+    os.mkfifo("in")
+    os.mkfifo("out")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(Path("in").write_bytes, Path("model.onnx").read_bytes())
+        written = threads.submit(Path("out").read_bytes)
+        assert gepass("run", "in", "--verify", "--outputs", "out").status == 0
+    assert list(np.load(io.BytesIO(written.result()))) == ["y"]
+    assert Path("out").is_fifo()
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_whole(tmp_path):

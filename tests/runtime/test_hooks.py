@@ -30,6 +30,30 @@ def test_the_life_of_a_task(monkeypatch):
         plan.run({"x": X})
 
 
+def test_a_task_that_was_only_prepared_in_a_body_is_unloaded(monkeypatch):
+    model = """g (float[2] x, bool c) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) { p = Neg(x) },
+        else_branch = b () => (float[2] q) { q = Abs(x) }> }"""
+    rules = install(monkeypatch, Probe) + "rule r { match n: Neg | Abs  pin n on probe }"
+    with compile_text(model, rules) as plan:
+        plan._executor.prepare().result()
+    assert [call for call, _ in Probe.log][-3:] == ["unload", "unload", "destroy_session"]
+
+
+def test_a_task_that_failed_in_init_is_unloaded(monkeypatch):
+    class Engine(Probe):
+        def can_fold(self, node):
+            return True
+
+        def compute(self, kernel, feeds):
+            raise OSError("the device is lost")
+
+    model = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { k = Neg(w)  y = Add(x, k) }"
+    with compile_text(model, install(monkeypatch, Engine)) as plan, pytest.raises(LaunchError):
+        plan.run({"x": X[0]})
+    assert len(Engine.calls("load")) == len(Engine.calls("unload")) == 1
+
+
 def test_a_plan_that_never_ran_opens_no_session(monkeypatch):
     compile_text(NEGATE, install(monkeypatch, Probe)).close()
     assert Probe.log == []

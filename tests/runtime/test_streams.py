@@ -3,6 +3,7 @@ import threading
 import time
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from gepass.diagnostics import LaunchError
@@ -18,6 +19,11 @@ ENDLESS = parse_model("""g (float[4] x) => (float[4] y) {
     [right] r = Loop("", "", x) <body = b (int64 i, bool c, float[4] v) => (bool c2, float[4] w) {
         c2 = Identity(c)  w = Neg(v) }>
     [left] l = Abs(x)  y = Add(l, r) }""")
+ENDLESS_CALL = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    g (float[4] x) => (float[4] y) { y = local.Spin(x) }
+    <domain: "local", opset_import: ["" : 21]> Spin (x) => (y) {
+        y = Loop("", "", x) <body = b (int64 i, bool c, float[4] v) => (bool c2, float[4] w) {
+            c2 = Identity(c)  w = Neg(v) }> }""")
 
 
 @pytest.fixture
@@ -88,9 +94,11 @@ def test_a_failure_or_ctrl_c_stops_a_stream_that_would_never_end(
     assert (len(Engine.log), plan.stats()["live_bytes"]) == (launches, 0)
 
 
-@pytest.mark.parametrize("rules", ["", RIGHT_APART])
-def test_ctrl_c_ends_a_loop_that_onnx_runtime_runs_whole(ctrl_c_soon, rules):
-    plan = compile_text(ENDLESS, rules)
+@pytest.mark.parametrize(
+    ("model", "rules"), [(ENDLESS, ""), (ENDLESS, RIGHT_APART), (ENDLESS_CALL, "")]
+)
+def test_ctrl_c_ends_a_loop_that_onnx_runtime_runs_whole(ctrl_c_soon, model, rules):
+    plan = compile_text(model, rules)
     plan._executor.prepare().result(30)
     with pytest.raises(KeyboardInterrupt):
         ctrl_c_soon()

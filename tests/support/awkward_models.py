@@ -231,3 +231,21 @@ model(
     "g (float[N, 3] x) => (float[3, N] y) { a = Relu(x)  b = Softmax(a)  y = Transpose(b) }",
     {"x": X[:0]},
 )
+model(
+    "an empty part of other sizes",
+    """g (float[0, 5] e, float[N, M] x) => (float[?, ?] y) {
+      a = Concat<axis = 0>(e, x)  y = Neg(a) }""",
+    {"e": np.ones((0, 5), "f"), "x": X},
+)
+model(
+    "many constant indices that shape inference reads",
+    "g (float[2] v) => (float[600, 4] y) <int64 d = {4}> { a = OneHot(i, d, v)  y = Neg(a) }",
+    {"v": X[0, :2]},
+    lambda graph: graph.initializer.append(numpy_helper.from_array(np.arange(600) % 4, "i")),
+    opset=10,
+)
+model(
+    "a sequence whose items are not of the declared size",
+    """g (seq(float[3]) s) => (float[N] y) <int64 i = {0}> { a = SequenceAt(s, i)  y = Neg(a) }""",
+    {"s": [X.ravel()]},
+)

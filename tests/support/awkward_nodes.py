@@ -55,6 +55,8 @@ AWKWARD_NODES = [
     case("Unsqueeze", floats(3, 2), opset=11, axes=[3, 0]),
     case("Unsqueeze", floats(3, 2), [-1, -4]),
     case("Reshape", floats(2, 0, 3), [0, 0, 7]),
+    case("Reshape", np.arange(6, dtype="f"), opset=4, shape=[2, 3]),
+    case("QuantizeLinear", np.eye(2, dtype="f"), [0.5, 0.25], ints(1, 2, dtype="u1"), opset=11),
     case("Flatten", floats(2, 0, 3), axis=2),
     case("Expand", floats(3, 1), [2, 1, 1]),
     case("Gather", floats(3, 4), np.array(-1), axis=1),

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from gepass.formats.onnx.pieces import whole_outline, with_weights
 from gepass.passes.kernels import make_kernel
 from tests.support.stock import stock_session, stock_values
 
@@ -76,3 +77,7 @@ def assert_same(got, wanted, rtol=1e-4, atol=1e-5):
         np.testing.assert_allclose(got, wanted, rtol, atol)
     else:
         assert got == wanted
+
+
+def whole_model(graph):
+    return with_weights(whole_outline(graph), graph)

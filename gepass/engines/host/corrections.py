@@ -121,7 +121,7 @@ def _quantise(node: Node) -> Function | None:
     def quantise(x: Array, scale: Array, zero: Array | None = None) -> Any:
         shape = [1] * x.ndim
         if scale.size > 1:
-            shape[node.attrs["axis"]] = -1
+            shape[node.attrs.get("axis", 1)] = -1
         steps = np.rint(x.astype(np.float32) / scale.astype(np.float32).reshape(shape))
         if zero is not None:
             steps = steps + zero.reshape(shape)

@@ -78,11 +78,21 @@ def _cast(node: Node) -> Function | None:
     return lambda x: x.astype(dtypes[-1], copy=False)
 
 
+def _concat(node: Node) -> Function:
+    axis = node.attrs.get("axis", 1)
+
+    def join(*parts: Array) -> Array:
+        # ONNX Runtime does not compare the other sizes of an empty part.
+        return np.concatenate([part for part in parts if part.size] or parts, axis)
+
+    return join
+
+
 def _reshape(node: Node) -> Function:
     keeps_zeros = node.attrs.get("allowzero")
 
-    def reshape(x: Array, shape: Array) -> Array:
-        dims = shape.tolist()
+    def reshape(x: Array, shape: Array | None = None) -> Array:
+        dims = node.attrs["shape"] if shape is None else shape.tolist()
         if min(dims, default=0) < -1:
             raise ValueError(f"{dims} is no shape")
         if 0 in dims and not keeps_zeros:
@@ -163,7 +173,7 @@ _MAKERS: dict[str, Callable[[Node], Function | None]] = {
     "Size": lambda _: lambda x: np.array(x.size, np.int64),
     "Identity": lambda _: lambda x: x,
     "Gather": lambda node: functools.partial(np.ndarray.take, axis=node.attrs["axis"]),
-    "Concat": lambda node: lambda *parts: np.concatenate(parts, node.attrs["axis"]),
+    "Concat": _concat,
     "Transpose": lambda node: lambda x: x.transpose(node.attrs.get("perm")),
     "Div": lambda _: _divide,
     "Cast": _cast,

@@ -10,10 +10,8 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from gepass.engines.tasks import Value
-from gepass.formats.onnx.pieces import outline
-from gepass.formats.onnx.source import model_source
+from gepass.formats.onnx.pieces import outline, with_weights
 from gepass.formats.onnx.types import numpy_dtype
-from gepass.formats.onnx.weights import stored_tensors
 from gepass.ir import Node, Tensor
 
 
@@ -21,8 +19,7 @@ def reference_function(node: Node) -> Callable[..., Sequence[Value]]:
     """From the node's operands to the outputs that it has. Raises whatever the reference raises."""
     outputs = [tensor for tensor in node.outputs if tensor]
     inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
-    model = outline([node], inputs, outputs, shapes=True)
-    model_source(node.graph).weights.embed(stored_tensors(model))
+    model = with_weights(outline([node], inputs, outputs, shapes=True), node.graph)
     proto = model.graph.node[0]
     proto.domain = node.domain
     # It takes "" for a name like any other, and counts absent operands at the end as present.

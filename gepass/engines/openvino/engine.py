@@ -14,11 +14,10 @@ from gepass.engines.openvino.library import cause, new_core
 from gepass.engines.openvino.refusals import known_fault
 from gepass.engines.openvino.task import OpenVinoTask
 from gepass.engines.tasks import Bin, Task
-from gepass.formats.onnx.pieces import node_outline
-from gepass.formats.onnx.source import model_source, signature
+from gepass.formats.onnx.pieces import node_outline, with_weights
+from gepass.formats.onnx.source import signature
 from gepass.formats.onnx.traits import full_name, is_random, untyped
 from gepass.formats.onnx.types import ValueType, describe_type, value_info
-from gepass.formats.onnx.weights import stored_tensors
 from gepass.ir import Kernel, Node, Tensor
 
 _PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
@@ -75,7 +74,7 @@ class OpenVinoEngine(Engine):
 
     def _query(self, node: Node) -> str | None:
         outline = node_outline(node, in_context=True)
-        model_source(node.graph).weights.embed(stored_tensors(outline))
+        with_weights(outline, node.graph)
         try:
             model = self._core.read_model(outline.SerializeToString())
             taken = self._core.query_model(model, self._device if self._present else "CPU")

@@ -10,10 +10,8 @@ import numpy as np
 from gepass.diagnostics import LaunchError
 from gepass.engines.openvino.library import cause
 from gepass.engines.tasks import Task, Value
-from gepass.formats.onnx.pieces import kernel_outline
-from gepass.formats.onnx.source import model_source
+from gepass.formats.onnx.pieces import kernel_model
 from gepass.formats.onnx.types import numpy_dtype
-from gepass.formats.onnx.weights import stored_tensors
 from gepass.ir import Kernel
 
 
@@ -25,8 +23,7 @@ class OpenVinoTask(Task):
         """Requests that no launch is using. One request serves one launch at a time."""
         self._compiled = None
         if kernel.outputs:
-            model = kernel_outline(kernel)
-            model_source(kernel.graph).weights.embed(stored_tensors(model))
+            model = kernel_model(kernel)
             try:
                 converted = core.read_model(model.SerializeToString())
                 self._compiled = core.compile_model(converted, device, dict(config))

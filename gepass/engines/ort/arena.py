@@ -1,7 +1,7 @@
 """One memory arena for all the sessions of cut models.
 
 An arena each would add up their peaks. With none, every large value is mapped and faulted in again
-on every run. Only sessions that ask for it use this one, so a caller's own are not affected.
+on every run. It becomes the process's shared CPU allocator, so only a cut model registers it.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ def ensure_arena() -> None:
 
 def shrink_arena() -> None:
     """Gives back what no value uses. ONNX Runtime does that only at the end of a run."""
+    if not _idle_session.cache_info().currsize:
+        return
     options = onnxruntime.RunOptions()
     options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     _idle_session().run(None, {}, options)

@@ -12,7 +12,7 @@ from onnxruntime.capi import _pybind_state
 from gepass.diagnostics import LaunchError, did_you_mean
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.ort import DEFAULT_PROVIDER
-from gepass.engines.ort.arena import ensure_arena, shrink_arena
+from gepass.engines.ort.arena import shrink_arena
 from gepass.engines.ort.session import CPU, RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
@@ -31,9 +31,6 @@ class OrtEngine(Engine):
         super().__init__(spec, threads)
         self._settings = Settings(spec)
         self._answers: dict[Hashable, Support] = {}
-
-    def initialise(self) -> None:
-        ensure_arena()
 
     def ops(self) -> Iterable[OpInfo]:
         """Its kernel registry, and the standard ops that it runs by expanding their functions."""
@@ -77,7 +74,7 @@ class OrtEngine(Engine):
         return YES if self._settings.installed else _UNCHECKED
 
     def _open(self, node: Node, *, in_context: bool) -> None:
-        options = self._settings.options(1, optimise=False)
+        options = self._settings.options(1, optimise=False, alone=True)
         providers = self._settings.providers[:1] if self._settings.installed else CPU
         if providers[0][0] != DEFAULT_PROVIDER:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

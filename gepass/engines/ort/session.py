@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.values import FOREIGN_DTYPES, to_ort_value, widen_outputs
@@ -20,6 +20,8 @@ from gepass.formats.onnx.wire import LARGE, refer
 Providers = Sequence[tuple[str, Mapping[str, str]]]
 CPU: Providers = ((DEFAULT_PROVIDER, {}),)
 _ONLY_FATAL = 4
+_NEVER_LENT = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
+"""Its shape inference may read indices of any size, and cannot read what is lent."""
 
 
 class RefusedError(Exception):
@@ -123,7 +125,7 @@ def _hand_over_weights(
     for tensor in outline.graph.initializer:
         extent = weights.locate(tensor)
         # Lending an array spares the three copies that serialising it would make.
-        if extent and extent.embedded and tensor.data_type not in FOREIGN_DTYPES:
+        if extent and extent.embedded and tensor.data_type not in _NEVER_LENT:
             lent[tensor.name] = to_ort_value(weights.array(tensor))
             tensor.ClearField("data_location")
     external = []

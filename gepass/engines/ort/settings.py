@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime
 
 from gepass.engines.ort import DEFAULT_PROVIDER
-from gepass.engines.ort.arena import SHARING
+from gepass.engines.ort.arena import SHARING, ensure_arena
 from gepass.engines.ort.session import CPU, Providers, session_options
 from gepass.ir import EngineSpec
 
@@ -53,6 +53,7 @@ class Settings:
         """A session that is `alone` in its plan keeps ONNX Runtime's defaults."""
         options = session_options(threads, optimise=optimise)
         if not alone:
+            ensure_arena()
             options.enable_cpu_mem_arena = False
             options.enable_mem_pattern = False
         for key, value in (self._config if alone else _ONE_OF_MANY | self._config).items():

@@ -21,12 +21,7 @@ class StockSession:
     """The uncut model. Where the file still says the same as the graph, it is what gets loaded."""
 
     def __init__(
-        self,
-        graph: Graph,
-        threads: int | None = None,
-        *,
-        optimise: bool = True,
-        outline: ModelProto | None = None,
+        self, graph: Graph, threads: int | None = None, *, outline: ModelProto | None = None
     ) -> None:
         """`outline` is an edited `whole_outline(graph)`, whose outputs need only have names."""
         self._graph = graph
@@ -40,7 +35,7 @@ class StockSession:
         for output in outline.graph.output:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
-        options = session_options(threads, optimise=optimise)
+        options = session_options(threads)
         try:
             self._session = Session(outline, source.weights, options, file=file)
         except RefusedError as refusal:

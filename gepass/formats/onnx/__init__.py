@@ -3,7 +3,6 @@
 from gepass.formats.onnx.attributes import apply_attributes
 from gepass.formats.onnx.example import example_model
 from gepass.formats.onnx.labels import write_onnx
-from gepass.formats.onnx.pieces import kernel_model, whole_model
 from gepass.formats.onnx.reader import read_onnx, read_onnx_text
 from gepass.formats.onnx.source import input_files
 from gepass.formats.onnx.split import write_split
@@ -12,10 +11,8 @@ __all__ = [
     "apply_attributes",
     "example_model",
     "input_files",
-    "kernel_model",
     "read_onnx",
     "read_onnx_text",
-    "whole_model",
     "write_onnx",
     "write_split",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
     external = [tensor for tensor, extent in extents if not extent.embedded]
     depot = Depot(path.parent)
     try:
-        if path.parent.resolve() != weights.folder:
+        if Path(os.path.realpath(path.parent)) != weights.folder:
             depot.put_weights(path.stem, external, weights)
         content = _serialised(model, path)
         with writing(path) as file:

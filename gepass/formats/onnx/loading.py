@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import stat
 from pathlib import Path
 
 import onnx.parser
@@ -24,6 +25,7 @@ TEXT_FORMS = {
     ".txtpb": "textproto",
 }
 MAX_TEXT_BYTES = 1 << 30
+MAX_BINARY_BYTES = 1 << 31
 KEPT_IN_MEMORY = 16 << 20
 """Up to this size a file is read once, so nothing that happens to it later can matter."""
 
@@ -34,15 +36,17 @@ def load_file(path: Path) -> ModelSource:
         return load_proto(parse_text(read_text(path, MAX_TEXT_BYTES), form, str(path)), path)
     with reading(path) as file:
         status = os.fstat(file.fileno())
-        if status.st_size <= KEPT_IN_MEMORY:
-            data = file.read(KEPT_IN_MEMORY + 1)
+        piped = not stat.S_ISREG(status.st_mode)
+        if piped or status.st_size <= KEPT_IN_MEMORY:
+            data = file.read(MAX_BINARY_BYTES if piped else KEPT_IN_MEMORY + 1)
             model, store = _parse(data, str(path)), Store(data)
         else:
             store = Store(path.resolve())
             store.hold()
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 model = _parse(mapped, str(path))
-    return ModelSource(model, Weights(store, path), path.absolute(), stamp(status))
+    known = None if piped else stamp(status)
+    return ModelSource(model, Weights(store, path), path.absolute(), known)
 
 
 def load_proto(model: ModelProto, path: Path | None = None) -> ModelSource:

@@ -20,22 +20,18 @@ _FIRST_IR_WITH_CONSTANTS = 4
 _FIRST_IR_WITH_FUNCTIONS = 8
 
 
-def whole_model(graph: Graph) -> ModelProto:
-    """The model as it stands after `set`, with all its weights in it."""
-    return _with_weights(whole_outline(graph), graph)
-
-
 def kernel_model(kernel: Kernel) -> ModelProto:
     """A model from `kernel.feeds` to `kernel.outputs`, with all its weights in it."""
-    return _with_weights(kernel_outline(kernel), kernel.graph)
+    return with_weights(kernel_outline(kernel), kernel.graph)
 
 
-def _with_weights(outline: ModelProto, graph: Graph) -> ModelProto:
+def with_weights(outline: ModelProto, graph: Graph) -> ModelProto:
     model_source(graph).weights.embed(stored_tensors(outline))
     return outline
 
 
 def whole_outline(graph: Graph) -> ModelProto:
+    """The model as it stands after `set`."""
     model = ModelProto()
     model.CopyFrom(model_source(graph).model)
     return model

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from onnx import NodeProto
+
 from gepass.formats.onnx.inference.oracles import REFUSALS, ask_schema
 from gepass.formats.onnx.pieces import called_functions, nested_nodes
 from gepass.formats.onnx.source import model_source, node_source
@@ -20,13 +24,22 @@ def is_control_flow(node: Node) -> bool:
 
 def is_random(node: Node) -> bool:
     """Whether it may draw random numbers, itself or in a body or function."""
-    proto = node_source(node).proto
-    functions = called_functions(model_source(node.graph), [proto])
     return any(
         inner.op_type in _RANDOM_OPS or (inner.op_type == "Dropout" and any(inner.input[2:]))
-        for nodes in ([proto], *(function.node for function in functions))
-        for inner in nested_nodes(nodes)
+        for inner in _all_within(node)
     )
+
+
+def may_never_end(node: Node) -> bool:
+    """Whether it is a Loop, or has one in a body or function."""
+    return any(inner.op_type == "Loop" for inner in _all_within(node))
+
+
+def _all_within(node: Node) -> Iterator[NodeProto]:
+    proto = node_source(node).proto
+    yield from nested_nodes([proto])
+    for function in called_functions(model_source(node.graph), [proto]):
+        yield from nested_nodes(function.node)
 
 
 def full_name(node: Node) -> str:

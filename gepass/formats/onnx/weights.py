@@ -35,6 +35,7 @@ class Store:
     def __init__(self, content: bytes | Path) -> None:
         self._lock = threading.Lock()
         self._file: BinaryIO | None = None
+        self._opened_by: int | None = None
         self.path = content if isinstance(content, Path) else None
         if isinstance(content, bytes):
             self._file = io.BytesIO(content)
@@ -45,11 +46,13 @@ class Store:
             self.size, self._stamp = status.st_size, stamp(status)
 
     def hold(self) -> BinaryIO:
-        if self._file is None:
-            assert self.path is not None
+        # Forked processes share the position in an open file, so each opens its own.
+        if self.path is not None and self._opened_by != os.getpid():
             with reading(self.path) as file:
                 self._file = os.fdopen(os.dup(file.fileno()), "rb")
+            self._opened_by = os.getpid()
             weakref.finalize(self, self._file.close)
+        assert self._file is not None
         return self._file
 
     def read(self, offset: int, length: int) -> bytes:

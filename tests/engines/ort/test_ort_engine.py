@@ -126,6 +126,12 @@ def test_only_an_uncut_model_keeps_the_default_settings(monkeypatch):
     assert shares == [False, True, True]
 
 
+def test_an_uncut_model_leaves_the_callers_shared_allocator_alone(monkeypatch):
+    monkeypatch.setattr("gepass.engines.ort.settings.ensure_arena", lambda: pytest.fail("replaced"))
+    with compile_text("g (float[N] x) => (y) { y = Neg(x) }") as plan:
+        assert plan.run({"x": np.ones(1, "f")})["y"] == -1
+
+
 def test_closing_a_plan_gives_the_arena_back():
     model = "g (float[N] x) => (s) { a = Sin(x)  b = ReduceSum(a)  s = Neg(b) }"
     x, process = np.ones(25_000_000, "f"), psutil.Process()

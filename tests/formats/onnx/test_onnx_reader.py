@@ -8,15 +8,14 @@ from gepass.diagnostics import GepassError, InputError, PlanError
 from gepass.formats.onnx import (
     apply_attributes,
     example_model,
-    kernel_model,
     read_onnx,
-    whole_model,
 )
+from gepass.formats.onnx.pieces import kernel_model
 from gepass.formats.sizes import Sizes
 from gepass.ir import EngineSpec
 from gepass.passes.kernels import make_kernel
 from tests.support.awkward_models import AWKWARD_MODELS
-from tests.support.onnx_nodes import parse
+from tests.support.onnx_nodes import parse, whole_model
 
 SMALL = 'g (float[batch, 4] x) => (y) { ["层/0"] a = Elu(x)  y = Flatten(a) }'
 

@@ -1,13 +1,15 @@
+import multiprocessing
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 from gepass.diagnostics import InputError
-from gepass.formats.onnx import input_files, loading, read_onnx, whole_model
+from gepass.formats.onnx import input_files, loading, read_onnx
 from gepass.formats.onnx.weights import Store
 from tests.support.awkward_models import AWKWARD_MODELS
-from tests.support.onnx_nodes import POLICIES, assert_same, on_stock, parse
+from tests.support.onnx_nodes import POLICIES, assert_same, on_stock, parse, whole_model
 from tests.support.plans import compile_text
 
 MODEL, FEEDS = AWKWARD_MODELS["large weights in a body, and read only there"]
@@ -42,6 +44,17 @@ def test_weights_come_back_as_they_were(left_in_file):
         restored.node[-1].attribute[0].g.initializer
         == MODEL.graph.node[-1].attribute[0].g.initializer
     )
+
+
+def test_a_forked_process_does_not_move_its_parents_place_in_the_file(tmp_path):
+    data = np.random.default_rng(0).bytes(100_000)
+    (tmp_path / "weights").write_bytes(data)
+    store = Store(tmp_path / "weights")
+    store.read(0, 10)
+    child = multiprocessing.get_context("fork").Process(target=store.read, args=(70_000, 10))
+    child.start()
+    child.join()
+    assert (child.exitcode, store.read(10, 50_000)) == (0, data[10:50_010])
 
 
 @pytest.mark.parametrize("policy", POLICIES)

@@ -17,6 +17,8 @@ def declared_inputs(graph: Graph) -> dict[Tensor, ValueType]:
             value = type_of(tensor)
         if value.dtype is None and graph.owner is None:
             raise InputError(f'the input "{tensor.name}" has no type')
+        if value.containers and graph.owner is None:
+            value = value._replace(shape=None)  # No runtime holds a sequence's items to it.
         types[tensor] = value
     return types
 
