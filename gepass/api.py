@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gepass.diagnostics import InputError, PlanError
 from gepass.driver import Compilation, Settings, compile_graph
+from gepass.engines import MAX_THREADS
 from gepass.files import refuse_overwriting
 from gepass.formats import input_files, read_graph, write_graph
 from gepass.formats.sizes import Sizes
@@ -42,11 +43,11 @@ def compile(
     `params` sets the rules' parameters, and `dims` gives typical sizes of named dimensions.
     Kernels compile when they are first used. The model is not changed.
     """
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise InputError(f"`threads` must be a whole number above 0, not {threads!r}")
+    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
+        raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
     if isinstance(rules, str | os.PathLike):
         rules = [rules]
-    program = load_program(default_rules() if rules is None else [*map(Path, rules)], params or {})
+    program = load_program(default_rules() if rules is None else [*map(_path, rules)], params or {})
     compilation = compile_graph(
         lambda: read_graph(model, Sizes(dims or {})),
         program,
@@ -60,6 +61,12 @@ def compile(
     return CompiledPlan(compilation)
 
 
+def _path(given: _PathLike) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(Path(given)):
+        raise InputError(f"{given!r} is not a path")
+    return Path(given)
+
+
 class CompiledPlan:
     """What `compile` returns. Use it as a context manager, or `close` it."""
 
@@ -67,6 +74,7 @@ class CompiledPlan:
         self._plan = compilation.plan
         self._roster = compilation.roster
         self._lowered = compilation.lowered
+        self._rule_files = compilation.interpreter.program.inputs
         self._seconds = compilation.seconds
         self._executor = Executor(compilation.lowered, compilation.roster)
 
@@ -95,7 +103,7 @@ class CompiledPlan:
 
     def save(self, path: _PathLike) -> None:
         """Write the annotated graph, in the format that the suffix names."""
-        refuse_overwriting([Path(path)], input_files(self._plan.graph))
+        refuse_overwriting([_path(path)], [*input_files(self._plan.graph), *self._rule_files])
         write_graph(self._plan, Path(path))
 
     def close(self) -> None:

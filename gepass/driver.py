@@ -83,7 +83,7 @@ def compile_graph(
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """What planning makes stays alive, so the cycle collector would only rescan it."""
+    """Most of what planning makes stays alive, so the cycle collector would only rescan it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -79,7 +79,16 @@ def test_save_does_not_replace_the_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"threads": 0}, {"model": b"bytes"}, {"dims": {"N": -1}}, {"dims": {"N": "2"}}]
+    "arguments",
+    [
+        {"threads": 0},
+        {"threads": 10**10},
+        {"rules": [None]},
+        {"rules": ["a\0.ge"]},
+        {"model": b"bytes"},
+        {"dims": {"N": -1}},
+        {"dims": {"N": "2"}},
+    ],
 )
 def test_a_wrong_argument_is_a_gepass_error(arguments):
     with pytest.raises(gepass.GepassError):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +11,8 @@ import click
 from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
-from gepass.cli.terminal import progress, say, show_diagnostics, show_sections
-from gepass.diagnostics import InputError, counted
+from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
+from gepass.diagnostics import Diagnostic, InputError, PlanError, counted
 from gepass.report.sections import Section
 
 if TYPE_CHECKING:
@@ -36,6 +35,9 @@ def command(
 
     The rule files together are one policy. Values are checked first, and the sides take turns.
     """
+    for path in against:
+        if not is_rule_file(path):
+            raise InputError(f"--against takes a rule file, and {path} does not end in .ge")
     rule_files = [path for path in request.paths if is_rule_file(path)]
     graphs = []
     for graph in [[path] for path in request.graph_files] or [[]]:
@@ -46,18 +48,15 @@ def command(
             show_sections([*_sections(graphs[-1])])
             say("")
     if as_json:
-        click.echo(json.dumps({"format": _FORMAT, "graphs": graphs}, indent=1))
+        show_json({"format": _FORMAT, "graphs": graphs})
 
 
 def _measure(
     request: Request, against: tuple[Path, ...], each_rule: bool, rounds: int
 ) -> dict[str, Any]:
     from gepass.bench import race
-    from gepass.lang.program import load_program
 
-    named = [path.name for path in request.paths if is_rule_file(path)]
-    programs = {" ".join(named) if 0 < len(named) < 3 else "the rules": request.program}
-    programs.update((f"against {path}", load_program([path])) for path in against)
+    programs = _programs(request, against)
     with ExitStack() as cleanup:
 
         def planned(program: Program) -> Compilation:
@@ -70,10 +69,17 @@ def _measure(
         if main.plan.graph.format != "onnx":
             raise InputError(f"{request.title} is a GE graph, which cannot be executed or timed")
         show_diagnostics(main.plan.diagnostics)
-        for tally in main.plan.record.rules:
-            if each_rule and tally.applied:
-                others = [rule for rule in request.program.rules if rule.span != tally.span]
-                policies[f"without {tally.name}"] = planned(evolve(request.program, rules=others))
+        program = main.interpreter.program
+        applied = dict.fromkeys(tally.name for tally in main.plan.record.rules if tally.applied)
+        for name in applied if each_rule else ():
+            others = [rule for rule in program.rules if rule.name != name]
+            try:
+                policies[f"without {name}"] = planned(evolve(program, rules=others))
+            except PlanError as error:
+                cause = next(d.message for d in error.diagnostics if d.severity == "error")
+                show_diagnostics(
+                    [Diagnostic("note", f"without `{name}` there is no plan: {cause}")]
+                )
         feeds = request.feeds(main.plan.graph)
         with progress() as stage:
             sides = race(policies, feeds, rounds, stage)
@@ -83,6 +89,24 @@ def _measure(
         "rounds": rounds,
         "inputs": {name: list(getattr(value, "shape", ())) for name, value in feeds.items()},
         "sides": sides,
+    }
+
+
+def _programs(request: Request, against: tuple[Path, ...]) -> dict[str, Program]:
+    """The policies by name, the main one first. `--set` reaches each that declares the param."""
+    plain = evolve(request, params={}, disabled=())
+    rivals = {f"against {path}": evolve(plain, paths=[path]) for path in against}
+    elsewhere = {name for rival in rivals.values() for name in rival.program.params}
+
+    def with_params(policy: Request, wanted: Collection[str]) -> Program:
+        params = {name: text for name, text in request.params.items() if name in wanted}
+        return evolve(policy, params=params).program
+
+    named = [path.name for path in request.paths if is_rule_file(path)]
+    own = {*plain.program.params, *(request.params.keys() - elsewhere)}
+    return {
+        " ".join(named) if 0 < len(named) < 3 else "the rules": with_params(request, own),
+        **{name: with_params(rival, rival.program.params) for name, rival in rivals.items()},
     }
 
 

@@ -20,5 +20,5 @@ def command(paths: tuple[Path, ...]) -> None:
 
     program = load_program(paths or default_rules())
     show_diagnostics(program.warnings)
-    rules, files = counted(len(program.rules), "rule"), counted(len(program.files), "file")
+    rules, files = counted(len(program.rules), "rule"), counted(len(program.namespaces), "file")
     say(f"no mistakes in {rules}, from {files}")

@@ -13,6 +13,7 @@ from attrs import fields_dict, frozen
 
 from gepass.cli.terminal import progress
 from gepass.diagnostics import InputError
+from gepass.engines import MAX_THREADS
 from gepass.shipped import default_rules
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 PATH = click.Path(path_type=Path, readable=False)
 EXAMPLE_TITLE = "the built-in example, a small transformer"
-_MAX_THREADS = 1024
 
 
 def is_rule_file(path: Path) -> bool:
@@ -139,7 +139,7 @@ _PARAMETERS = (
     click.option("--strict", is_flag=True, help="Turn warnings into errors."),
     click.option(
         "--threads",
-        type=click.IntRange(1, _MAX_THREADS),
+        type=click.IntRange(1, MAX_THREADS),
         metavar="N",
         help="Threads per kernel; by default one per CPU.",
     ),

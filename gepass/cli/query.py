@@ -18,8 +18,8 @@ def command(request: Request, text: str) -> None:
 
     Each `let` of a match becomes a column.
     """
-    from gepass.lang.query import evaluate_query
-    from gepass.lang.values import Table, show
+    from gepass.lang.query import Table, evaluate_query
+    from gepass.lang.values import show
 
     with request.compile() as compilation:
         value = evaluate_query(text, request.program, compilation.interpreter)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
-from gepass.cli.terminal import progress, say, show_diagnostics, show_sections
+from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
 from gepass.diagnostics import InputError, counted
 from gepass.files import refuse_overwriting, writing
 
@@ -63,7 +62,7 @@ def command(
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation:
         plan, lowered = compilation.plan, compilation.lowered
-        read = [*input_files(plan.graph), *request.program.files, request.inputs, diff]
+        read = [*input_files(plan.graph), *request.program.inputs, request.inputs, diff]
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
             check_output_suffix(plan.graph, annotated)
@@ -75,7 +74,7 @@ def command(
 
         report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
         if as_json:
-            click.echo(json.dumps(report, indent=1))
+            show_json(report)
         else:
             show_sections(summarise(plan, request.title, lowered.peak_bytes))
             say("")

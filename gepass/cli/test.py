@@ -60,7 +60,10 @@ def _run(test: TestCase) -> tuple[list[Diagnostic], list[_RuleKey]]:
     from gepass.lang.expectations import judge
     from gepass.lang.program import load_program
 
-    graph = _read_graph(test)
+    try:
+        graph = _read_graph(test)
+    except InputError as error:
+        return [evolve(d, spans=(*d.spans, test.graph_span)) for d in error.diagnostics], []
     try:
         program = load_program([test.file], test.params)
         compilation = compile_graph(lambda: graph, program, Settings())
@@ -89,10 +92,6 @@ def _read_graph(test: TestCase) -> Graph:
     from gepass.formats import read_graph
     from gepass.formats.onnx import read_onnx_text
 
-    try:
-        if test.graph_path is not None:
-            return read_graph(test.graph_path)
-        return read_onnx_text(test.graph_text or "")
-    except InputError as error:
-        located = (evolve(d, spans=(*d.spans, test.graph_span)) for d in error.diagnostics)
-        raise InputError(located) from None
+    if test.graph_path is not None:
+        return read_graph(test.graph_path)
+    return read_onnx_text(test.graph_text or "")

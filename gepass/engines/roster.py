@@ -21,7 +21,6 @@ class Roster:
     def __init__(
         self, specs: Mapping[str, EngineSpec], graph_format: str, threads: int | None = None
     ) -> None:
-        self.specs = specs
         self.threads = threads or available_threads()
         self._format = graph_format
         self._started: dict[EngineSpec, Engine] = {}

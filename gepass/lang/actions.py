@@ -8,7 +8,6 @@ from gepass.diagnostics import Span, did_you_mean
 from gepass.ir import Origin
 from gepass.lang import syntax, terms
 from gepass.lang.checker import Checker
-from gepass.lang.operators import JOIN_TEXT
 from gepass.lang.terms import Term
 from gepass.lang.types import ANY, ENGINE, INT, KERNEL, NODE, STR, Type, list_of, map_of
 
@@ -72,7 +71,7 @@ def _check_text(action: syntax.Action, checker: Checker) -> tuple[Term, ...]:
         return (terms.Constant(action.span, STR, (), action.side),) if action.side else ()
     text = checker.expect(action.value, STR)
     if action.verb in ("warn", "error"):
-        return tuple(_summands(text))
+        return tuple(checker.convert(summand, STR) for summand in _summands(text))
     if action.verb == "mark" and text.marks:
         checker.problems.error(
             "a mark's label cannot depend on `.marks`",
@@ -84,7 +83,7 @@ def _check_text(action: syntax.Action, checker: Checker) -> tuple[Term, ...]:
 
 
 def _summands(text: Term) -> list[Term]:
-    if isinstance(text, terms.Apply) and text.signature == JOIN_TEXT:
+    if isinstance(text, terms.Apply) and text.signature.joins_text:
         return [summand for part in text.parts for summand in _summands(part)]
     return [text]
 

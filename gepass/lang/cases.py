@@ -41,7 +41,11 @@ class TestCase:
 
 
 def check_test(
-    test: syntax.Test, file: Path, names: Namespace, params: Mapping[str, Type]
+    test: syntax.Test,
+    file: Path,
+    names: Namespace,
+    params: Mapping[str, Type],
+    engines: Mapping[str, EngineSpec],
 ) -> TestCase:
     """`params` are those of the test's file and of all that it imports."""
     error = names.problems.error
@@ -65,7 +69,7 @@ def check_test(
         test.name.text,
         test.name.span,
         file,
-        _check_params(test.params, names, params) if test.params else {},
+        _check_params(test.params, names, params, engines) if test.params else {},
         test.graph.text if test.inline else None,
         None if test.inline else file.parent / test.graph.text,
         test.graph.span,
@@ -75,11 +79,15 @@ def check_test(
 
 
 def _check_params(
-    given: syntax.Map, names: Namespace, params: Mapping[str, Type]
+    given: syntax.Map,
+    names: Namespace,
+    params: Mapping[str, Type],
+    engines: Mapping[str, EngineSpec],
 ) -> dict[str, Any]:
     checker = Checker(names, ENGINES_KNOWN, "a test's `with`")
-    # An engine is handed over by its name, as `--set` does it.
-    compiler = Compiler.without_graph({name: EngineSpec(name, "") for name in names.engines})
+    # An engine whose declaration has a mistake has no settings.
+    blank = {name: EngineSpec(name, "") for name in names.engines}
+    compiler = Compiler.without_graph({**blank, **engines})
     values = {}
     for entry in checker.entries(given.entries):
         name = entry.key.text
@@ -95,6 +103,7 @@ def _check_params(
 
 
 def _by_name(value: Any) -> Any:
+    """An engine is handed over by its name, as `--set` does it."""
     if isinstance(value, list):
         return list(map(_by_name, value))
     return value.name if isinstance(value, EngineSpec) else value

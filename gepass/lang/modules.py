@@ -35,18 +35,19 @@ def read_source(path: Path) -> Source:
     return Source(str(path), read_text(path, limits.FILE_BYTES))
 
 
-def load_modules(paths: Sequence[Path], problems: Problems) -> list[Module]:
-    """Each module once, after those that it imports."""
+def load_modules(paths: Sequence[Path], problems: Problems) -> tuple[list[Module], list[Path]]:
+    """Each module once, after those that it imports; and every file, those alike included."""
     loader = _Loader(problems)
     for path in sorted(map(Path, paths)):
         loader.load(path, None)
-    return list(loader.by_digest.values())
+    return list(loader.by_digest.values()), loader.files
 
 
 class _Loader:
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
         self.by_digest: dict[str, Module] = {}
+        self.files: list[Path] = []
         self._by_place: dict[str, Module | None] = {}
         self._open: dict[str, Path] = {}
 
@@ -75,6 +76,7 @@ class _Loader:
             spans = (asked.span,) if asked else ()
             self.problems.add(*(evolve(each, spans=spans) for each in error.diagnostics))
             return None
+        self.files.append(path)
         tree = parse_file(source, self.problems)
         wanted = [each.path for each in tree.declarations if isinstance(each, syntax.Import)]
         found = [self._import(path, word) for word in wanted]

@@ -149,7 +149,6 @@ def _slice(world: World, items: Any, *bounds: Any) -> Any:
     return part
 
 
-JOIN_TEXT = Signature((STR, STR), STR, _concatenate)
 _EQUAL = [
     *(Signature((type, type), BOOL, lambda _, a, b: a == b) for type in SIMPLE),
     Signature((LIST, LIST), BOOL, equal),
@@ -164,7 +163,7 @@ _IN = [
 OPERATORS: dict[str, list[Signature]] = {
     "+": [
         *_arithmetic(operator.add),
-        JOIN_TEXT,
+        Signature((STR, STR), STR, _concatenate, joins_text=True),
         Signature((LIST, LIST), LIST, _concatenate),
     ],
     "-": [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from attrs import frozen
@@ -60,12 +61,14 @@ def check_pattern(match: syntax.Match | syntax.MatchKernel, checker: Checker) ->
         error("this pattern is a cycle, which no graph has", match.span, hint=hint)
     op_types = [typed[name].op_types if name in typed else () for name in slots]
     return Pattern(
-        tuple(slots), tuple(frozenset(map(_op_type, each)) for each in op_types), tuple(edges)
+        tuple(slots),
+        tuple(frozenset(op_type(w.text) for w in each) for each in op_types),
+        tuple(edges),
     )
 
 
-def _op_type(word: syntax.Word) -> OpType:
-    domain, separator, op = word.text.rpartition("::")
+def op_type(written: str) -> OpType:
+    domain, separator, op = written.rpartition("::")
     return (("" if domain == "ai.onnx" else domain) if separator else None), op
 
 
@@ -77,10 +80,11 @@ def _connected(names: int, edges: list[tuple[int, int]]) -> bool:
 
 
 def _cyclic(edges: list[tuple[int, int]]) -> bool:
-    while edges:
-        consumers = {consumer for _, consumer in edges}
-        rest = [edge for edge in edges if edge[0] in consumers]
-        if len(rest) == len(edges):
-            return True
-        edges = rest
+    order: TopologicalSorter[int] = TopologicalSorter()
+    for producer, consumer in edges:
+        order.add(consumer, producer)
+    try:
+        order.prepare()
+    except CycleError:
+        return True
     return False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from attrs import frozen
@@ -21,7 +22,7 @@ from gepass.lang.names import Namespace
 from gepass.lang.params import Overrides
 from gepass.lang.problems import Problems
 from gepass.lang.rules import Rule, check_rule
-from gepass.lang.settings import EngineDeclarations
+from gepass.lang.settings import EngineDeclarations, named_files
 from gepass.lang.terms import Term
 from gepass.lang.types import Type
 
@@ -34,10 +35,12 @@ class Program:
     """By name, and rules of one name by their files' content, so no order of writing shows."""
     engines: dict[str, EngineSpec]
     tests: list[TestCase]
-    files: list[Path]
+    params: Collection[str]
+    inputs: list[Path]
+    """The rule files, and the files that their engines' options name."""
     warnings: list[Diagnostic]
     namespaces: list[Namespace]
-    """One for each file."""
+    """One for each file, where files that are alike count once."""
 
 
 def load_program(
@@ -49,7 +52,7 @@ def load_program(
 ) -> Program:
     """Parse and check files and their imports. One `InputError` holds every mistake."""
     problems = Problems()
-    modules = load_modules(paths, problems)
+    modules, files = load_modules(paths, problems)
     declared = [each for module in modules for each in module.tree.declarations]
     engines = {
         *built_in_engines(),
@@ -59,6 +62,7 @@ def load_program(
     for module in modules:
         linker.check(module)
     specs = linker.engines.specs()
+    tests = [check(specs) for check in linker.tests]
     problems.raise_any()
 
     linker.overrides.report_undeclared()
@@ -70,8 +74,9 @@ def load_program(
     return Program(
         [rule for rule in rules if rule.name not in disabled],
         specs,
-        linker.tests,
-        [module.path for module in modules],
+        tests,
+        linker.overrides.declared,
+        [*files, *named_files(specs.values())],
         problems.warnings,
         list(linker.namespaces.values()),
     )
@@ -84,7 +89,8 @@ class _Linker:
         self.problems, self.overrides = problems, overrides
         self.engines = EngineDeclarations(problems)
         self.rules: dict[tuple[str, str], Rule] = {}
-        self.tests: list[TestCase] = []
+        self.tests: list[Callable[[Mapping[str, EngineSpec]], TestCase]] = []
+        """They are checked last, since a `with` may read an engine's settings."""
         self.namespaces: dict[Module, Namespace] = {}
         self._params: dict[Module, dict[str, Type]] = {}
         self._constants = Compiler.without_graph()
@@ -114,7 +120,7 @@ class _Linker:
             elif isinstance(declaration, syntax.Rule):
                 self._add_rule(declaration, module, names)
             elif isinstance(declaration, syntax.Test):
-                self.tests.append(check_test(declaration, module.path, names, params))
+                self.tests.append(partial(check_test, declaration, module.path, names, params))
 
     def _add_rule(self, written: syntax.Rule, module: Module, names: Namespace) -> None:
         rule = check_rule(written, names)

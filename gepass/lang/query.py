@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from attrs import frozen
+
 from gepass.diagnostics import Source
 from gepass.lang import syntax
 from gepass.lang.checker import Checker
@@ -15,7 +17,16 @@ from gepass.lang.parser import parse_query
 from gepass.lang.problems import Problems
 from gepass.lang.program import Program
 from gepass.lang.rules import check_rule
-from gepass.lang.values import Table
+
+
+@frozen
+class Table:
+    """The matches of a query, with a column for each name."""
+
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+    unknown: int = 0
+    """The candidates that ended unknown."""
 
 
 def evaluate_query(text: str, program: Program, interpreter: Interpreter) -> Any:

@@ -57,8 +57,18 @@ def _compiled(pattern: str, groups: int) -> regex.Pattern[str]:
     """Unlike `re`, the `regex` package can stop a search."""
     check_regex(pattern, groups)
     try:
-        return regex.compile(pattern, cache_pattern=False)
+        return regex.compile(_as_re_reads_it(pattern), cache_pattern=False)
     except RecursionError:
         raise OverLimit("this regular expression is nested too deeply") from None
     except (regex.error, ValueError) as error:
         raise Fault(f"this is no regular expression: {error}") from None
+
+
+def _as_re_reads_it(pattern: str) -> str:
+    """Escapes what `regex` alone takes for a fuzzy match, `a{e}`, or a class, `[[:alpha:]]`."""
+    return re.sub(
+        r"(\\N\{.*?\}|\\.)|\{(?!\d*,?\d*\})|(?<=\[):",
+        lambda found: found[1] or "\\" + found[0],
+        pattern,
+        flags=re.DOTALL,
+    )

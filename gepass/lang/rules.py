@@ -36,7 +36,6 @@ class Rule:
     priority: int
     optional: bool
     phase: int
-    verbs: frozenset[str]
     op_types: list[tuple[str, Span]] = field(repr=False)
     pattern: Pattern = field(repr=False)
     match_span: Span = field(repr=False)
@@ -93,7 +92,6 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
         priority,
         optional=any(isinstance(clause, syntax.Optional) for clause in rule.clauses),
         phase=checker.phase,
-        verbs=frozenset(verbs),
         op_types=[(word.text, word.span) for word in words],
         pattern=pattern,
         match_span=matches[0].span if matches else name.span,

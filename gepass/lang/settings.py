@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -161,3 +161,7 @@ def _with_full_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
         for key in _PATH_OPTIONS
         if isinstance(options.get(key), str)
     }
+
+
+def named_files(specs: Iterable[EngineSpec]) -> list[Path]:
+    return [Path(s.options[name]) for s in specs for name in _PATH_OPTIONS if name in s.options]

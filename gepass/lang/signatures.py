@@ -34,6 +34,7 @@ class Signature:
     """Which argument is a regular expression, to be checked early if it is constant."""
     groups: int = 0
     """The groups that the regular expression must have."""
+    joins_text: bool = False
 
 
 def choose(name: str, forms: Sequence[Signature], given: Sequence[Type]) -> Signature | None:

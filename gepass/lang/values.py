@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Final
 
-from attrs import frozen
-
 from gepass.diagnostics import printable
 from gepass.ir import Copy, Event
 
@@ -46,25 +44,11 @@ def plain(data: Any) -> Any:
     return list(map(plain, data)) if isinstance(data, list) else data
 
 
-@frozen
-class Table:
-    """The matches of a query, with a column for each name."""
-
-    columns: tuple[str, ...]
-    rows: list[tuple[Any, ...]]
-    unknown: int = 0
-    """The candidates that ended unknown."""
-
-
 _MOST_SHOWN = 20_000_000
 
 
 def show(value: Any) -> str:
     """A value for the terminal. A string stands bare."""
-    if isinstance(value, Table):
-        cells = [value.columns, *([show(cell) for cell in row] for row in value.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     return printable(value if isinstance(value, str) else written(value, _MOST_SHOWN))
 
 

@@ -29,7 +29,8 @@ class Vote:
 
 
 def conflict(subject: str, first: Vote, second: Vote) -> PlanError:
-    one_rule = first.origin.rule == second.origin.rule
+    origins = first.origin, second.origin
+    one_rule = len({(origin.rule, origin.span and origin.span.source) for origin in origins}) == 1
     who = f"two matches of `{first.origin.rule}`" if one_rule else "two rules"
     hint = "narrow its `where`" if one_rule else "give one of them a higher `priority`"
     return PlanError(

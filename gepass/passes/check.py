@@ -8,6 +8,7 @@ from gepass.diagnostics import Diagnostic, counted, did_you_mean
 from gepass.engines.roster import Roster
 from gepass.ir import Node, Plan, RuleTally
 from gepass.ir.record import Miss
+from gepass.lang.patterns import op_type
 from gepass.lang.program import Rule
 from gepass.passes.ledger import CHECK, Ledger
 
@@ -42,7 +43,9 @@ def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
 
     ops = {node.op for node in plan.engine_of}
     ops.update(f"{node.domain}::{node.op}" for node in plan.engine_of if node.domain)
-    absent = [(op, span) for op, span in rule.op_types if op.removeprefix("::") not in ops]
+    present = {(domain, node.op) for node in plan.engine_of for domain in (None, node.domain)}
+    unmet = set().union(*(types for types in rule.pattern.op_types if types.isdisjoint(present)))
+    absent = [(op, span) for op, span in rule.op_types if op_type(op) in unmet]
     for op, span in absent:
         if hint := did_you_mean(op, ops):
             return Diagnostic("warning", f"{message}: the graph has no {op}", (span,), hint)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Node, Origin, Plan, RuleTally
@@ -23,7 +23,7 @@ class ReassignPass(ABC):
     @abstractmethod
     def propose(
         self, graph: Graph, engines: Mapping[Node, str]
-    ) -> Iterable[tuple[Sequence[Node], str]]:
+    ) -> Iterable[tuple[Iterable[Node], str]]:
         """Pairs of nodes and an engine's name; each is all or none.
 
         It is called in every round of its priority, with each node's engine as the round begins.
@@ -44,13 +44,14 @@ class Proposer:
         plan, name = self._plan, self.tally.name
         engines = {node: engine.name for node, engine in plan.engine_of.items()}
         firings = []
-        for nodes, engine in self._pass.propose(plan.graph, engines):
+        for proposed, engine in self._pass.propose(plan.graph, engines):
+            nodes = tuple(proposed)
             if engine not in plan.engines:
                 hint = did_you_mean(engine, plan.engines)
                 raise InputError(f'the pass {name} names no known engine: "{engine}"', hint=hint)
             if not all(node in engines for node in nodes):
                 raise InputError(f"the pass {name} names what is no compute node of this graph")
             spec = plan.engines[engine]
-            action = Action("place", self._origin, tuple(nodes), (spec,))
+            action = Action("place", self._origin, nodes, (spec,))
             firings.append(Firing(self.tally, action.targets, (action,)))
         return firings

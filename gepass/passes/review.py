@@ -30,15 +30,17 @@ def review(ledger: Ledger, constraints: Constraints, dissolved: set[Node]) -> in
                 for kernel in action.targets
                 if (nodes := affected.by(action, kernel))
             ]
-            for _, action, kernel, nodes in changes:
+            # `evict n.kernel` names a kernel once for each of its nodes.
+            distinct = {(action.origin, kernel): nodes for _, action, kernel, nodes in changes}
+            for (origin, kernel), nodes in distinct.items():
                 if verb == "evict":
                     said = f"evict from {kernel.engine.name}"
                     for node in nodes:
-                        constraints.ban(node, kernel.engine, "evicted", action.origin)
+                        constraints.ban(node, kernel.engine, "evicted", origin)
                 else:
                     said = f'dissolve out of "{kernel.scope}"'
                     dissolved.update(nodes)
-                ledger.remark(REVIEW, nodes, Remark(action.origin, said))
+                ledger.remark(REVIEW, nodes, Remark(origin, said))
             if changes:
                 ledger.keep(REVIEW, dict.fromkeys(firing for firing, *_ in changes))
                 return phase
@@ -53,11 +55,14 @@ class _Affected:
     def __init__(self, constraints: Constraints) -> None:
         self._constraints = constraints
         self._can_leave: dict[Node, bool] = {}
+        self._evictable: dict[Kernel, list[Node]] = {}
 
     def by(self, action: Action, kernel: Kernel) -> list[Node]:
         if action.verb == "dissolve":
             return [] if kernel.scope is None else kernel.members
-        return [node for node in kernel.nodes if self._is_evictable(node, kernel)]
+        if kernel not in self._evictable:
+            self._evictable[kernel] = [n for n in kernel.nodes if self._is_evictable(n, kernel)]
+        return self._evictable[kernel]
 
     def _is_evictable(self, node: Node, kernel: Kernel) -> bool:
         constraints = self._constraints

@@ -51,6 +51,9 @@ def bad_files():
     Path("curly.ge").write_text("rule r { warn \u201chello\u201d }", "utf-8")
     Path("typo.ge").write_text("rule r { match n  where len(n.output) > 1  fuse n }")
     Path("loop.ge").write_text('import "loop.ge"')
+    Path("ops.json").write_text("{}")
+    for alike in ("a.ge", "b.ge"):
+        Path(alike).write_text('engine aicore { options = {ops_info: "ops.json"} }')
     Path("folder.ge").mkdir()
     Path("folder.onnx").mkdir()
     Path("lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
@@ -108,6 +111,9 @@ def bad_files():
         ("model.onnx -o model.onnx", "would replace the input"),
         ("model.onnx -o link.onnx", "would replace the input"),
         ("npu.ge model.onnx --html npu.ge", "would replace the input"),
+        ("a.ge b.ge model.onnx --html b.ge", "would replace the input"),
+        ("a.ge model.onnx --html ops.json", "would replace the input"),
+        ("model.onnx --html /", "cannot write /"),
         ("model.onnx --inputs good.npz --outputs good.npz", "would replace the input"),
         ("model.onnx --html out.npz --outputs out.npz", "another output"),
     ],

@@ -26,12 +26,13 @@ def test_help_and_check_import_nothing_heavy(arguments):
     assert not imported & {"numpy", "onnx", "onnxruntime", "llvmlite", "networkx", "rich"}
 
 
-def test_it_is_quiet_when_its_reader_has_gone():
+def test_it_goes_on_quietly_when_its_reader_has_gone(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run([*COMMAND, "engines"], stdout=writer, stderr=subprocess.PIPE)
+    command = [*COMMAND, "run", "-o", tmp_path / "out.onnx"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
-    assert result.stderr == b""
+    assert (result.returncode, result.stderr, (tmp_path / "out.onnx").exists()) == (0, b"", True)
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])

@@ -1,9 +1,13 @@
 """explain, query, test, fmt, check and engines."""
 
+import json
 from pathlib import Path
 
 import pytest
+from rich.cells import cell_len
 
+from gepass.cli.terminal import _lines
+from gepass.report.sections import Section
 from gepass.shipped import RULES_FOLDER
 from tests.support.plans import HEADER
 from tests.support.policies import DIAMOND
@@ -117,3 +121,44 @@ def test_engines(gepass):
     takers = gepass("engines", "--op", "Erf").out
     assert all(word in takers for word in ("ort", "native", "host", "float32"))
     assert "`Softmax`" in gepass("engines", "--op", "Sofmax").err
+
+
+def test_bench_sets_a_param_in_each_policy_that_declares_it(gepass):
+    arguments = "none.ge model.onnx --against npu.ge --rounds 2 --json --set"
+
+    def kernels(setting):
+        sides = json.loads(gepass("bench", *arguments.split(), setting).out)["graphs"][0]["sides"]
+        return len(sides[2]["kernels"])
+
+    assert kernels("banned=Abs") > kernels("banned=Conv") == 1
+    assert "there is no param `baned`" in gepass("bench", *arguments.split(), "baned=Abs").err
+
+
+def test_bench_passes_over_a_rule_that_the_policy_cannot_do_without(gepass):
+    Path("held.ge").write_text("""rule put { match n: Relu  place n on host }
+        rule hold { match n: Relu  where n.engine != host  error "it moved" }""")
+    result = gepass("bench", "held.ge", "model.onnx", "--each-rule", "--rounds", "2")
+    assert (result.status, "without `put` there is no plan: it moved" in result.err) == (0, True)
+
+
+def test_a_test_with_a_missing_graph_fails_and_the_rest_run(gepass):
+    Path("tested.ge").write_text("""param price = 0.0
+        test "lost" { graph "lost.onnx"  expect true }
+        test "costs" { graph "model.onnx" with {price: ort.cost}  expect price == 5 }""")
+    result = gepass("test", "tested.ge")
+    assert (result.status, result.out.splitlines()[-1]) == (1, "1 passed, 1 failed")
+    assert "cannot read lost.onnx" in result.err
+
+
+def test_rules_of_one_name_in_two_files_are_two_rules(gepass):
+    for engine in ("host", "native"):
+        Path(f"{engine}.ge").write_text(f"rule r {{ match n: Relu  place n on {engine} }}")
+    assert "two rules of priority 0" in gepass("run", "host.ge", "native.ge", "model.onnx").err
+
+
+def test_a_table_is_folded_only_where_it_does_not_fit():
+    section = Section("", [("\u540d", "5 nodes", "one two"), ("a", "12 nodes", "x")])
+    assert [*_lines(section, 21)] == ["\u540d   5 nodes  one two", "a   12 nodes  x      "]
+    folded = [*_lines(section, 18)]
+    assert len(folded) > 2
+    assert max(map(cell_len, folded)) <= 18

@@ -1,3 +1,4 @@
+import re
 from itertools import product
 from random import Random
 
@@ -132,7 +133,7 @@ def test_an_attribute_of_the_wrong_type_is_an_error_with_a_span(interpreter, exp
 def test_a_query_of_a_pattern_is_a_table_with_its_lets(interpreter):
     text = "match a: Clip | Abs let size = a.inputs[-1].elements where size > 0"
     table = evaluate_query(text, interpreter.program, interpreter)
-    assert (show(table), table.unknown) == ("a     size\nclip  1", 1)
+    assert (table.columns, show(table.rows), table.unknown) == (("a", "size"), "[[clip, 1]]", 1)
 
 
 def test_a_query_is_checked(interpreter):
@@ -150,3 +151,14 @@ def test_nodes_that_compute_nothing_are_never_seen():
     interpreter = interpreter_of(graph, "let n = graph.nodes[0]")
     around = "n.producers + n.consumers + n.outputs[0].consumers + upstream(n) + downstream(n)"
     assert ask(interpreter, f'{around} + [n.inputs[0].producer, node("n0")]') == "[n1, n1, ?, ?]"
+
+
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+@pytest.mark.parametrize(
+    "pattern", ["[[:alpha:]]", "(?:zz){e}", "^a{i}$", "a{,2}b{1}", "a{}", r"\N{DIGIT ONE}", r"\{e"]
+)
+def test_a_regular_expression_means_what_it_does_in_re(pattern):
+    interpreter = interpreter_of(chain_graph(1), "")
+    for text in ["a", "a]", "aab", "a{i}", "a{}", "zz{e}", "1"]:
+        found = ask(interpreter, f'matches("{text}", r"{pattern}")')
+        assert found == str(bool(re.search(pattern, text))).lower(), text

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.policies import CHAIN, Outcome, failure
 
 
@@ -36,3 +38,14 @@ def test_a_cut_through_float16_gets_a_warning():
     assert Outcome(half, "").messages == []
     cut = Outcome(half, "rule r { match n: Neg  split after n }")
     assert cut.messages == ['the plan cuts through float16 at tensor "tb"']
+
+
+def test_a_message_keeps_its_text_around_a_missing_attribute():
+    rules = 'rule r { match n: Neg  warn "mode " + n.attrs.mode + " in " + n.name }'
+    assert Outcome(CHAIN, rules).messages == ["mode ? in b"]
+
+
+@pytest.mark.parametrize("first", ['"ai.onnx::Relu"', "Relu | Selu"])
+def test_an_op_is_not_blamed_for_a_missing_edge(first):
+    outcome = Outcome(CHAIN, f"rule r {{ match a: {first} -> b: Tanh  fuse a }}")
+    assert outcome.messages == ["the rule `r` never matched: nothing in the graph has its pattern"]

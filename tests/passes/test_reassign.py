@@ -117,7 +117,7 @@ class AfterHost(gepass.ReassignPass):
     def propose(self, graph, engines):
         for node in graph.nodes:
             if any(engines[producer] == "host" for producer in node.producers):
-                yield [node], "host"
+                yield iter([node]), "host"
 
 
 def test_a_python_pass_shares_the_fixpoint_and_the_checks_of_rules():

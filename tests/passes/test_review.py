@@ -1,3 +1,4 @@
+from tests.support.plans import compile_text
 from tests.support.policies import CHAIN, NPU, Outcome
 
 EVICT = "rule out { %s  match kernel k  where k.engine == npu  evict k }\n"
@@ -50,3 +51,17 @@ def test_a_later_action_of_an_eviction_is_kept():
 def test_a_rule_that_matched_only_before_a_review_gets_no_warning():
     rules = "rule early { match n  where n.engine == npu  fuse n }"
     assert Outcome(CHAIN, NPU + EVICT % "" + rules).messages == []
+
+
+def test_a_kernel_that_each_of_its_nodes_names_is_evicted_once():
+    rules = NPU + "rule out { match n  where n.engine == npu  evict n.kernel }"
+    with compile_text(CHAIN, rules) as compiled:
+        plan = compiled._plan
+    assert [len(plan.record.remarks[node]) for node in plan.graph.nodes] == [1] * 4
+
+
+def test_the_plan_knows_the_composite_engine_that_launches_a_node():
+    with compile_text(CHAIN, "rule r { match n: Neg  place n on host }") as compiled:
+        plan = compiled._plan
+    ort = plan.engines["ort"]
+    assert [*map(plan.composite_of, plan.graph.nodes)] == [ort, None, ort, ort]
