@@ -84,10 +84,12 @@ class Frame:
                 pool.peak_bytes = live
 
     def free(self, slot: int) -> None:
-        pool, sizes = self.pool, self.sizes
-        with pool.counting:
-            pool.live_bytes -= sizes[slot]
-            sizes[slot] = 0
+        sizes = self.sizes
+        if sizes[slot]:
+            pool = self.pool
+            with pool.counting:
+                pool.live_bytes -= sizes[slot]
+                sizes[slot] = 0
         self.values[slot] = None
 
     def release(self, slot: int, holders: int) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from gepass.diagnostics import InputError, did_you_mean
-from gepass.engines.tasks import Value
+from gepass.engines.tasks import Sizes, Value
 from gepass.ir import Tensor
 from gepass.runtime.values import Array, constant_value, lent, numpy_dtype
 
@@ -17,6 +18,9 @@ class Inputs:
         self._tensors = tensors
         self._names = {tensor.name for tensor in tensors}
         self._defaults: dict[Tensor, Value] = {}
+        self._ports = [(tensor, tensor.name, _plain_dtype(tensor)) for tensor in tensors]
+        self._checked: list[Sizes | None] = []
+        """The shapes of the last run, which the next one usually has too."""
 
     def bind(self, feeds: Mapping[str, Value]) -> list[Value]:
         """The value of each input, in order. Arrays are lent: no kernel can write to them."""
@@ -28,19 +32,26 @@ class Inputs:
                 f'the model has no input "{name}"',
                 hint=did_you_mean(name, self._names) or self._listing(),
             )
-        symbols: dict[str, tuple[int, Tensor]] = {}
-        values = []
-        for tensor in self._tensors:
-            value = feeds.get(tensor.name)
-            if value is None:
+        values, shapes = [], []
+        for tensor, name, dtype in self._ports:
+            value, shape = feeds.get(name), None
+            if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
+                value, shape = lent(value), value.shape
+            elif value is None:
                 value = self._default(tensor)
             elif tensor.containers:
                 value = _container(value, tensor, tensor.containers)
             else:
                 value = _array(value, tensor)
-                if tensor.shape is not None and tensor.shape != value.shape:
-                    _check_shape(value, tensor, symbols)
+                shape = value.shape
             values.append(value)
+            shapes.append(shape)
+        if shapes != self._checked:
+            symbols: dict[str, tuple[int, Tensor]] = {}
+            for tensor, shape in zip(self._tensors, shapes, strict=True):
+                if shape is not None and tensor.shape is not None:
+                    _check_shape(shape, tensor, symbols)
+            self._checked = shapes
         return values
 
     def _default(self, tensor: Tensor) -> Value:
@@ -55,6 +66,13 @@ class Inputs:
     def _listing(self) -> str:
         names = [f'"{tensor.name}"' for tensor in self._tensors if tensor.constant is None]
         return f"the model needs {', '.join(names) or 'no input'}"
+
+
+def _plain_dtype(tensor: Tensor) -> np.dtype[Any] | None:
+    """The type of the arrays that need no conversion, if any do not."""
+    if tensor.containers or tensor.dtype in (None, "string"):
+        return None
+    return numpy_dtype(tensor.dtype)
 
 
 def _container(value: Value, tensor: Tensor, containers: tuple[str, ...]) -> Value:
@@ -121,24 +139,24 @@ def _strings(array: Array, tensor: Tensor) -> Array:
     return np.array(texts, object).reshape(array.shape)
 
 
-def _check_shape(array: Array, tensor: Tensor, symbols: dict[str, tuple[int, Tensor]]) -> None:
+def _check_shape(shape: Sizes, tensor: Tensor, symbols: dict[str, tuple[int, Tensor]]) -> None:
     assert tensor.shape is not None
-    if array.ndim != len(tensor.shape):
-        raise _wrong_shape(array, tensor, f"its rank must be {len(tensor.shape)}")
-    for axis, size in enumerate(array.shape):
+    if len(shape) != len(tensor.shape):
+        raise _wrong_shape(shape, tensor, f"its rank must be {len(tensor.shape)}")
+    for axis, size in enumerate(shape):
         dim = tensor.shape[axis]
         if isinstance(dim, str):
             seen, other = symbols.setdefault(dim, (size, tensor))
             if seen != size:
                 why = f'`{dim}` is {size} here, and {seen} in input "{other.name}"'
-                raise _wrong_shape(array, tensor, why)
+                raise _wrong_shape(shape, tensor, why)
         elif dim is not None and dim != size:
-            raise _wrong_shape(array, tensor, f"dimension {axis} must be {dim}")
+            raise _wrong_shape(shape, tensor, f"dimension {axis} must be {dim}")
 
 
-def _wrong_shape(array: Array, tensor: Tensor, why: str) -> InputError:
+def _wrong_shape(shape: Sizes, tensor: Tensor, why: str) -> InputError:
     declared = ", ".join("?" if dim is None else str(dim) for dim in tensor.shape or ())
     return InputError(
-        f'input "{tensor.name}" has shape {list(array.shape)}, '
+        f'input "{tensor.name}" has shape {list(shape)}, '
         f"but the model takes [{declared}]: {why}"
     )

@@ -66,4 +66,4 @@ def hand_over(values: Iterable[Value]) -> list[Value]:
         owners[id(owner)] = owner
         return array
 
-    return [map_arrays(own, value) for value in values]
+    return [own(v) if type(v) is np.ndarray else map_arrays(own, v) for v in values]

@@ -128,7 +128,7 @@ def test_ten_times_the_nodes(benchmark, figure, models, rules, policy):
     def both():
         ratios.append(seconds(LARGE) / statistics.median(seconds(SMALL) for _ in range(3)))
 
-    benchmark.pedantic(both, rounds=3)
+    benchmark.pedantic(both, rounds=5)
     small, large = (memory(models, size, path) for size in (SMALL, LARGE))
     figure(f"{policy}: time for 10x the nodes", statistics.median(ratios), "<= 13")
     figure(f"{policy}: added memory", (large[1] - large[0]) / (small[1] - small[0]), "<= 13")
