@@ -157,6 +157,5 @@ def _check_shape(shape: Sizes, tensor: Tensor, symbols: dict[str, tuple[int, Ten
 def _wrong_shape(shape: Sizes, tensor: Tensor, why: str) -> InputError:
     declared = ", ".join("?" if dim is None else str(dim) for dim in tensor.shape or ())
     return InputError(
-        f'input "{tensor.name}" has shape {list(shape)}, '
-        f"but the model takes [{declared}]: {why}"
+        f'input "{tensor.name}" has shape {list(shape)}, but the model takes [{declared}]: {why}'
     )
