@@ -103,8 +103,9 @@ class CompiledPlan:
 
     def save(self, path: _PathLike) -> None:
         """Write the annotated graph, in the format that the suffix names."""
-        refuse_overwriting([_path(path)], [*input_files(self._plan.graph), *self._rule_files])
-        write_graph(self._plan, Path(path))
+        target = _path(path)
+        refuse_overwriting([target], [*input_files(self._plan.graph), *self._rule_files])
+        write_graph(self._plan, target)
 
     def close(self) -> None:
         """Unload the kernels and stop the engines. The report stays readable."""

@@ -13,6 +13,7 @@ import platformdirs
 
 from gepass.diagnostics import InputError
 
+MAX_BINARY_BYTES = (1 << 31) - 1  # Protobuf's own limit.
 _STAND_INS = {
     b"version https://git-lfs": (
         "is a Git LFS pointer, not the file it stands for",

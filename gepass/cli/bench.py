@@ -38,12 +38,10 @@ def command(
     for path in against:
         if not is_rule_file(path):
             raise InputError(f"--against takes a rule file, and {path} does not end in .ge")
-    rule_files = [path for path in request.paths if is_rule_file(path)]
+    programs = _programs(request, against)
     graphs = []
     for graph in [[path] for path in request.graph_files] or [[]]:
-        graphs.append(
-            _measure(evolve(request, paths=rule_files + graph), against, each_rule, rounds)
-        )
+        graphs.append(_measure(evolve(request, paths=graph), programs, each_rule, rounds))
         if not as_json:
             show_sections([*_sections(graphs[-1])])
             say("")
@@ -52,11 +50,10 @@ def command(
 
 
 def _measure(
-    request: Request, against: tuple[Path, ...], each_rule: bool, rounds: int
+    request: Request, programs: dict[str, Program], each_rule: bool, rounds: int
 ) -> dict[str, Any]:
     from gepass.bench import race
 
-    programs = _programs(request, against)
     with ExitStack() as cleanup:
 
         def planned(program: Program) -> Compilation:
@@ -97,13 +94,16 @@ def _programs(request: Request, against: tuple[Path, ...]) -> dict[str, Program]
     plain = evolve(request, params={}, disabled=())
     rivals = {f"against {path}": evolve(plain, paths=[path]) for path in against}
     elsewhere = {name for rival in rivals.values() for name in rival.program.params}
+    only_elsewhere = {
+        name for name in request.params.keys() & elsewhere if name not in plain.program.params
+    }
 
     def with_params(policy: Request, wanted: Collection[str]) -> Program:
         params = {name: text for name, text in request.params.items() if name in wanted}
-        return evolve(policy, params=params).program
+        return (policy if params == policy.params else evolve(policy, params=params)).program
 
     named = [path.name for path in request.paths if is_rule_file(path)]
-    own = {*plain.program.params, *(request.params.keys() - elsewhere)}
+    own = request.params.keys() - only_elsewhere
     return {
         " ".join(named) if 0 < len(named) < 3 else "the rules": with_params(request, own),
         **{name: with_params(rival, rival.program.params) for name, rival in rivals.items()},

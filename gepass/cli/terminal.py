@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -52,8 +51,10 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def show_sections(sections: Sequence[Section], err: bool = False) -> None:
+    from rich.console import Console
+
     stream = sys.stderr if err else sys.stdout
-    width = shutil.get_terminal_size().columns - len(_GAP) if stream.isatty() else sys.maxsize
+    width = Console(file=stream).width - len(_GAP) if stream.isatty() else sys.maxsize
     for position, section in enumerate(sections):
         if section.title:
             title = click.style(printable(section.title), bold=True)

@@ -41,9 +41,8 @@ def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
         spans = (miss.clause or rule.span,)
         return Diagnostic("warning", message, spans, default_hint, tuple(describe_miss(miss)))
 
-    ops = {node.op for node in plan.engine_of}
-    ops.update(f"{node.domain}::{node.op}" for node in plan.engine_of if node.domain)
     present = {(domain, node.op) for node in plan.engine_of for domain in (None, node.domain)}
+    ops = {f"{domain}::{op}" if domain else op for domain, op in present}
     unmet = set().union(*(types for types in rule.pattern.op_types if types.isdisjoint(present)))
     absent = [(op, span) for op, span in rule.op_types if op_type(op) in unmet]
     for op, span in absent:

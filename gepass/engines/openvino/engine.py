@@ -73,8 +73,7 @@ class OpenVinoEngine(Engine):
         return answer
 
     def _query(self, node: Node) -> str | None:
-        outline = node_outline(node, in_context=True)
-        with_weights(outline, node.graph)
+        outline = with_weights(node_outline(node, in_context=True), node.graph)
         try:
             model = self._core.read_model(outline.SerializeToString())
             taken = self._core.query_model(model, self._device if self._present else "CPU")

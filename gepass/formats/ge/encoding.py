@@ -9,11 +9,10 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from gepass.diagnostics import Diagnostic, InputError, Source, Span
-from gepass.files import read_text, reading, writing
+from gepass.files import MAX_BINARY_BYTES, read_text, reading, writing
 from gepass.formats.ge.schema import Message, ModelDef
 
 MAX_TEXT_BYTES = 1 << 30
-MAX_BINARY_BYTES = (1 << 31) - 1  # Protobuf's own limit.
 MAX_MESSAGE_DEPTH = 64
 
 _UNKNOWN_FIELD = re.compile(r'Message type "ge\.proto\.([\w.]+)" has no field named "(\w+)"')

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from gepass.diagnostics import InputError
-from gepass.files import read_text, reading
+from gepass.files import MAX_BINARY_BYTES, read_text, reading
 from gepass.formats.onnx.source import ModelSource
 from gepass.formats.onnx.weights import Store, Weights, stamp
 from gepass.formats.onnx.wire import without_weights
@@ -25,7 +25,6 @@ TEXT_FORMS = {
     ".txtpb": "textproto",
 }
 MAX_TEXT_BYTES = 1 << 30
-MAX_BINARY_BYTES = 1 << 31
 KEPT_IN_MEMORY = 16 << 20
 """Up to this size a file is read once, so nothing that happens to it later can matter."""
 

@@ -146,14 +146,16 @@ REDUCTIONS = [op for op in OPS if op.startswith("Reduce")]
 
 
 @pytest.mark.parametrize("dtype", TYPES[:4])
-def test_reductions(dtype):
+@pytest.mark.parametrize(
+    "axis", [1, pytest.param(-1, marks=wrong_in_older_stock("ignores it on an empty tensor"))]
+)
+def test_reductions(dtype, axis):
     rows = [[NAN, 1, 2], [-INF] * 3, [INF, 1, 2], [INF, -INF, 0], [-7, 1, 3]]
     if "int" in dtype:
         rows = [[np.iinfo(dtype).max] * 3, [np.iinfo(dtype).min, -5, -2], [-7, 1, 1]]
     ops = REDUCTIONS if dtype != "float64" else ["ReduceSum", "ReduceMean", "ReduceMax"]
     check_all(ops, np.array(rows, dtype), LAST)
-    # Before 1.32, stock ONNX Runtime ignores a negative axis of an empty tensor.
-    check_all(ops, ones(2, 0, dtype=dtype), np.int64([1]))
+    check_all(ops, ones(2, 0, dtype=dtype), np.int64([axis]))
 
 
 @pytest.mark.parametrize(

@@ -111,11 +111,12 @@ def _concat(op: Operation, given: Given, inferred: Shape | None, symbols: Symbol
     if inferred is None:
         return None
     axis, dims = op.attrs.get("axis", 1), list(inferred)
-    if any(0 in shape for shape in shapes):
-        # ONNX Runtime does not compare the other sizes of an empty part.
+    # ONNX Runtime does not compare the other sizes of an empty part.
+    empty = [shape for shape in shapes if 0 in shape]
+    if any(shape[axis] != 0 for shape in empty):
+        return (None,) * len(dims)
+    if empty:
         dims = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
-        if any(0 in shape and shape[axis] != 0 for shape in shapes):
-            return (None,) * len(dims)
     dims[axis] = 0
     for shape in shapes:
         dims[axis] = symbols.add(dims[axis], shape[axis])
