@@ -34,7 +34,7 @@ if _typing.TYPE_CHECKING:
     from gepass.engines.tasks import Task
     from gepass.ir import Graph, Kernel, Node, Plan, Tensor
     from gepass.lowering import Generators
-    from gepass.passes.custom import ReassignPass
+    from gepass.planner.custom import ReassignPass
 else:
     # Imported at first use, so that `gepass check` and `--help` start at once.
     _HOMES = {
@@ -44,7 +44,7 @@ else:
         "engines.tasks": ("Task",),
         "ir": ("Graph", "Kernel", "Node", "Plan", "Tensor"),
         "lowering": ("Generators",),
-        "passes.custom": ("ReassignPass",),
+        "planner.custom": ("ReassignPass",),
     }
 
     def __getattr__(name):

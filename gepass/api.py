@@ -11,16 +11,16 @@ from gepass.diagnostics import InputError, PlanError
 from gepass.driver import Compilation, Settings, compile_graph
 from gepass.engines import MAX_THREADS
 from gepass.files import refuse_overwriting
-from gepass.formats import input_files, read_graph, write_graph
-from gepass.formats.sizes import Sizes
 from gepass.ir import Graph
 from gepass.lang.program import load_program
 from gepass.lowering import Generators
-from gepass.passes.custom import ReassignPass
-from gepass.passes.merge import merge_kernels
+from gepass.planner.custom import ReassignPass
+from gepass.planner.partition.merge import merge_kernels
 from gepass.report.document import report_document
 from gepass.runtime import Executor
 from gepass.shipped import default_rules
+from gepass.targets import input_files, read_graph, write_graph
+from gepass.targets.sizes import Sizes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -56,7 +56,7 @@ def compile(
     try:
         compilation.raise_errors()
     except PlanError:
-        compilation.roster.close()
+        compilation.registry.close()
         raise
     return CompiledPlan(compilation)
 
@@ -72,11 +72,11 @@ class CompiledPlan:
 
     def __init__(self, compilation: Compilation) -> None:
         self._plan = compilation.plan
-        self._roster = compilation.roster
+        self._registry = compilation.registry
         self._lowered = compilation.lowered
         self._rule_files = compilation.interpreter.program.inputs
         self._seconds = compilation.seconds
-        self._executor = Executor(compilation.lowered, compilation.roster)
+        self._executor = Executor(compilation.lowered, compilation.registry)
 
     @property
     def graph(self) -> Graph:
@@ -110,7 +110,7 @@ class CompiledPlan:
     def close(self) -> None:
         """Unload the kernels and stop the engines. The report stays readable."""
         self._executor.close()
-        self._roster.close()
+        self._registry.close()
 
     def __enter__(self) -> Self:
         return self

@@ -49,12 +49,12 @@ def race(
         sides = []
         for name, compilation in policies.items():
             progress(f"checking the values under {name}")
-            executor = Executor(compilation.lowered, compilation.roster)
+            executor = Executor(compilation.lowered, compilation.registry)
             sides.append(
                 _plan_side(name, compilation, cleanup.enter_context(closing(executor)), feeds)
             )
         start = time.perf_counter()
-        stock = partial(StockSession(first.plan.graph, first.roster.threads).run, feeds)
+        stock = partial(StockSession(first.plan.graph, first.registry.threads).run, feeds)
         stock()
         sides.insert(0, _Side(STOCK, stock, time.perf_counter() - start))
 
@@ -73,7 +73,7 @@ def _plan_side(
     plan, run = compilation.plan, partial(executor.run, feeds)
     first_run = sum(compilation.seconds.values()) + _timed(run, 1)
     verdict = verify_values(
-        plan, executor, feeds, _TOLERANCE, _TOLERANCE, compilation.roster.threads
+        plan, executor, feeds, _TOLERANCE, _TOLERANCE, compilation.registry.threads
     )
 
     spent: dict[Kernel, float] = dict.fromkeys(plan.kernels, 0.0)

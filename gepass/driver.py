@@ -10,13 +10,13 @@ from time import perf_counter
 from attrs import define, evolve, frozen
 
 from gepass.diagnostics import PlanError
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Plan
-from gepass.lang.interpreter import Interpreter
+from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import Program
 from gepass.lowering import ExecutionGraph, Generators, lower
-from gepass.passes.custom import ReassignPass
-from gepass.passes.pipeline import run_passes
+from gepass.planner.custom import ReassignPass
+from gepass.planner.pipeline import run_passes
 
 
 @frozen
@@ -31,7 +31,7 @@ class Settings:
 @define
 class Compilation:
     plan: Plan
-    roster: Roster
+    registry: EngineRegistry
     interpreter: Interpreter
     lowered: ExecutionGraph
     seconds: dict[str, float]
@@ -54,7 +54,7 @@ def compile_graph(
         graph = read()
         loaded = perf_counter()
         progress("applying the rules")
-        plan, roster, interpreter = run_passes(
+        plan, registry, interpreter = run_passes(
             graph,
             program,
             excluded=settings.excluded,
@@ -64,9 +64,9 @@ def compile_graph(
         planned = perf_counter()
         progress("lowering the plan")
         try:
-            lowered = lower(plan, roster, settings.generators)
+            lowered = lower(plan, registry, settings.generators)
         except BaseException:
-            roster.close()
+            registry.close()
             raise
         seconds = {
             "load": loaded - start,
@@ -78,7 +78,7 @@ def compile_graph(
         plan.diagnostics = [
             evolve(d, severity="error") if d.severity == "warning" else d for d in plan.diagnostics
         ]
-    return Compilation(plan, roster, interpreter, lowered, seconds)
+    return Compilation(plan, registry, interpreter, lowered, seconds)
 
 
 @contextmanager

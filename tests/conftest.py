@@ -27,9 +27,9 @@ def every_plan_is_verified(request, monkeypatch):
     from gepass.lowering import lower
     from gepass.verify import check_plan
 
-    def lower_and_check(plan, roster, generators=None):
-        lowered = lower(plan, roster, generators)
-        check_plan(plan, lowered, roster)
+    def lower_and_check(plan, registry, generators=None):
+        lowered = lower(plan, registry, generators)
+        check_plan(plan, lowered, registry)
         return lowered
 
     monkeypatch.setattr(driver, "lower", lower_and_check)

@@ -82,7 +82,7 @@ def _measure(
             sides = race(policies, feeds, rounds, stage)
     return {
         "graph": request.title,
-        "threads": main.roster.threads,
+        "threads": main.registry.threads,
         "rounds": rounds,
         "inputs": {name: list(getattr(value, "shape", ())) for name, value in feeds.items()},
         "sides": sides,

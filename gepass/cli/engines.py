@@ -12,7 +12,7 @@ from gepass.cli.terminal import show_sections
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.catalog import backend_names
 from gepass.engines.interface import OpInfo
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
 from gepass.report.sections import Row, Section
 
@@ -60,5 +60,5 @@ def _takers(op: str, specs: list[EngineSpec]) -> list[Row]:
 
 def _ops(spec: EngineSpec) -> list[OpInfo]:
     graph_format = "ge" if spec.backend == "ascend" else "onnx"
-    with closing(Roster({spec.name: spec}, graph_format)) as roster:
-        return list(roster[spec].ops())
+    with closing(EngineRegistry({spec.name: spec}, graph_format)) as registry:
+        return list(registry[spec].ops())

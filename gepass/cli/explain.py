@@ -25,7 +25,7 @@ def command(
     with request.compile() as compilation:
         from gepass.report.explain import Explainer
 
-        explainer = Explainer(compilation.plan, compilation.roster)
+        explainer = Explainer(compilation.plan, compilation.registry)
         if node is not None:
             sections = explainer.node_named(node)
         elif rule is not None:

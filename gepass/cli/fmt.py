@@ -30,8 +30,8 @@ def command(paths: tuple[Path, ...], check: bool) -> int:
 
 
 def _format(path: Path, write: bool) -> bool:
-    from gepass.lang.formatter import format_source
-    from gepass.lang.modules import read_source
+    from gepass.lang.syntax.modules import read_source
+    from gepass.lang.tools.formatter import format_source
 
     source = read_source(path)
     formatted = format_source(source)

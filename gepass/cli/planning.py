@@ -75,20 +75,20 @@ class Request:
     def arrays(self) -> dict[str, Any]:
         if self.inputs is None:
             return {}
-        from gepass.formats.arrays import read_arrays
+        from gepass.targets.arrays import read_arrays
 
         return read_arrays(self.inputs)
 
     def read_graph(self) -> Graph:
-        from gepass.formats import read_graph
-        from gepass.formats.sizes import Sizes
+        from gepass.targets import read_graph
+        from gepass.targets.sizes import Sizes
 
         if self.static and not (self.dims or self.inputs):
             raise InputError("--static fixes the sizes of --dim or --inputs, and neither is given")
         sizes = Sizes(self.dims, {name: a.shape for name, a in self.arrays.items()}, self.static)
         if self.graph_file is not None:
             return read_graph(self.graph_file, sizes)
-        from gepass.formats.onnx import example_model
+        from gepass.targets.onnx import example_model
 
         return read_graph(example_model(), sizes)
 
@@ -106,7 +106,7 @@ class Request:
 
             settings = Settings(self.excluded, self.threads, self.strict)
             compilation = compile_graph(self.read_graph, program, settings, stage)
-        with closing(compilation.roster):
+        with closing(compilation.registry):
             yield compilation
 
 

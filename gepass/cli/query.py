@@ -18,8 +18,8 @@ def command(request: Request, text: str) -> None:
 
     Each `let` of a match becomes a column.
     """
-    from gepass.lang.query import Table, evaluate_query
-    from gepass.lang.values import show
+    from gepass.lang.library.display import show
+    from gepass.lang.tools.query import Table, evaluate_query
 
     with request.compile() as compilation:
         value = evaluate_query(text, request.program, compilation.interpreter)

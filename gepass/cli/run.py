@@ -54,10 +54,10 @@ def command(
     Without rules, the shipped ones apply. Without a graph, a built-in transformer is planned,
     executed and verified.
     """
-    from gepass.formats import check_output_suffix, input_files, write_graph
     from gepass.report.diff import Outline, differences, read_outline
     from gepass.report.document import report_document
     from gepass.report.summary import summarise
+    from gepass.targets import check_output_suffix, input_files, write_graph
 
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation:
@@ -96,7 +96,7 @@ def command(
             advice = write_graph(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
         if split:
-            from gepass.formats.onnx import write_split
+            from gepass.targets.onnx import write_split
 
             say(*write_split(plan, split), err=as_json)
 
@@ -107,7 +107,7 @@ def _write_page(compilation: Compilation, title: str, path: Path) -> None:
     with progress() as stage:
         stage("explaining each node")
         plan, lowered = compilation.plan, compilation.lowered
-        page = render_page(plan, compilation.roster, title, lowered.peak_bytes)
+        page = render_page(plan, compilation.registry, title, lowered.peak_bytes)
     with writing(path) as file:
         file.write(page.encode())
 
@@ -118,17 +118,17 @@ def _execute(
     tolerances: tuple[float, float] | None,
     outputs: Path | None,
 ) -> list[str]:
-    from gepass.formats.arrays import write_arrays
     from gepass.runtime import Executor
+    from gepass.targets.arrays import write_arrays
     from gepass.verify import check_plan, verify_values
 
-    plan, lowered, roster = compilation.plan, compilation.lowered, compilation.roster
+    plan, lowered, registry = compilation.plan, compilation.lowered, compilation.registry
     lines = []
     feeds = request.feeds(plan.graph)
-    with progress() as stage, closing(Executor(lowered, roster)) as executor:
+    with progress() as stage, closing(Executor(lowered, registry)) as executor:
         if tolerances:
             stage("executing, and comparing with stock ONNX Runtime")
-            check_plan(plan, lowered, roster)
+            check_plan(plan, lowered, registry)
             verdict = verify_values(plan, executor, feeds, *tolerances, threads=request.threads)
             results = verdict.outputs
             lines.append(verdict.summary)

@@ -26,8 +26,8 @@ _RuleKey = tuple[str, int]
 @click.argument("paths", nargs=-1, type=PATH, metavar="RULES.ge ...")
 def command(paths: tuple[Path, ...]) -> int:
     """Run the `test` blocks of rule files, and list the rules that no test fired."""
-    from gepass.lang.modules import read_source
     from gepass.lang.program import load_program
+    from gepass.lang.syntax.modules import read_source
 
     tests: list[TestCase] = []
     unfired: dict[_RuleKey, str] = {}
@@ -57,8 +57,8 @@ def _key(span: Span) -> _RuleKey:
 
 def _run(test: TestCase) -> tuple[list[Diagnostic], list[_RuleKey]]:
     from gepass.driver import Settings, compile_graph
-    from gepass.lang.expectations import judge
     from gepass.lang.program import load_program
+    from gepass.lang.tools.expectations import judge
 
     try:
         graph = _read_graph(test)
@@ -71,7 +71,7 @@ def _run(test: TestCase) -> tuple[list[Diagnostic], list[_RuleKey]]:
         # The rules that a conflict or a broken pin points at have fired.
         blamed = [span for diagnostic in error.diagnostics for span in diagnostic.spans]
         return judge(test, None, error.diagnostics), _rules_holding(test, blamed)
-    with closing(compilation.roster):
+    with closing(compilation.registry):
         plan = compilation.plan
         fired = [_key(tally.span) for tally in plan.record.rules if tally.span and tally.fired]
         return judge(test, compilation.interpreter, plan.diagnostics), fired
@@ -89,8 +89,8 @@ def _rules_holding(test: TestCase, spans: list[Span]) -> list[_RuleKey]:
 
 
 def _read_graph(test: TestCase) -> Graph:
-    from gepass.formats import read_graph
-    from gepass.formats.onnx import read_onnx_text
+    from gepass.targets import read_graph
+    from gepass.targets.onnx import read_onnx_text
 
     if test.graph_path is not None:
         return read_graph(test.graph_path)

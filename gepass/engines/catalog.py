@@ -9,9 +9,10 @@ from functools import cache
 from attrs import frozen
 
 from gepass.diagnostics import InputError
-from gepass.engines import ascend, host, native, openvino, ort
+from gepass.engines import host, native, openvino, ort
 from gepass.engines.interface import Engine
 from gepass.ir import EngineSpec
+from gepass.targets.ge import engines as ascend
 
 ENTRY_POINT_GROUP = "gepass.engines"
 
@@ -35,7 +36,7 @@ _BUILT_IN = {
     "openvino": Backend(
         "gepass.engines.openvino.engine:OpenVinoEngine", openvino.OPTIONS, composite=True
     ),
-    "ascend": Backend("gepass.engines.ascend.engine:AscendEngine", ascend.OPTIONS),
+    "ascend": Backend("gepass.targets.ge.engines.engine:AscendEngine", ascend.OPTIONS),
 }
 
 

@@ -13,18 +13,18 @@ from gepass.diagnostics import Diagnostic, did_you_mean
 from gepass.engines.catalog import built_in_engines
 from gepass.ir import EngineSpec
 from gepass.ir.tensor import NOTHING
-from gepass.lang import syntax
-from gepass.lang.cases import TestCase, check_test
-from gepass.lang.compiler import Compiler
-from gepass.lang.definitions import check_definitions
-from gepass.lang.modules import Module, load_modules
-from gepass.lang.names import Namespace
-from gepass.lang.params import Overrides
+from gepass.lang.check.cases import TestCase, check_test
+from gepass.lang.check.definitions import check_definitions
+from gepass.lang.check.names import Namespace
+from gepass.lang.check.params import Overrides
+from gepass.lang.check.rules import Rule, check_rule
+from gepass.lang.check.settings import EngineDeclarations, named_files
+from gepass.lang.check.terms import Term
+from gepass.lang.eval.compiler import Compiler
+from gepass.lang.library.types import Type
 from gepass.lang.problems import Problems
-from gepass.lang.rules import Rule, check_rule
-from gepass.lang.settings import EngineDeclarations, named_files
-from gepass.lang.terms import Term
-from gepass.lang.types import Type
+from gepass.lang.syntax import tree as syntax
+from gepass.lang.syntax.modules import Module, load_modules
 
 __all__ = ["Program", "Rule", "TestCase", "load_program"]
 

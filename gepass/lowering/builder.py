@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from gepass.diagnostics import InputError
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Kernel, Node, Plan, Tensor
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
@@ -21,9 +21,11 @@ from gepass.lowering.steps import Block, Buffer, Step
 _G = TypeVar("_G")
 
 
-def lower(plan: Plan, roster: Roster, generators: Generators | None = None) -> ExecutionGraph:
+def lower(
+    plan: Plan, registry: EngineRegistry, generators: Generators | None = None
+) -> ExecutionGraph:
     """The execution graph of a plan. Nothing is compiled, and no weight is read."""
-    return _Builder(plan, roster, generators or Generators()).build()
+    return _Builder(plan, registry, generators or Generators()).build()
 
 
 def _required(generator: _G | None, name: str) -> _G:
@@ -33,14 +35,14 @@ def _required(generator: _G | None, name: str) -> _G:
 
 
 class _Builder:
-    def __init__(self, plan: Plan, roster: Roster, generators: Generators) -> None:
+    def __init__(self, plan: Plan, registry: EngineRegistry, generators: Generators) -> None:
         self._infer_shape = _required(generators.infer_shape, "infer_shape")
         self._calculate_size = _required(generators.calculate_size, "calculate_size")
         self._allocate_output = _required(generators.allocate_output, "allocate_output")
         self._plan = plan
         self._is_ge = plan.graph.format == "ge"
         specs = {kernel.engine: None for kernel in plan.kernels}
-        self._engines = {spec: roster[spec] for spec in specs}
+        self._engines = {spec: registry[spec] for spec in specs}
         self._buffers: dict[Tensor, dict[str, Buffer]] = {}
         self._slots = 0
         self._folded: set[Buffer] = set()

@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gepass.diagnostics import InputError, Span, counted, did_you_mean
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
-from gepass.passes.check import describe_miss
+from gepass.planner.phases.check import describe_miss
 from gepass.report.sections import Row, Section, op_mix, some_names
 
 _PHASES = ("annotate", "constrain", "place", "reassign", "group", "review", "check")
 
 
 class Explainer:
-    def __init__(self, plan: Plan, roster: Roster) -> None:
+    def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
         self._plan = plan
-        self._roster = roster
+        self._registry = registry
         self._engines = sorted(
-            filter(roster.reads_format, plan.engines.values()), key=lambda e: (e.cost, e.name)
+            filter(registry.reads_format, plan.engines.values()), key=lambda e: (e.cost, e.name)
         )
         self._cuts: defaultdict[Kernel, list[Split]] = defaultdict(list)
         for split in [*plan.splits, *plan.record.group_cuts]:
@@ -64,10 +64,10 @@ class Explainer:
         ]
 
     def _answer(self, engine: EngineSpec, node: Node) -> str:
-        support = self._roster.supports(engine, node)
+        support = self._registry.supports(engine, node)
         if not support:
             return f"no: {support.reason}"
-        precision = self._roster[engine].keeps_precision(node)
+        precision = self._registry[engine].keeps_precision(node)
         caveats = {
             "for static shapes only": support.static_only,
             "not checked": not support.checked,

@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from gepass.diagnostics import printable
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Plan, RuleTally
 from gepass.report.explain import Explainer, explain_rule
 from gepass.report.sections import Section, op_mix
@@ -19,12 +19,12 @@ from gepass.report.summary import headline
 _MOST_ROWS = 30
 
 
-def render_page(plan: Plan, roster: Roster, title: str, peak_bytes: int | None) -> str:
+def render_page(plan: Plan, registry: EngineRegistry, title: str, peak_bytes: int | None) -> str:
     assets = files("gepass.report") / "assets"
     page, style, script = (
         (assets / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js")
     )
-    data = _PageData(plan, roster).collect() | {"title": headline(plan, title, peak_bytes)}
+    data = _PageData(plan, registry).collect() | {"title": headline(plan, title, peak_bytes)}
     return Template(page).substitute(
         style=style,
         script=script,
@@ -37,9 +37,9 @@ def render_page(plan: Plan, roster: Roster, title: str, peak_bytes: int | None) 
 class _PageData:
     """Rows repeat from node to node, so each is stored once and referred to by number."""
 
-    def __init__(self, plan: Plan, roster: Roster) -> None:
+    def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
         self._plan = plan
-        self._explainer = Explainer(plan, roster)
+        self._explainer = Explainer(plan, registry)
         self._rows: dict[tuple[str, ...], int] = {}
         self._kernel_number = {kernel: number for number, kernel in enumerate(plan.kernels)}
 

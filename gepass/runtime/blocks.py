@@ -15,12 +15,12 @@ from gepass.lowering import steps
 from gepass.lowering.failures import describe_kernel
 from gepass.lowering.steps import Block, Step
 from gepass.runtime import launches
+from gepass.runtime.containers import Array, constant_value, lent, map_arrays, size_of
 from gepass.runtime.control import Malformed, run_control
 from gepass.runtime.frame import Action, Frame, Stopped
 from gepass.runtime.pool import SMALLEST_POOLED
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.streams import MAX_THREADS, run_lanes
-from gepass.runtime.values import Array, constant_value, lent, map_arrays, size_of
 
 
 class Routine:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gepass.engines.tasks import Value
 from gepass.ir import Graph, Node, Tensor
-from gepass.runtime.values import Array, numpy_dtype
+from gepass.runtime.containers import Array, numpy_dtype
 
 Body = Callable[[Sequence[Value]], list[Value]]
 Bodies = Mapping[str, Body]

@@ -7,24 +7,24 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 
 from gepass.diagnostics import InputError
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.engines.tasks import Value
 from gepass.lowering import ExecutionGraph
 from gepass.runtime.blocks import Routine
+from gepass.runtime.containers import hand_over
 from gepass.runtime.frame import Frame, Observer
 from gepass.runtime.inputs import Inputs
 from gepass.runtime.pool import Pool
 from gepass.runtime.sessions import Sessions
-from gepass.runtime.values import hand_over
 from gepass.runtime.warmup import warm_up
 
 
 class Executor:
-    def __init__(self, lowered: ExecutionGraph, roster: Roster) -> None:
+    def __init__(self, lowered: ExecutionGraph, registry: EngineRegistry) -> None:
         self._lowered = lowered
         graph = lowered.root.graph
         self._pool = Pool()
-        self._sessions = Sessions(roster)
+        self._sessions = Sessions(registry)
         self._root = Routine(lowered.root, self._sessions)
         self._inputs = Inputs(graph.inputs)
         self._output_names = [tensor.name for tensor in graph.outputs]

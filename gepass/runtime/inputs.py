@@ -10,7 +10,7 @@ import numpy as np
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.tasks import Sizes, Value
 from gepass.ir import Tensor
-from gepass.runtime.values import Array, constant_value, lent, numpy_dtype
+from gepass.runtime.containers import Array, constant_value, lent, numpy_dtype
 
 
 class Inputs:

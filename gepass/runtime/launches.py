@@ -16,11 +16,11 @@ from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.runtime.bins import Shapes
+from gepass.runtime.containers import Array, numpy_dtype, size_of
 from gepass.runtime.frame import Action, Frame, Stopped
 from gepass.runtime.selector import Fit, Selector
 from gepass.runtime.slices import launch_in_slices, spread
 from gepass.runtime.streams import off_the_main_thread
-from gepass.runtime.values import Array, numpy_dtype, size_of
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
@@ -177,7 +177,7 @@ def launch_into_buffers(selector: Selector, threads: int) -> Action:
 
 
 def launch_task(selector: Selector, threads: int) -> Action:
-    from gepass.formats.onnx.traits import may_never_end  # Planning a GE graph loads no ONNX.
+    from gepass.targets.onnx.traits import may_never_end  # Planning a GE graph loads no ONNX.
 
     kernel, release = selector.kernel, selector.release
     count = len(kernel.outputs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gepass.engines.tasks import Sizes
-from gepass.runtime.values import Array, numpy_dtype
+from gepass.runtime.containers import Array, numpy_dtype
 
 SMALLEST_POOLED = 32 * 1024
 """Below this, malloc is quicker and touches no new pages."""

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import threading
 
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
 from gepass.lowering.failures import failure
 from gepass.runtime.selector import Selector
 
 
 class Sessions:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, registry: EngineRegistry) -> None:
+        self._registry = registry
         self._created: set[EngineSpec] = set()
         self._selectors: dict[Kernel, Selector] = {}
         self._lock = threading.Lock()
 
     @property
     def threads(self) -> int:
-        return self._roster.threads
+        return self._registry.threads
 
     @property
     def selectors(self) -> list[Selector]:
@@ -30,7 +30,7 @@ class Sessions:
             if spec in self._created:
                 return
             try:
-                self._roster[spec].create_session()
+                self._registry[spec].create_session()
             except Exception as error:
                 raise failure(f"engine {spec.name} cannot execute", error) from error
             self._created.add(spec)
@@ -45,7 +45,7 @@ class Sessions:
                 for selector in self.selectors:
                     if selector.kernel.engine is spec:
                         selector.clear()
-                self._roster[spec].destroy_session()
+                self._registry[spec].destroy_session()
             except Exception as error:
                 raise failure(f"engine {spec.name} could not end its session", error) from error
 
@@ -54,8 +54,8 @@ class Sessions:
         if selector is not None:
             return selector
         spec = kernel.engine
-        engine = self._roster[spec]
-        if any(self._roster.supports(spec, node).static_only for node in kernel.nodes):
+        engine = self._registry[spec]
+        if any(self._registry.supports(spec, node).static_only for node in kernel.nodes):
             selector = Selector(kernel, engine, "exact")
         else:
             selector = Selector(kernel, engine, spec.bins if engine.many_bins else None)

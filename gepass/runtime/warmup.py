@@ -13,10 +13,10 @@ from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.steps import Block
 from gepass.runtime.bins import Shapes
+from gepass.runtime.containers import numpy_dtype
 from gepass.runtime.launches import lay_out
 from gepass.runtime.selector import Fit, Selector
 from gepass.runtime.sessions import Sessions
-from gepass.runtime.values import numpy_dtype
 
 _ANY_SIZE = 16
 """Stands for an unknown size where all sizes share a bin."""

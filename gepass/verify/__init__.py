@@ -1,7 +1,7 @@
 """Checks a plan, and the values that it gives, without help from the passes that made it."""
 
 from gepass.verify.legality import check_plan
+from gepass.verify.outputs import Verdict, verify_values
 from gepass.verify.samples import sample_inputs
-from gepass.verify.values import Verdict, verify_values
 
 __all__ = ["Verdict", "check_plan", "sample_inputs", "verify_values"]

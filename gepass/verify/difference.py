@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gepass.engines.tasks import Value
-from gepass.runtime.values import Array
+from gepass.runtime.containers import Array
 
 
 class Difference(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gepass.diagnostics import Diagnostic, PlanError
-from gepass.engines.roster import Roster
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan
 from gepass.lowering import ExecutionGraph
 from gepass.verify.schedule import schedule_faults
@@ -15,11 +15,11 @@ from gepass.verify.schedule import schedule_faults
 _SHOWN = 10
 
 
-def check_plan(plan: Plan, lowered: ExecutionGraph, roster: Roster) -> None:
+def check_plan(plan: Plan, lowered: ExecutionGraph, registry: EngineRegistry) -> None:
     """Raise a `PlanError` if the plan could give other values than its graph, hang or leak."""
     # Each group of checks relies on those before it.
     for faults in (
-        _placement_faults(plan, roster),
+        _placement_faults(plan, registry),
         _kernel_faults(plan),
         schedule_faults(plan, lowered),
     ):
@@ -28,13 +28,13 @@ def check_plan(plan: Plan, lowered: ExecutionGraph, roster: Roster) -> None:
             raise PlanError(Diagnostic("error", f"the plan is not legal: {f}") for f in found)
 
 
-def _placement_faults(plan: Plan, roster: Roster) -> Iterator[str]:
+def _placement_faults(plan: Plan, registry: EngineRegistry) -> Iterator[str]:
     launches = Counter(node for kernel in plan.kernels for node in kernel.nodes)
     for node in plan.graph.compute_nodes():
         engine = plan.engine_of.get(node)
         if engine is None:
             yield f'node "{node.name}" has no engine'
-        elif not (support := roster.supports(engine, node)):
+        elif not (support := registry.supports(engine, node)):
             yield f'node "{node.name}" is on {engine.name}, which refuses it: {support.reason}'
         if launches[node] != 1:
             yield f'node "{node.name}" is in {launches[node]} kernels'

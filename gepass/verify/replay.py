@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 
 from onnx import ModelProto, NodeProto
 
-from gepass.formats.onnx.pieces import whole_outline
-from gepass.formats.onnx.types import type_of, value_info
 from gepass.ir import Kernel, Plan, Tensor
+from gepass.targets.onnx.pieces import whole_outline
+from gepass.targets.onnx.types import type_of, value_info
 
 _FED = "gepass.fed/"
 

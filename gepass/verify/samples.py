@@ -11,7 +11,7 @@ from gepass.diagnostics import InputError
 from gepass.engines.tasks import Sizes, Value
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.tensor import NOTHING
-from gepass.runtime.values import Array, numpy_dtype
+from gepass.runtime.containers import Array, numpy_dtype
 
 _LENGTH = 24
 """Of a sequence: no multiple of the widest vector, so that kernels' tails are tried too."""

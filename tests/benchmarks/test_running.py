@@ -12,8 +12,8 @@ import onnxruntime
 import pytest
 
 import gepass
-from gepass.engines.roster import available_threads
-from gepass.formats.onnx import example_model
+from gepass.engines.registry import available_threads
+from gepass.targets.onnx import example_model
 from tests.support.models import real_inputs, real_model
 from tests.support.native_kernels import assert_same, parse
 

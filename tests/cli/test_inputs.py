@@ -165,7 +165,7 @@ def test_a_full_disk_leaves_the_old_file_whole(gepass, monkeypatch, arguments, f
 
 
 def test_a_model_comes_from_a_pipe_and_its_outputs_go_to_one(gepass, monkeypatch):
-    monkeypatch.setattr("gepass.formats.onnx.loading.KEPT_IN_MEMORY", 0)
+    monkeypatch.setattr("gepass.targets.onnx.loading.KEPT_IN_MEMORY", 0)
     os.mkfifo("in")
     os.mkfifo("out")
     with ThreadPoolExecutor() as threads:

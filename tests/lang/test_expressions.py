@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from gepass.diagnostics import InputError, PlanError
-from gepass.formats.onnx import read_onnx_text
-from gepass.lang.query import evaluate_query
-from gepass.lang.values import show
+from gepass.lang.library.display import show
+from gepass.lang.tools.query import evaluate_query
+from gepass.targets.onnx import read_onnx_text
 from tests.support.language import ask, chain_graph, interpreter_of
 
 MODEL = """

@@ -8,13 +8,13 @@ from random import Random
 import pytest
 
 from gepass.diagnostics import GepassError, Source
-from gepass.formats.onnx import read_onnx_text
-from gepass.lang.fields import FIELDS
-from gepass.lang.formatter import format_source
-from gepass.lang.functions import FUNCTIONS
-from gepass.lang.matches import Failure
-from gepass.lang.operators import OPERATORS
-from gepass.lang.parser import file_tokens
+from gepass.lang.eval.matches import Failure
+from gepass.lang.library.fields import FIELDS
+from gepass.lang.library.functions import FUNCTIONS
+from gepass.lang.library.operators import OPERATORS
+from gepass.lang.syntax.parser import file_tokens
+from gepass.lang.tools.formatter import format_source
+from gepass.targets.onnx import read_onnx_text
 from tests.support.language import ask, interpreter_of
 
 CASES = int(os.environ.get("GEPASS_FUZZ_CASES", "150"))

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from gepass.lang.actions import PHASE_OF
-from gepass.lang.fields import FIELDS
-from gepass.lang.functions import FUNCTIONS
-from gepass.lang.tables import lark_parser
-from gepass.lang.types import SIMPLE
+from gepass.lang.check.actions import PHASE_OF
+from gepass.lang.library.fields import FIELDS
+from gepass.lang.library.functions import FUNCTIONS
+from gepass.lang.library.types import SIMPLE
+from gepass.lang.syntax.tables import lark_parser
 
 ROOT = Path(__file__).parents[2]
 TEXTMATE = json.loads((ROOT / "editors/vscode/gepass.tmLanguage.json").read_text("utf-8"))

@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from gepass.diagnostics import PlanError
-from gepass.lang.matches import Failure, Match
+from gepass.lang.eval.matches import Failure, Match
 from tests.support.language import ask, chain_graph, interpreter_of, wired_graph
 
 

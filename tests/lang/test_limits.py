@@ -76,7 +76,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from pathlib import Path
 from gepass.diagnostics import InputError
 from gepass.ir import Plan
-from gepass.lang.interpreter import Interpreter
+from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import load_program
 from tests.support.language import wired_graph
 

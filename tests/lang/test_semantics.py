@@ -6,10 +6,10 @@ from contextlib import closing
 from random import Random
 
 from gepass.diagnostics import PlanError
-from gepass.engines.roster import Roster
-from gepass.formats.onnx import read_onnx_text
+from gepass.engines.registry import EngineRegistry
 from gepass.lang.program import load_program
-from gepass.passes.pipeline import run_passes
+from gepass.planner.pipeline import run_passes
+from gepass.targets.onnx import read_onnx_text
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 
@@ -28,10 +28,10 @@ def written_in_any_order(rules, folder, random):
 
 def by_gepass(text, program):
     try:
-        plan, roster, _ = run_passes(read_onnx_text(text), program, threads=1)
+        plan, registry, _ = run_passes(read_onnx_text(text), program, threads=1)
     except PlanError:
         return "refused"
-    roster.close()
+    registry.close()
     return {
         node.name: (
             plan.engine_of[node].name,
@@ -47,13 +47,13 @@ def by_gepass(text, program):
 
 def by_reference(ops, rules, text, program):
     nodes, specs = read_onnx_text(text).nodes, program.engines
-    with closing(Roster(specs, "onnx", 1)) as roster:
+    with closing(EngineRegistry(specs, "onnx", 1)) as registry:
         model = Reference(
             ops,
             rules,
             {name: specs[name] for name in random_rules.ENGINE_NAMES},
-            supports=lambda name, op: roster.supports(specs[name], nodes[op.index]),
-            can_fuse=lambda name, op: roster[specs[name]].can_fuse(nodes[op.index]),
+            supports=lambda name, op: registry.supports(specs[name], nodes[op.index]),
+            can_fuse=lambda name, op: registry[specs[name]].can_fuse(nodes[op.index]),
         )
         try:
             model.run()

@@ -5,7 +5,7 @@ import pickle
 import lark
 import pytest
 
-from gepass.lang.tables import lark_parser
+from gepass.lang.syntax.tables import lark_parser
 
 fresh_parser = lark_parser.__wrapped__
 

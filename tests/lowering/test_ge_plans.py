@@ -1,19 +1,19 @@
 import pytest
 
 from gepass.diagnostics import InputError, PlanError
-from gepass.formats.ge import read_ge
 from gepass.lowering import lower, steps
-from gepass.passes.pipeline import run_passes
+from gepass.planner.pipeline import run_passes
 from gepass.runtime import Executor
+from gepass.targets.ge import read_ge
 from gepass.verify import check_plan
 from tests.support.ge_graphs import Dump, program_of, unpack
 
 
 def lowered(graph):
-    plan, roster, _ = run_passes(graph, program_of(""))
-    result = lower(plan, roster)
-    check_plan(plan, result, roster)
-    return plan, result, roster
+    plan, registry, _ = run_passes(graph, program_of(""))
+    result = lower(plan, registry)
+    check_plan(plan, result, registry)
+    return plan, result, registry
 
 
 def one_op(**tensor):
@@ -52,16 +52,16 @@ def test_a_path_may_leave_a_super_kernel_and_come_back():
 
 
 def test_guards_are_checked_for_ge_too():
-    plan, graph, roster = lowered(round_trip())
+    plan, graph, registry = lowered(round_trip())
     main = graph.root.main
     main.remove(next(step for step in main if isinstance(step, steps.Free)))
     with pytest.raises(PlanError, match="never freed"):
-        check_plan(plan, graph, roster)
+        check_plan(plan, graph, registry)
 
 
 def test_executing_is_a_clear_error():
-    _, graph, roster = lowered(one_op())
-    executor = Executor(graph, roster)
+    _, graph, registry = lowered(one_op())
+    executor = Executor(graph, registry)
     for attempt in (lambda: executor.run({}), executor.prepare):
         with pytest.raises(InputError, match="GE graph cannot be executed"):
             attempt()

@@ -65,12 +65,12 @@ def test_no_peak_is_planned_for_unknown_sizes():
 def test_a_missing_generator_is_an_error(name):
     plan = compile_text(MODEL, RULES)
     with pytest.raises(InputError, match=f"generator `{name}` is missing"):
-        lower(plan._plan, plan._roster, Generators(**{name: None}))
+        lower(plan._plan, plan._registry, Generators(**{name: None}))
 
 
 def run_with(**generators):
     plan = compile_text(MODEL, RULES)
-    executor = Executor(lower(plan._plan, plan._roster, Generators(**generators)), plan._roster)
+    executor = Executor(lower(plan._plan, plan._registry, Generators(**generators)), plan._registry)
     return executor.run({"x": X})["y"], executor.stats()
 
 

@@ -31,7 +31,7 @@ def open_plan(tmp_path):
 
         def show(model, rules):
             with compile_text(model, rules) as plan:
-                text = render_page(plan._plan, plan._roster, "</title><i>model", None)
+                text = render_page(plan._plan, plan._registry, "</title><i>model", None)
             (tmp_path / "plan.html").write_text(text, "utf-8")
             page.goto((tmp_path / "plan.html").as_uri())
             return page

@@ -16,7 +16,7 @@ def test_any_policy_gives_onnx_runtimes_values_and_a_legal_plan(seed):
     case = RandomModel(seed)
     session = stock_session(case.model)
     with compile_text(case.model, case.policy()) as plan:
-        check_plan(plan._plan, plan._lowered, plan._roster)
+        check_plan(plan._plan, plan._lowered, plan._registry)
         runs = [(feeds, plan.run(feeds)) for feeds in (case.feeds() for _ in range(3))]
         assert plan.stats()["live_bytes"] == 0
     for feeds, outputs in runs:

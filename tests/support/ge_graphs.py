@@ -4,14 +4,14 @@ import gzip
 import tempfile
 from pathlib import Path
 
-from gepass.formats.ge import read_ge
-from gepass.formats.ge.attributes import encode
-from gepass.formats.ge.encoding import save_model
-from gepass.formats.ge.schema import ModelDef
 from gepass.lang.program import load_program
-from gepass.passes.pipeline import run_passes
+from gepass.planner.pipeline import run_passes
+from gepass.targets.ge import read_ge
+from gepass.targets.ge.attributes import encode
+from gepass.targets.ge.encoding import save_model
+from gepass.targets.ge.schema import ModelDef
 
-CASES = Path(__file__).parents[1] / "passes/ge/cases"
+CASES = Path(__file__).parents[1] / "targets/ge/kernels/cases"
 
 
 class Dump:

@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 from gepass.ir import Graph, Node, Plan, Tensor
-from gepass.lang.interpreter import Interpreter
+from gepass.lang.eval.interpreter import Interpreter
+from gepass.lang.library.display import written
 from gepass.lang.program import load_program
-from gepass.lang.query import evaluate_query
-from gepass.lang.values import written
+from gepass.lang.tools.query import evaluate_query
 
 
 def program_of(text, *args, **kwargs):

@@ -10,9 +10,9 @@ from gepass.engines.native import binaries
 from gepass.engines.native.engine import NativeEngine
 from gepass.engines.native.targets import Target, host_target
 from gepass.engines.tasks import Bin
-from gepass.formats.onnx import read_onnx
 from gepass.ir import EngineSpec
-from gepass.passes.kernels import make_kernel
+from gepass.planner.partition.kernels import make_kernel
+from gepass.targets.onnx import read_onnx
 
 GUARD = 256
 

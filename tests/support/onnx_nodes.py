@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gepass.formats.onnx.pieces import whole_outline, with_weights
-from gepass.passes.kernels import make_kernel
+from gepass.planner.partition.kernels import make_kernel
+from gepass.targets.onnx.pieces import whole_outline, with_weights
 from tests.support.stock import stock_session, stock_values
 
 POLICIES = {

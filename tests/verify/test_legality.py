@@ -28,7 +28,11 @@ rule b { stream node("right"), node("mid") as "side" }
 class Patient:
     def __init__(self):
         compiled = compile_text(MODEL, RULES)
-        self.plan, self.roster, self.lowered = compiled._plan, compiled._roster, compiled._lowered
+        self.plan, self.registry, self.lowered = (
+            compiled._plan,
+            compiled._registry,
+            compiled._lowered,
+        )
         self.root, self.main = self.lowered.root, self.lowered.root.main
         self.nodes = {node.name: node for node in self.plan.graph.compute_nodes()}
 
@@ -51,7 +55,7 @@ class Patient:
 
     def drop_event(self, position):
         del self.plan.events[position]
-        self.lowered = lower(self.plan, self.roster)
+        self.lowered = lower(self.plan, self.registry)
 
     def forget_a_holder(self):
         one, other = self.frees("t")
@@ -65,7 +69,7 @@ class Patient:
         self.plan.engine_of[self.nodes[name]] = self.plan.engines[engine]
 
     def check(self):
-        check_plan(self.plan, self.lowered, self.roster)
+        check_plan(self.plan, self.lowered, self.registry)
 
 
 DAMAGE = {

@@ -11,10 +11,10 @@ from gepass.engines.host.refusals import known_fault
 from gepass.engines.host.task import HostTask, direct_function, load_reference
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Bin, Task
-from gepass.formats.onnx.source import node_source, signature
-from gepass.formats.onnx.traits import full_name, invalid, is_control_flow, is_random, untyped
-from gepass.formats.onnx.types import parse_type
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.targets.onnx.source import node_source, signature
+from gepass.targets.onnx.traits import full_name, invalid, is_control_flow, is_random, untyped
+from gepass.targets.onnx.types import parse_type
 
 _OLDEST_OPSET = 7
 """Older ones broadcast by other rules."""

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.formats.onnx.inference.contents import clamped_slice
-from gepass.formats.onnx.types import numpy_dtype
 from gepass.ir import Node
+from gepass.targets.onnx.inference.contents import clamped_slice
+from gepass.targets.onnx.types import numpy_dtype
 
 Array = NDArray[Any]
 Function = Callable[..., Any]

@@ -10,9 +10,9 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from gepass.engines.tasks import Value
-from gepass.formats.onnx.pieces import outline, with_weights
-from gepass.formats.onnx.types import numpy_dtype
 from gepass.ir import Node, Tensor
+from gepass.targets.onnx.pieces import outline, with_weights
+from gepass.targets.onnx.types import numpy_dtype
 
 
 def reference_function(node: Node) -> Callable[..., Sequence[Value]]:

@@ -14,11 +14,11 @@ from gepass.engines.openvino.library import cause, new_core
 from gepass.engines.openvino.refusals import known_fault
 from gepass.engines.openvino.task import OpenVinoTask
 from gepass.engines.tasks import Bin, Task
-from gepass.formats.onnx.pieces import node_outline, with_weights
-from gepass.formats.onnx.source import signature
-from gepass.formats.onnx.traits import full_name, is_random, untyped
-from gepass.formats.onnx.types import ValueType, describe_type, value_info
 from gepass.ir import Kernel, Node, Tensor
+from gepass.targets.onnx.pieces import node_outline, with_weights
+from gepass.targets.onnx.source import signature
+from gepass.targets.onnx.traits import full_name, is_random, untyped
+from gepass.targets.onnx.types import ValueType, describe_type, value_info
 
 _PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _TAKEN = {"bool", "float16", "float32", "float64"} | {

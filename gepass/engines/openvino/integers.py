@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gepass.formats.onnx.wire import LARGE
 from gepass.ir import Graph, Node, Tensor
+from gepass.targets.onnx.wire import LARGE
 
 _WIDE = ("int64", "uint64", "uint32")
 _ONLY_FIRST_IS_DATA = (

@@ -10,9 +10,9 @@ import numpy as np
 from gepass.diagnostics import LaunchError
 from gepass.engines.openvino.library import cause
 from gepass.engines.tasks import Task, Value
-from gepass.formats.onnx.pieces import kernel_model
-from gepass.formats.onnx.types import numpy_dtype
 from gepass.ir import Kernel
+from gepass.targets.onnx.pieces import kernel_model
+from gepass.targets.onnx.types import numpy_dtype
 
 
 class OpenVinoTask(Task):

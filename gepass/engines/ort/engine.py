@@ -17,11 +17,11 @@ from gepass.engines.ort.session import CPU, RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
 from gepass.engines.tasks import Bin, Task
-from gepass.formats.onnx.pieces import node_outline
-from gepass.formats.onnx.source import model_source, signature
-from gepass.formats.onnx.traits import full_name, is_control_flow, is_random, operand_types, untyped
-from gepass.formats.onnx.types import parse_type
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.targets.onnx.pieces import node_outline
+from gepass.targets.onnx.source import model_source, signature
+from gepass.targets.onnx.traits import full_name, is_control_flow, is_random, operand_types, untyped
+from gepass.targets.onnx.types import parse_type
 
 _UNCHECKED = Support(True, checked=False)
 

@@ -12,10 +12,10 @@ import onnxruntime
 from onnx import ModelProto, TensorProto
 
 from gepass.engines.ort import DEFAULT_PROVIDER
-from gepass.engines.ort.values import FOREIGN_DTYPES, to_ort_value, widen_outputs
+from gepass.engines.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_outputs
 from gepass.engines.tasks import Value
-from gepass.formats.onnx.weights import Weights, stored_tensors
-from gepass.formats.onnx.wire import LARGE, refer
+from gepass.targets.onnx.weights import Weights, stored_tensors
+from gepass.targets.onnx.wire import LARGE, refer
 
 Providers = Sequence[tuple[str, Mapping[str, str]]]
 CPU: Providers = ((DEFAULT_PROVIDER, {}),)

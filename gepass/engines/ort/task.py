@@ -10,9 +10,9 @@ from gepass.diagnostics import LaunchError
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.tasks import Task, Value
-from gepass.formats.onnx.pieces import kernel_outline
-from gepass.formats.onnx.source import model_source
 from gepass.ir import Kernel, Node
+from gepass.targets.onnx.pieces import kernel_outline
+from gepass.targets.onnx.source import model_source
 
 _WORTH_THREADS = 4096
 """Elements. A kernel known to stay below this in every tensor gets no pool of threads."""

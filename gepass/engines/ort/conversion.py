@@ -1,0 +1,55 @@
+"""Values on their way into and out of ONNX Runtime, which knows only NumPy's own types."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnxruntime import OrtValue
+
+from gepass.targets.onnx.types import DTYPE_CODES, ValueType, value_info
+
+FOREIGN_DTYPES = {
+    code: dtype
+    for code in DTYPE_CODES.values()
+    if (dtype := helper.tensor_dtype_to_np_dtype(code)).type.__module__ != "numpy"
+}
+"""bfloat16, the 8-bit floats and the types below a byte."""
+
+
+def is_foreign(dtype: str | None) -> bool:
+    return dtype is not None and DTYPE_CODES[dtype] in FOREIGN_DTYPES
+
+
+def to_ort_value(array: NDArray[Any]) -> OrtValue:
+    code = DTYPE_CODES[array.dtype.name]
+    if code not in FOREIGN_DTYPES:
+        return OrtValue.ortvalue_from_numpy(array)
+    # The carrier has the tensor's shape. Packed types fill only the front of it.
+    carrier = np.zeros(array.shape, f"u{array.itemsize}")
+    packed = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
+    carrier.reshape(-1).view(np.uint8)[: packed.size] = packed
+    return OrtValue.ortvalue_from_numpy_with_onnx_type(carrier, code)
+
+
+def widen_outputs(model: ModelProto, taken: Collection[str]) -> dict[int, np.dtype[Any]]:
+    """Has outputs of foreign types leave as float32, which holds each of their values exactly.
+
+    Unlike `run_with_ort_values`, this also serves a model with strings or sequences at its edge.
+    Returns the real types by position.
+    """
+    narrow = {}
+    for position, output in enumerate(model.graph.output):
+        dtype = FOREIGN_DTYPES.get(output.type.tensor_type.elem_type)
+        if dtype is not None:
+            narrow[position] = dtype
+            name = f"{output.name}/float32/{position}"
+            while name in taken:
+                name += "_"
+            cast = helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT)
+            model.graph.node.append(cast)
+            output.CopyFrom(value_info(name, ValueType("float32")))
+    return narrow

@@ -1,0 +1,71 @@
+"""The engines of one plan, each started when it is first needed."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+
+from gepass.engines.catalog import find_backend
+from gepass.engines.interface import Engine, Support, no
+from gepass.ir import EngineSpec, Node
+
+
+def available_threads() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class EngineRegistry:
+    def __init__(
+        self, specs: Mapping[str, EngineSpec], graph_format: str, threads: int | None = None
+    ) -> None:
+        self.threads = threads or available_threads()
+        self._format = graph_format
+        self._started: dict[EngineSpec, Engine] = {}
+        self._answers: dict[EngineSpec, dict[Node, Support]] = {s: {} for s in specs.values()}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, spec: EngineSpec) -> Engine:
+        with self._lock:
+            if spec not in self._started:
+                # GE's host CPU engine is described by op tables, like its others.
+                backend = find_backend("ascend" if self._format == "ge" else spec.backend)
+                assert backend is not None, "the checker has refused unknown backends"
+                engine = backend.load()(spec, self.threads)
+                engine.initialise()
+                self._started[spec] = engine
+            return self._started[spec]
+
+    def reads_format(self, spec: EngineSpec) -> bool:
+        """Whether the engine has anything to do with graphs of this plan's format."""
+        return spec.backend == "host" or (spec.backend == "ascend") == (self._format == "ge")
+
+    def supports(self, spec: EngineSpec, node: Node) -> Support:
+        """The engine's own answer, asked for once."""
+        answers = self._answers[spec]
+        answer = answers.get(node)
+        if answer is None:
+            if self.reads_format(spec):
+                answer = self[spec].supports(node)
+            else:
+                answer = no(f"it runs no {self._format.upper()} nodes")
+            answers[node] = answer
+        return answer
+
+    def forget_answers(self) -> None:
+        """For when nodes have changed."""
+        for answers in self._answers.values():
+            answers.clear()
+
+    def refresh(self) -> bool:
+        """Have the engines read their op lists again. True if any answer may have changed."""
+        changed = [spec for spec, engine in self._started.items() if engine.refresh()]
+        for spec in changed:
+            self._answers[spec].clear()
+        return bool(changed)
+
+    def close(self) -> None:
+        while self._started:
+            self._started.popitem()[1].finalise()

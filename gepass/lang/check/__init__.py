@@ -1,0 +1,1 @@
+"""From a syntax tree to checked terms, rules and settings."""

@@ -1,0 +1,62 @@
+"""What the names of one file stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from attrs import define, field
+
+from gepass.diagnostics import Span
+from gepass.lang.check.terms import Function, Term
+from gepass.lang.problems import Problems
+
+if TYPE_CHECKING:
+    from gepass.lang.eval.compiler import Compiler
+
+RESERVED = ("kernel", "not", "true", "false", "error")
+
+
+@define(eq=False)
+class Namespace:
+    """A file's own names shadow imported ones, and those the engines' and the built-in ones."""
+
+    problems: Problems
+    engines: Collection[str]
+    constants: Compiler
+    imports: list[Namespace] = field(factory=list)
+    own: dict[str, Term | Function] = field(factory=dict)
+    doubtful: Collection[str] | None = ()
+    """Names that unreadable text may have declared. None if any name may have been."""
+
+    def find(self, name: str, kind: type, span: Span) -> Term | Function | None:
+        """The value (`kind` is `Term`) or the `Function` of that name."""
+        if isinstance(self.own.get(name), kind):
+            return self.own[name]
+        found = [each.own[name] for each in self.imports if isinstance(each.own.get(name), kind)]
+        if len(found) > 1:
+            self.problems.error(
+                f"two imported files define `{name}`",
+                span,
+                *(definition.span for definition in found),
+                hint="rename one of them, or define it in this file",
+            )
+        return found[0] if found else None
+
+    def visible(self, kind: type) -> list[str]:
+        spaces = (self, *self.imports)
+        return [name for each in spaces for name, it in each.own.items() if isinstance(it, kind)]
+
+    def missing(self, what: str, name: str, span: Span, hint: str | None) -> None:
+        """Report a name that stands for nothing, unless an earlier error explains it."""
+        for each in (self, *self.imports):
+            if each.doubtful is None or name in each.doubtful:
+                return
+        for each in (further for direct in self.imports for further in direct.imports):
+            if name in each.own:
+                hint = f"it is defined in {each.own[name].span.source.path}; import that file too"
+        self.problems.error(f"there is no {what} `{name}`", span, hint=hint)
+
+    def check_not_reserved(self, name: str, span: Span) -> None:
+        if name in RESERVED:
+            self.problems.error(f"`{name}` is a reserved word", span, hint="choose another name")

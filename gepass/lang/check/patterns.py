@@ -1,0 +1,91 @@
+"""The patterns of `match`, checked."""
+
+from __future__ import annotations
+
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from attrs import frozen
+
+from gepass.lang import limits
+from gepass.lang.check.checker import Checker
+from gepass.lang.library.types import KERNEL, NODE
+from gepass.lang.syntax import tree as syntax
+
+OpType = tuple[str | None, str]
+"""A domain, or None for any, and an op."""
+
+
+@frozen
+class Pattern:
+    """With no names, it matches the graph once."""
+
+    names: tuple[str, ...] = ()
+    op_types: tuple[frozenset[OpType], ...] = ()
+    """For each name; empty for any op."""
+    edges: tuple[tuple[int, int], ...] = ()
+    """The positions of a producer's name and of its consumer's."""
+    of_kernels: bool = False
+
+
+def check_pattern(match: syntax.Match | syntax.MatchKernel, checker: Checker) -> Pattern:
+    """Also declares the names, which get the checker's first slots."""
+    if isinstance(match, syntax.MatchKernel):
+        checker.declare(match.name, KERNEL)
+        return Pattern((match.name.text,), of_kernels=True)
+    error = checker.problems.error
+    slots: dict[str, int] = {}
+    typed: dict[str, syntax.Binding] = {}
+    edges: dict[tuple[int, int], None] = {}
+    for chain in match.chains:
+        for binding in chain.bindings:
+            name = binding.name
+            if name.text[0].isupper():
+                hint = (
+                    f"name the node, then give its op type: `{name.text[0].lower()}: {name.text}`"
+                )
+                error("a name in a pattern cannot start with a capital", name.span, hint=hint)
+            if name.text not in slots:
+                slots[name.text] = checker.declare(name, NODE).slot
+            if binding.op_types and typed.setdefault(name.text, binding) is not binding:
+                hint = "give them once; for two nodes, use two names"
+                error(f"`{name.text}` is given op types twice", binding.span, hint=hint)
+        path = [slots[binding.name.text] for binding in chain.bindings]
+        edges |= dict.fromkeys(pairwise(path))
+    if len(slots) > limits.PATTERN_NAMES:
+        error(f"this pattern is over the limit of {limits.PATTERN_NAMES} names", match.span)
+    elif not _connected(len(slots), list(edges)):
+        hint = "join the chains by a shared name, as in `a -> c, b -> c`"
+        error("the chains of this pattern are not connected", match.span, hint=hint)
+    elif _cyclic(list(edges)):
+        hint = "each name is one node; for two nodes, use two names"
+        error("this pattern is a cycle, which no graph has", match.span, hint=hint)
+    op_types = [typed[name].op_types if name in typed else () for name in slots]
+    return Pattern(
+        tuple(slots),
+        tuple(frozenset(op_type(w.text) for w in each) for each in op_types),
+        tuple(edges),
+    )
+
+
+def op_type(written: str) -> OpType:
+    domain, separator, op = written.rpartition("::")
+    return (("" if domain == "ai.onnx" else domain) if separator else None), op
+
+
+def _connected(names: int, edges: list[tuple[int, int]]) -> bool:
+    reached = {0}
+    for _ in range(names):
+        reached.update(*(edge for edge in edges if not reached.isdisjoint(edge)))
+    return len(reached) == names
+
+
+def _cyclic(edges: list[tuple[int, int]]) -> bool:
+    order: TopologicalSorter[int] = TopologicalSorter()
+    for producer, consumer in edges:
+        order.add(consumer, producer)
+    try:
+        order.prepare()
+    except CycleError:
+        return True
+    return False

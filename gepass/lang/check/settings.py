@@ -1,0 +1,167 @@
+"""`engine` declarations, checked and merged into the engines of a run."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+from gepass.diagnostics import InputError, Span, did_you_mean
+from gepass.engines import catalog
+from gepass.ir import EngineSpec
+from gepass.lang.check.checker import Checker
+from gepass.lang.check.names import Namespace
+from gepass.lang.check.terms import Term
+from gepass.lang.library.display import plain, written
+from gepass.lang.library.signatures import ENGINES_KNOWN
+from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
+from gepass.lang.problems import Problems
+from gepass.lang.syntax import tree as syntax
+
+_TYPES = {
+    "backend": STR,
+    "cost": FLOAT,
+    "memory": STR,
+    "composite": BOOL,
+    "bins": ANY,
+    "options": map_of(ANY),
+}
+_PATH_OPTIONS = ("ops_info",)
+_OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
+
+
+def _are_bins(value: Any) -> bool:
+    if not isinstance(value, list):
+        return value in ("any", "pow2", "exact")
+    whole = value and all(type(bound) is int for bound in value)
+    return bool(whole) and all(low < high for low, high in pairwise([0, *value]))
+
+
+@frozen
+class _Setting:
+    value: Any
+    """None after a mistake."""
+    entry: syntax.Entry
+
+
+class EngineDeclarations:
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._spans: dict[str, Span] = {}
+        self._settings: dict[str, dict[str, _Setting]] = {}
+
+    def add(self, engine: syntax.Engine, names: Namespace, folder: Path) -> None:
+        name = engine.name.text
+        names.check_not_reserved(name, engine.name.span)
+        if name == "graph":
+            self._problems.error("an engine cannot be named `graph`", engine.name.span)
+        self._spans.setdefault(name, engine.name.span)
+        settings = self._settings.setdefault(name, {})
+        checker = Checker(names, ENGINES_KNOWN - 1, "an engine's setting", "use a `param`")
+        for entry in checker.entries(engine.settings):
+            key = entry.key.text
+            if key not in _TYPES:
+                hint = did_you_mean(key, _TYPES) or f"it has {', '.join(_TYPES)}"
+                self._problems.error(f"an engine has no setting `{key}`", entry.key.span, hint=hint)
+                continue
+            value = plain(checker.constant(_checked(entry, checker)))
+            if key == "options" and value:
+                value = _with_full_paths(value, folder)
+            first = settings.setdefault(key, _Setting(value, entry))
+            if None not in (value, first.value) and value != first.value:
+                message = f"the engine `{name}` is given two values for `{key}`"
+                self._problems.error(message, entry.span, first.entry.span)
+
+    def specs(self) -> dict[str, EngineSpec]:
+        specs = catalog.built_in_engines()
+        for name, settings in sorted(self._settings.items()):
+            if spec := self._spec(name, settings, specs.get(name)):
+                specs[name] = spec
+        return specs
+
+    def _spec(
+        self, name: str, settings: dict[str, _Setting], spec: EngineSpec | None
+    ) -> EngineSpec | None:
+        values = {key: each.value for key, each in settings.items() if each.value is not None}
+        if spec is None and "backend" not in settings:
+            hint = did_you_mean(name, catalog.built_in_engines()) or 'add `backend = "ort"`'
+            self._problems.error(
+                f"the engine `{name}` has no backend", self._spans[name], hint=hint
+            )
+        backend_name = values.get("backend", spec and spec.backend)
+        if backend_name is None:
+            return None
+        span = settings["backend"].entry.value.span if "backend" in settings else self._spans[name]
+        backend = self._backend(backend_name, span)
+        if backend is None:
+            return None
+        if spec is None or spec.backend != backend_name:
+            spec = EngineSpec(name, backend_name) if spec is None else spec
+            spec = evolve(spec, composite=backend.composite)
+        if "options" in values:
+            self._check_options(settings["options"], backend_name, backend.options)
+            values["options"] = {**spec.options, **values["options"]}
+        if isinstance(values.get("bins"), list):
+            values["bins"] = tuple(values["bins"])
+        return evolve(spec, **values)
+
+    def _backend(self, name: str, span: Span) -> catalog.Backend | None:
+        try:
+            backend = catalog.find_backend(name)
+        except InputError as error:
+            self._problems.add(*(evolve(each, spans=(span,)) for each in error.diagnostics))
+            return None
+        if backend is None:
+            known = catalog.backend_names()
+            hint = did_you_mean(name, known) or f"the backends are {', '.join(known)}"
+            self._problems.error(f"there is no backend `{name}`", span, hint=hint)
+        return backend
+
+    def _check_options(self, given: _Setting, backend: str, known: Mapping[str, type]) -> None:
+        written_as = given.entry.value
+        entries = written_as.entries if isinstance(written_as, syntax.Map) else ()
+        spans = {entry.key.text: entry.span for entry in entries}
+        for key, value in given.value.items():
+            span, wanted = spans.get(key, written_as.span), known.get(key)
+            if wanted is None:
+                hint = did_you_mean(key, known) or f"it has {', '.join(sorted(known)) or 'none'}"
+                self._problems.error(
+                    f"the backend `{backend}` has no option `{key}`", span, hint=hint
+                )
+            elif not _is_a(value, wanted):
+                kind = _OPTION_TYPES.get(wanted, "a Map")
+                self._problems.error(f"`{key}` must be {kind}, not {written(value)}", span)
+
+
+def _is_a(value: Any, wanted: type) -> bool:
+    if isinstance(value, bool):
+        return wanted in (bool, object)
+    return isinstance(value, (int, float) if wanted is float else wanted)
+
+
+def _checked(entry: syntax.Entry, checker: Checker) -> Term:
+    key = entry.key.text
+    term = checker.known(checker.expect(entry.value, _TYPES[key]), f"`{key}`")
+    if key == "bins":
+        message = '`bins` must be "any", "pow2", "exact" or a rising list of sizes'
+        return checker.require(term, _are_bins, message)
+    if key == "cost":
+        return checker.require(term, math.isfinite, "`cost` must be finite")
+    return checker.require(term, bool, "`memory` cannot be empty") if key == "memory" else term
+
+
+def _with_full_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    return options | {
+        key: os.path.normpath(folder.absolute() / options[key])
+        for key in _PATH_OPTIONS
+        if isinstance(options.get(key), str)
+    }
+
+
+def named_files(specs: Iterable[EngineSpec]) -> list[Path]:
+    return [Path(s.options[name]) for s in specs for name in _PATH_OPTIONS if name in s.options]

@@ -1,0 +1,1 @@
+"""Runs checked rules on a plan, as far as their matches."""

@@ -1,0 +1,284 @@
+"""Turns checked terms into closures, once. Unknown is `None`, and spreads as SQL's NULL does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from typing import Any
+
+from gepass.diagnostics import GepassError
+from gepass.ir import EngineSpec, Graph, Plan
+from gepass.lang.check import terms
+from gepass.lang.check.terms import Term
+from gepass.lang.library.context import Fault, World
+from gepass.lang.library.display import Indexed, present
+from gepass.lang.library.functions import FUNCTIONS
+from gepass.lang.library.operators import Written
+from gepass.lang.library.types import TENSOR
+
+Frame = dict[int, Any]
+"""The values of the matched names, `let`s, parameters and loop variables, by slot."""
+Closure = Callable[[Frame], Any]
+
+_QUANTIFIERS = {FUNCTIONS["all"][0].run: False, FUNCTIONS["any"][0].run: True}
+
+
+class Compiler:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._closures: dict[Term, Closure] = {}
+        self._hoisted: dict[Term, Any] = {}
+        self._globals: dict[Term, Any] = {}
+        self._failed: dict[Term, GepassError] = {}
+
+    @classmethod
+    def without_graph(cls, engines: Mapping[str, EngineSpec] | None = None) -> Compiler:
+        """For constants: parameters, engines' settings and regular expressions."""
+        return cls(World(Plan(Graph("", "onnx"), {}), engines or {}, lambda *_: False))
+
+    def evaluate(self, term: Term, frame: Frame | None = None) -> Any:
+        self.world.steps_left = self.world.step_limit
+        return self.compile(term)(frame or {})
+
+    def keep(self, term: Term) -> None:
+        """Fix a top-level `let`'s value now. If that fails, only a rule that uses it does."""
+        try:
+            self.evaluate(term)
+        except GepassError as error:
+            self._failed[term] = error
+
+    def forget(self) -> None:
+        self._hoisted.clear()
+
+    def compile(self, term: Term) -> Closure:
+        closure = self._closures.get(term)
+        if closure is None:
+            closure = self._translate(term)
+            if not (term.variables or isinstance(term, terms.Constant | terms.Use)):
+                closure = self._hoist(term, closure)
+            self._closures[term] = closure
+        return closure
+
+    def _hoist(self, term: Term, closure: Closure) -> Closure:
+        """Evaluate `term` once for all candidates, or once until what it read changes."""
+        world, failed = self.world, self._failed
+        values = self._globals if isinstance(term, terms.Global) else self._hoisted
+
+        def compute() -> Any:
+            value = closure({})
+            return Indexed(value) if type(value) is list else value
+
+        def lasting(_: Frame) -> Any:
+            if term not in values:
+                if term in failed:
+                    raise failed[term]
+                values[term] = compute()
+            return values[term]
+
+        def changing(_: Frame) -> Any:
+            readings = world.readings
+            readings.note(term)
+            if term not in readings.hoisted:
+                reader, readings.reader = readings.reader, term
+                try:
+                    readings.hoisted[term] = compute()
+                finally:
+                    readings.reader = reader
+            return readings.hoisted[term]
+
+        return changing if term.reads_decisions else lasting
+
+    def _translate(self, term: Term) -> Closure:
+        world = self.world
+        parts = list(map(self.compile, term.parts))
+        match term:
+            case terms.Constant(value=value):
+                return lambda _: value
+            case terms.Variable(slot=slot):
+                return itemgetter(slot)
+            case terms.Use() | terms.Global():
+                return parts[0]
+            case terms.Apply(parts=(terms.Loop(parts=(_, _), flattens=False) as loop,)) if (
+                term.signature.run in _QUANTIFIERS
+            ):
+                decisive = _QUANTIFIERS[term.signature.run]
+                return _quantifier(world, loop, decisive, *map(self.compile, loop.parts))
+            case terms.Apply():
+                return _apply(world, term, parts)
+            case terms.Chain():
+                return _chain(world, term, parts)
+            case terms.Logic():
+                return _logic(term.decisive, parts)
+            case terms.Conditional():
+                return _conditional(*parts)
+            case terms.Default():
+                return _default(*parts)
+            case terms.ListOf():
+                return lambda frame: [part(frame) for part in parts]
+            case terms.MapOf(keys=keys):
+                return lambda frame: Written(zip(keys, [p(frame) for p in parts], strict=True))
+            case terms.Loop():
+                return _loop(world, term, *parts)
+            case terms.Call():
+                return _call(world, term, self.compile(term.function.body), parts)
+        raise NotImplementedError(type(term))
+
+
+def _apply(world: World, term: terms.Apply, parts: list[Closure]) -> Closure:
+    run, span, sees_unknown = term.signature.run, term.span, term.signature.sees_unknown
+
+    def of_any(frame: Frame) -> Any:
+        arguments = [part(frame) for part in parts]
+        try:
+            return run(world, *arguments) if sees_unknown or None not in arguments else None
+        except Fault as fault:
+            raise fault.at(span) from None
+
+    if sees_unknown or len(parts) not in (1, 2):
+        return of_any
+    first, last = parts[0], parts[-1]
+
+    def of_one(frame: Frame) -> Any:
+        value = first(frame)
+        try:
+            return None if value is None else run(world, value)
+        except Fault as fault:
+            raise fault.at(span) from None
+
+    def of_two(frame: Frame) -> Any:
+        left, right = first(frame), last(frame)
+        try:
+            return None if left is None or right is None else run(world, left, right)
+        except Fault as fault:
+            raise fault.at(span) from None
+
+    return of_one if len(parts) == 1 else of_two
+
+
+def _chain(world: World, term: terms.Chain, parts: list[Closure]) -> Closure:
+    links = [(form.run, part) for form, part in zip(term.signatures, parts[1:], strict=True)]
+
+    def chain(frame: Frame) -> bool | None:
+        result: bool | None = True
+        left = parts[0](frame)
+        for run, part in links:
+            right = part(frame)
+            try:
+                holds = None if left is None or right is None else run(world, left, right)
+            except Fault as fault:
+                raise fault.at(term.span) from None
+            if holds is False:
+                return False
+            result, left = result and holds, right
+        return result
+
+    return chain
+
+
+def _logic(decisive: bool, parts: list[Closure]) -> Closure:
+    def logic(frame: Frame) -> bool | None:
+        result: bool | None = not decisive
+        for part in parts:
+            value = part(frame)
+            if value == decisive:
+                return decisive
+            if value is None:
+                result = None
+        return result
+
+    return logic
+
+
+def _conditional(condition: Closure, then: Closure, otherwise: Closure) -> Closure:
+    def conditional(frame: Frame) -> Any:
+        holds = condition(frame)
+        return None if holds is None else then(frame) if holds else otherwise(frame)
+
+    return conditional
+
+
+def _default(value: Closure, fallback: Closure) -> Closure:
+    return lambda frame: fallback(frame) if (found := value(frame)) is None else found
+
+
+def _items(world: World, loop: terms.Loop, source: Closure) -> Closure:
+    """The list that a loop goes through, with the work for all of it paid in advance."""
+    each = 1 + sum(part.size if part.variables else 1 for part in loop.parts[1:])
+    of_tensors = loop.parts[0].type.item == TENSOR
+
+    def items(frame: Frame) -> Any:
+        found = source(frame)
+        if found is None:
+            return None
+        try:
+            world.spend(len(found) * each)
+        except Fault as fault:
+            raise fault.at(loop.span) from None
+        return present(found) if of_tensors else found
+
+    return items
+
+
+def _loop(
+    world: World, loop: terms.Loop, source: Closure, item: Closure, keep: Closure | None = None
+) -> Closure:
+    items, slot = _items(world, loop, source), loop.slot
+
+    def made(frame: Frame) -> list[Any] | None:
+        values, result = items(frame), []
+        if values is None:
+            return None
+        for frame[slot] in values:
+            kept = keep(frame) if keep else True
+            if kept:
+                result.append(item(frame))
+            elif kept is None:
+                return None
+        if not loop.flattens:
+            return result
+        return None if None in result else _flat(world, loop, result)
+
+    return made
+
+
+def _flat(world: World, loop: terms.Loop, lists: list[list[Any]]) -> list[Any]:
+    try:
+        world.spend(sum(map(len, lists)))
+    except Fault as fault:
+        raise fault.at(loop.span) from None
+    return [item for items in lists for item in items]
+
+
+def _quantifier(
+    world: World, loop: terms.Loop, decisive: bool, source: Closure, item: Closure
+) -> Closure:
+    """`all` or `any` of a loop, which stops at the first item that decides it."""
+    items, slot = _items(world, loop, source), loop.slot
+
+    def quantified(frame: Frame) -> bool | None:
+        values = items(frame)
+        if values is None:
+            return None
+        result: bool | None = not decisive
+        for frame[slot] in values:
+            value = item(frame)
+            if value == decisive:
+                return decisive
+            if value is None:
+                result = None
+        return result
+
+    return quantified
+
+
+def _call(world: World, term: terms.Call, body: Closure, parts: list[Closure]) -> Closure:
+    arguments, size = list(enumerate(parts)), term.function.body.size
+
+    def call(frame: Frame) -> Any:
+        try:
+            world.spend(size)
+        except Fault as fault:
+            raise fault.at(term.span) from None
+        return body({slot: part(frame) for slot, part in arguments})
+
+    return call

@@ -1,0 +1,1 @@
+"""What expressions are made of: types, fields, operators and built-in functions."""

@@ -1,0 +1,194 @@
+"""The built-in functions. A new one is a Python function under `@builtin`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from gepass.ir import EngineSpec, Node, Tensor
+from gepass.ir.graph import file_order
+from gepass.lang.library.context import World
+from gepass.lang.library.display import ABSENT, Indexed, written
+from gepass.lang.library.fields import NODES
+from gepass.lang.library.operators import LIST, bounded
+from gepass.lang.library.regexes import search
+from gepass.lang.library.signatures import GRAPH_KNOWN, Signature
+from gepass.lang.library.types import BOOL, ENGINE, FLOAT, INT, NODE, STR, T, Type, list_of, map_of
+
+FUNCTIONS: defaultdict[str, list[Signature]] = defaultdict(list)
+
+Run = TypeVar("Run", bound=Callable[..., Any])
+
+
+def builtin(name: str, parameters: list[Type], result: Type, **traits: Any) -> Callable[[Run], Run]:
+    """Adds a form of `name`. The first form that fits a call is taken, so `Int` goes first."""
+
+    def add(run: Run) -> Run:
+        # Decorators apply from the bottom up.
+        FUNCTIONS[name].insert(0, Signature(tuple(parameters), result, run, **traits))
+        return run
+
+    return add
+
+
+@builtin("all", [list_of(BOOL)], BOOL)
+def _all(world: World, items: list[bool | None]) -> bool | None:
+    world.spend(len(items))
+    return False if False in items else None if None in items else True
+
+
+@builtin("any", [list_of(BOOL)], BOOL)
+def _any(world: World, items: list[bool | None]) -> bool | None:
+    world.spend(len(items))
+    return True if True in items else None if None in items else False
+
+
+@builtin("sum", [list_of(INT)], INT)
+@builtin("sum", [list_of(FLOAT)], FLOAT)
+@builtin("sum", [list_of(BOOL)], INT)
+def _sum(world: World, items: list[Any]) -> Any:
+    world.spend(len(items))
+    return None if None in items else bounded(sum(items))
+
+
+@builtin("min", [list_of(INT)], INT)
+@builtin("min", [list_of(FLOAT)], FLOAT)
+@builtin("min", [list_of(STR)], STR)
+def _min(world: World, items: list[Any]) -> Any:
+    world.spend(len(items))
+    return None if None in items else min(items, default=None)
+
+
+@builtin("max", [list_of(INT)], INT)
+@builtin("max", [list_of(FLOAT)], FLOAT)
+@builtin("max", [list_of(STR)], STR)
+def _max(world: World, items: list[Any]) -> Any:
+    world.spend(len(items))
+    return None if None in items else max(items, default=None)
+
+
+TAKE_SEVERAL = ("min", "max")
+"""`min(a, b)` is `min([a, b])`."""
+
+
+@builtin("len", [LIST], INT)
+@builtin("len", [STR], INT)
+@builtin("len", [map_of(T)], INT)
+def _len(_: World, items: Any) -> int:
+    return len(items)
+
+
+@builtin("abs", [INT], INT)
+@builtin("abs", [FLOAT], FLOAT)
+def _abs(_: World, number: float) -> float:
+    return abs(number)
+
+
+@builtin("str", [T], STR)
+def _str(world: World, value: Any) -> str:
+    text = value if isinstance(value, str) else written(value, world.steps_left)
+    world.spend(len(text))
+    return text
+
+
+@builtin("int", [FLOAT], INT)
+@builtin("int", [STR], INT)
+@builtin("int", [BOOL], INT)
+def _int(_: World, value: Any) -> Any:
+    try:
+        return bounded(int(value))
+    except (ValueError, OverflowError):
+        return None
+
+
+@builtin("unique", [LIST], LIST)
+def _unique(world: World, items: list[Any]) -> list[Any]:
+    def key(item: Any) -> Any:
+        world.spend(1)
+        if isinstance(item, list):
+            return tuple(map(key, item))
+        return item if item.__hash__ else id(item)
+
+    firsts: dict[Any, Any] = {}
+    for item in items:
+        firsts.setdefault(key(item), item)
+    return [item for item in firsts.values() if item is not ABSENT]
+
+
+@builtin("known", [T], BOOL, sees_unknown=True)
+def _known(_: World, value: Any) -> bool:
+    return value is not None
+
+
+@builtin("node", [STR], NODE, phase=GRAPH_KNOWN)
+def _node(world: World, name: str) -> Node | None:
+    return world.nodes_by_name.get(name)
+
+
+@builtin("supports", [ENGINE, NODE], BOOL, phase=GRAPH_KNOWN)
+def _supports(world: World, engine: EngineSpec, node: Node) -> bool:
+    return bool(world.supports(engine, node))
+
+
+@builtin("matches", [STR, STR], BOOL, regex=1)
+def _matches(world: World, text: str, pattern: str) -> bool:
+    return search(world, pattern, text) is not None
+
+
+@builtin("capture", [STR, STR], STR, regex=1, groups=1)
+def _capture(world: World, text: str, pattern: str) -> str | None:
+    found = search(world, pattern, text, groups=1)
+    return found[1] if found else None
+
+
+@builtin("downstream", [NODES], NODES)
+@builtin("downstream", [NODE], NODES)
+def _downstream(world: World, start: Any) -> list[Node] | None:
+    return _reach(world, start, _after)
+
+
+@builtin("upstream", [NODES], NODES)
+@builtin("upstream", [NODE], NODES)
+def _upstream(world: World, start: Any) -> list[Node] | None:
+    return _reach(world, start, _before)
+
+
+Place = Node | Tensor
+
+
+def _reach(
+    world: World, start: Any, neighbours: Callable[[Place], Iterable[Place | None]]
+) -> list[Node] | None:
+    pending: list[Any] = list(start) if isinstance(start, list) else [start]
+    if None in pending:
+        return None
+    seen: set[Any] = {None, *pending}
+    while pending:
+        for place in neighbours(pending.pop()):
+            if place not in seen:
+                seen.add(place)
+                pending.append(place)
+    world.spend(len(seen))
+    return Indexed(sorted((n for n in seen if isinstance(n, Node) and n.compute), key=file_order))
+
+
+def _after(place: Place) -> Iterator[Place | None]:
+    """An owner's bodies follow it, and it follows what leaves its bodies."""
+    if isinstance(place, Tensor):
+        yield from place.consumers
+        yield place.graph.owner if place.is_output else None
+    else:
+        yield from place.outputs
+        for body in place.bodies.values():
+            yield from body.nodes
+
+
+def _before(place: Place) -> Iterator[Place | None]:
+    if isinstance(place, Tensor):
+        yield place.producer
+    else:
+        yield from place.inputs
+        yield place.parent
+        for body in place.bodies.values():
+            yield from body.outputs

@@ -1,0 +1,103 @@
+"""Finds, reads and parses rule files and what they import."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from gepass import shipped
+from gepass.diagnostics import InputError, Source, did_you_mean
+from gepass.files import read_text
+from gepass.lang import limits
+from gepass.lang.problems import Problems
+from gepass.lang.syntax import tree as syntax
+from gepass.lang.syntax.parser import parse_file
+
+_SHIPPED = "gepass:"
+
+
+@frozen(eq=False)
+class Module:
+    path: Path
+    tree: syntax.File
+    imports: tuple[Module, ...]
+    digest: str
+    """Of its text and its imports'. Files with one digest are one module."""
+    depth: int
+    complete: bool
+    """False if one of its imports could not be read."""
+
+
+def read_source(path: Path) -> Source:
+    return Source(str(path), read_text(path, limits.FILE_BYTES))
+
+
+def load_modules(paths: Sequence[Path], problems: Problems) -> tuple[list[Module], list[Path]]:
+    """Each module once, after those that it imports; and every file, those alike included."""
+    loader = _Loader(problems)
+    for path in sorted(map(Path, paths)):
+        loader.load(path, None)
+    return list(loader.by_digest.values()), loader.files
+
+
+class _Loader:
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+        self.by_digest: dict[str, Module] = {}
+        self.files: list[Path] = []
+        self._by_place: dict[str, Module | None] = {}
+        self._open: dict[str, Path] = {}
+
+    def load(self, path: Path, asked: syntax.Word | None) -> Module | None:
+        place = os.path.realpath(path)
+        if asked and place in self._open:
+            cycle = [*list(self._open.values())[list(self._open).index(place) :], path]
+            message = "these files import each other: " + " -> ".join(each.name for each in cycle)
+            self.problems.error(message, asked.span, hint="move what they share to a third file")
+            return None
+        known = self._by_place.get(place)
+        if asked and len(self._open) + (known.depth if known else 0) > limits.IMPORT_DEPTH:
+            message = f"imports are over the limit of {limits.IMPORT_DEPTH} levels of nesting"
+            self.problems.error(message, asked.span)
+            return None
+        if place not in self._by_place:
+            self._open[place] = path
+            self._by_place[place] = self._read(path, asked)
+            del self._open[place]
+        return self._by_place[place]
+
+    def _read(self, path: Path, asked: syntax.Word | None) -> Module | None:
+        try:
+            source = read_source(path)
+        except InputError as error:
+            spans = (asked.span,) if asked else ()
+            self.problems.add(*(evolve(each, spans=spans) for each in error.diagnostics))
+            return None
+        self.files.append(path)
+        tree = parse_file(source, self.problems)
+        wanted = [each.path for each in tree.declarations if isinstance(each, syntax.Import)]
+        found = [self._import(path, word) for word in wanted]
+        imports = tuple(dict.fromkeys(filter(None, found)))
+        content = source.text + "".join(module.digest for module in imports)
+        digest = hashlib.sha256(content.encode()).hexdigest()
+        depth = max((module.depth + 1 for module in imports), default=0)
+        module = Module(path, tree, imports, digest, depth, complete=all(found))
+        return self.by_digest.setdefault(digest, module)
+
+    def _import(self, importer: Path, word: syntax.Word) -> Module | None:
+        if "\0" in word.text:
+            self.problems.error("a path cannot hold a NUL character", word.span)
+            return None
+        if not word.text.startswith(_SHIPPED):
+            return self.load(importer.parent / word.text, word)
+        folder = shipped.RULES_FOLDER
+        files = {_SHIPPED + p.relative_to(folder).as_posix(): p for p in folder.rglob("*.ge")}
+        if word.text in files:
+            return self.load(files[word.text], word)
+        hint = did_you_mean(word.text, files)
+        self.problems.error(f"there is no shipped file `{word.text}`", word.span, hint=hint)
+        return None

@@ -1,0 +1,171 @@
+"""Syntax errors: what to say about one, and where to read on."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from attrs import define
+from lark import Token
+
+from gepass.diagnostics import Diagnostic, Source, Span, did_you_mean
+from gepass.lang.check.actions import PHASE_OF
+from gepass.lang.syntax.tables import lark_parser
+
+DECLARATIONS = ("import", "param", "let", "def", "engine", "rule", "test")
+CLAUSES = ("priority", "optional", "match", "let", "where", *PHASE_OF)
+
+_DECLARATION_LINE = re.compile(
+    rf"^(?:{'|'.join(DECLARATIONS)})\b|^[ \t]+(?:rule|def|param|test|import) ", re.MULTILINE
+)
+_CLAUSE_LINE = re.compile(rf"^[ \t]+(?:{'|'.join(CLAUSES)})\b|^\}}", re.MULTILINE)
+
+_OPERATORS = {"+", "-", "*", "/", "//", "%", "**", "??", ".", "[", "<", "<=", ">", ">=", "==", "!="}
+_OPERATORS |= {"in", "not", "and", "or", "if"}
+_TERMINALS = {"NAME": "a name", "INT": "a whole number", "STRING": "a string", "TEXT": '`"""`'}
+_LOOKALIKES = {
+    **dict.fromkeys("\u201c\u201d\u201e\u300c\u300d", '"'),
+    **dict.fromkeys("\u2018\u2019", "'"),
+    **dict.fromkeys("\u2013\u2014\u2212", "-"),
+    "\u3002": ".",
+    "\u3001": ",",
+    "\u3010": "[",
+    "\u3011": "]",
+    "\u2192": "->",
+    "\u2264": "<=",
+    "\u2265": ">=",
+    "\u2260": "!=",
+}
+_FOREIGN = {
+    "&": "write `and`",
+    "||": "write `or`",
+    "!": "write `not`",
+    ";": "nothing needs a `;` after it",
+    "?": "write `x if condition else y`, or `x ?? y` for where x is unknown",
+    "//": "a comment starts with `#`",
+    "/*": "a comment starts with `#`",
+    "=>": "an edge is written `->`",
+    "is ": "compare with `==`, and test for unknown with `known(x)`",
+}
+
+
+@define
+class Slip(Exception):
+    """The parser could not go on at `position`."""
+
+    position: int
+    found: Token | None
+    """None where the text is no token at all."""
+    taken: list[Token]
+    expected: set[str]
+
+
+def explain_slip(source: Source, slip: Slip) -> Diagnostic:
+    start, text = slip.position, source.text
+    foreign = next((hint for bad, hint in _FOREIGN.items() if text.startswith(bad, start)), None)
+    if slip.found is None:
+        message, length, hint = _explain_characters(text, start)
+        return Diagnostic("error", message, (Span(source, start, start + length),), hint or foreign)
+
+    wanted, words = _expected(slip.expected)
+    if slip.found.type == "$END":
+        last = slip.taken[-1] if slip.taken else None
+        span = Span(source, last.start_pos or 0, last.end_pos or 0) if last else Span(source, 0, 0)
+        return Diagnostic(
+            "error", f"expected {wanted}, but the text ends", (span,), _unclosed(slip)
+        )
+    found = str(slip.found).partition("\n")[0][:40]
+    hint = foreign or _hint(found, slip, words)
+    if found in DECLARATIONS + CLAUSES:
+        hint = _unclosed(slip, found in DECLARATIONS) or hint
+    span = Span(source, start, start + len(found))
+    return Diagnostic("error", f"expected {wanted}, but found `{found}`", (span,), hint)
+
+
+def _explain_characters(text: str, start: int) -> tuple[str, int, str | None]:
+    character = text[start]
+    if quote := re.compile(r"\"\"\"|r?[\"']").match(text, start):
+        return "this string is never closed", len(quote[0]), None
+    if number := re.compile(r"[0-9][\w.]*").match(text, start):
+        return (
+            f"`{number[0][:40]}` is no number",
+            len(number[0]),
+            "a name cannot start with a digit",
+        )
+    if character.isascii():
+        return f"`{character}` has no meaning here", 1, None
+    name = unicodedata.name(character, "unnamed").lower()
+    plain = _LOOKALIKES.get(character, unicodedata.normalize("NFKC", character))
+    hint = f"write the plain `{plain}`" if plain.isascii() else None
+    return f"`{character}` (U+{ord(character):04X}, {name}) has no meaning here", 1, hint
+
+
+def _expected(terminals: set[str]) -> tuple[str, set[str]]:
+    """What could have come, in words, and as the keywords and signs themselves."""
+    literal = terminals - {*_TERMINALS, "FLOAT", "$END"}
+    words = {lark_parser().get_terminal(name).pattern.value for name in literal}
+    if "FLOAT" in terminals:
+        return "an expression", set()
+    if "+" in words:
+        words -= _OPERATORS | {"(", ","}
+    options, rest = [], set(words)
+    if "rule" in words:
+        options.append(f"a declaration ({', '.join(DECLARATIONS)})")
+        rest -= {*DECLARATIONS, "gepass"}
+    elif "place" in words:
+        options.append("a clause, an action")
+        rest -= set(CLAUSES)
+    options += [f"`{word}`" for word in sorted(rest)]
+    options += [text for name, text in _TERMINALS.items() if name in terminals]
+    *first, last = options or ["the end"]
+    return f"{', '.join(first)} or {last}" if first else last, words
+
+
+def _hint(found: str, slip: Slip, words: set[str]) -> str | None:
+    if found == "=" and "PLUS" in slip.expected:
+        return "to compare, write `==`"
+    if found == "|" and "PLUS" in slip.expected:
+        return "write `or`; `|` joins op types in a pattern only"
+    if found in ("to", "in", "at") and "on" in words:
+        return "write `on`"
+    if found == "." and "->" in words:
+        return 'write an op type with its domain as a string: "com.microsoft::Gelu"'
+    if found in CLAUSES and "rule" in words:
+        return f"`{found}` belongs inside a `rule name {{ ... }}`"
+    keywords = [word for word in words if word.isidentifier()]
+    return did_you_mean(found, keywords) if found.isidentifier() else None
+
+
+def _unclosed(slip: Slip, braces_too: bool = True) -> str | None:
+    opened: list[Token] = []
+    for token in slip.taken:
+        if token in ("(", "[", "{"):
+            opened.append(token)
+        elif token in (")", "]", "}"):
+            opened.pop()
+    if not opened or (opened[-1] == "{" and not braces_too):
+        return None
+    return f"the `{opened[-1]}` on line {opened[-1].line} is never closed"
+
+
+def text_to_skip(text: str, slip: Slip) -> tuple[int, int]:
+    """The clause that holds the slip if one can be told apart, or else the whole declaration."""
+    last = (slip.taken[-1].start_pos or 0) if slip.taken else -1
+    starts = [found.start() for found in _DECLARATION_LINE.finditer(text)]
+    # An unfinished declaration is noticed only at the next one's first word.
+    unfinished = slip.position in starts or not text[slip.position :].strip()
+    at = last if unfinished else slip.position
+    start = max((each for each in starts if each <= at), default=0)
+    end = min((each for each in starts if each > at), default=len(text))
+    line = text.rfind("\n", 0, at) + 1
+    if "RULE" in slip.expected and start < line > last and not text[line].isspace():
+        return line, end
+    clauses = [found.start() for found in _CLAUSE_LINE.finditer(text, start, end)]
+    if line > last and "PLACE" in slip.expected and not unfinished:
+        clauses = sorted({*clauses, line})
+    elif line > last and _CLAUSE_LINE.match(text, line):
+        at = last
+    before, after = [c for c in clauses if c <= at], [c for c in clauses if c > at]
+    if before and after and not unfinished and text.startswith("rule", start):
+        return before[-1], after[0]
+    return start, end

@@ -1,0 +1,1 @@
+"""What works on rule files besides a run: the formatter, queries and tests."""

@@ -1,1 +1,0 @@
-"""The phases of the language, each of which adds its decisions to the plan."""

@@ -1,0 +1,1 @@
+"""Applies the rules to a graph, and so makes a plan."""

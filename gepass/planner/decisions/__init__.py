@@ -1,0 +1,1 @@
+"""How the phases resolve priorities, and log what they decide."""

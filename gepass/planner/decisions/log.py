@@ -1,0 +1,117 @@
+"""Runs rules for the phases, and keeps the account of what each did."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from attrs import define
+
+from gepass.ir import Node, Plan, Remark, RuleTally
+from gepass.lang.eval.interpreter import Interpreter
+from gepass.lang.eval.matches import Action, Bound, Failure, Match
+from gepass.lang.program import Program, Rule
+
+ANNOTATE, CONSTRAIN, PLACE, REASSIGN, GROUP, REVIEW, CHECK = range(1, 8)
+
+
+@define(eq=False, weakref_slot=False)
+class Firing:
+    """A match of a rule, or a proposal of a Python pass."""
+
+    tally: RuleTally
+    bound: Bound
+    actions: tuple[Action, ...]
+
+
+class Ledger:
+    """All that it holds is filed under a phase, so that a review can take phases back."""
+
+    def __init__(self, program: Program, interpreter: Interpreter, plan: Plan) -> None:
+        self.interpreter = interpreter
+        self.tallies = {rule: _new_tally(rule) for rule in program.rules}
+        self._record = plan.record
+        self._record.rules = list(self.tallies.values())
+        self._firings: defaultdict[int, list[Firing]] = defaultdict(list)
+        self._drops: defaultdict[int, dict[Firing, str]] = defaultdict(dict)
+        self._remarks: defaultdict[int, list[tuple[Node, Remark]]] = defaultdict(list)
+
+    def rules(self, phase: int) -> list[Rule]:
+        return [rule for rule in self.tallies if rule.phase == phase]
+
+    def evaluate(self, phase: int) -> list[Firing]:
+        """The matches of a phase's rules on the plan as it stands."""
+        firings: list[Firing] = []
+        for rule in self.rules(phase):
+            tally = self.tallies[rule]
+            failures = []
+            for outcome in self.interpreter.run(rule):
+                if isinstance(outcome, Match):
+                    firings.append(Firing(tally, outcome.bound, outcome.actions))
+                else:
+                    failures.append(outcome)
+            self.note_failures(rule, failures)
+        return firings
+
+    def note_failures(self, rule: Rule, failures: list[Failure]) -> None:
+        tally = self.tallies[rule]
+        tally.unknown = [(failure.bound, failure.clause) for failure in failures if failure.unknown]
+        nearest = max(failures, key=lambda f: (f.progress, not f.unknown), default=None)
+        tally.nearest_miss = None if nearest is None else self.interpreter.describe(nearest)
+
+    def keep(self, phase: int, firings: Iterable[Firing]) -> None:
+        for firing in firings:
+            self._firings[phase].append(firing)
+            firing.tally.fired = True
+
+    def fire(self, phase: int) -> None:
+        self.keep(phase, self.evaluate(phase))
+
+    def drop(self, phase: int, firing: Firing, reason: str) -> None:
+        self._drops[phase][firing] = reason
+
+    def firings(self) -> Iterator[Firing]:
+        """The matches so far that were not dropped, whose later actions are therefore due."""
+        dropped = self._drops[REASSIGN]
+        for phase in sorted(self._firings):
+            yield from (firing for firing in self._firings[phase] if firing not in dropped)
+
+    def actions(self, *verbs: str) -> list[Action]:
+        return [a for firing in self.firings() for a in firing.actions if a.verb in verbs]
+
+    def remark(self, phase: int, nodes: Iterable[Node], remark: Remark) -> None:
+        self._remarks[phase] += [(node, remark) for node in nodes]
+
+    def drop_overridden(self, phase: int, overridden: dict[Action, str]) -> None:
+        """Count as dropped the matches of `phase` of which every action lost on every node."""
+        for firing in self._firings[phase]:
+            if all(action in overridden for action in firing.actions):
+                self.drop(phase, firing, overridden[firing.actions[0]])
+
+    def take_back(self, *phases: int) -> None:
+        for phase in phases:
+            self._firings[phase].clear()
+            self._drops[phase].clear()
+            self._remarks[phase].clear()
+
+    def close(self) -> None:
+        """Write what stands into the plan's record."""
+        for phase in range(ANNOTATE, CHECK + 1):
+            for firing in self._firings[phase]:
+                firing.tally.matches.append(firing.bound)
+            for firing, reason in self._drops[phase].items():
+                firing.tally.dropped.append((firing.bound, reason))
+            for node, remark in self._remarks[phase]:
+                self._record.remarks[node].append(remark)
+
+
+def _new_tally(rule: Rule) -> RuleTally:
+    return RuleTally(
+        rule.name,
+        rule.span,
+        rule.phase,
+        rule.priority,
+        rule.description,
+        rule.optional,
+        rule.text,
+    )

@@ -1,0 +1,1 @@
+"""From placed nodes and scopes to kernels, with their events and copies."""

@@ -1,0 +1,104 @@
+"""Phase 7: the rules' `warn` and `error`, and gepass's own warnings about the final plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gepass.diagnostics import Diagnostic, counted, did_you_mean
+from gepass.engines.registry import EngineRegistry
+from gepass.ir import Node, Plan, RuleTally
+from gepass.ir.record import Miss
+from gepass.lang.check.patterns import op_type
+from gepass.lang.program import Rule
+from gepass.planner.decisions.log import CHECK, Ledger
+
+
+def check(plan: Plan, ledger: Ledger, registry: EngineRegistry) -> None:
+    ledger.fire(CHECK)
+    said = (
+        Diagnostic(
+            "error" if action.verb == "error" else "warning",
+            action.text,
+            (action.origin.span,) if action.origin.span else (),
+        )
+        for action in ledger.actions("warn", "error")
+    )
+    plan.diagnostics += dict.fromkeys(said)
+    plan.diagnostics += (
+        _never_matched(plan, rule, tally)
+        for rule, tally in ledger.tallies.items()
+        if not tally.fired and not rule.optional and rule.phase != CHECK
+    )
+    plan.diagnostics += _lost_precision(plan, registry)
+    plan.diagnostics += _rounding_cuts(plan)
+    plan.diagnostics += _unchecked_support(plan, registry)
+
+
+def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
+    message = f"the rule `{rule.name}` never matched"
+    default_hint = "if that is expected on some graphs, mark it `optional`"
+    if miss := tally.nearest_miss:
+        spans = (miss.clause or rule.span,)
+        return Diagnostic("warning", message, spans, default_hint, tuple(describe_miss(miss)))
+
+    present = {(domain, node.op) for node in plan.engine_of for domain in (None, node.domain)}
+    ops = {f"{domain}::{op}" if domain else op for domain, op in present}
+    unmet = set().union(*(types for types in rule.pattern.op_types if types.isdisjoint(present)))
+    absent = [(op, span) for op, span in rule.op_types if op_type(op) in unmet]
+    for op, span in absent:
+        if hint := did_you_mean(op, ops):
+            return Diagnostic("warning", f"{message}: the graph has no {op}", (span,), hint)
+    cause = "nothing in the graph has its pattern"
+    if absent:
+        cause = f"the graph has no {' or '.join(op for op, _ in absent)}"
+    return Diagnostic("warning", f"{message}: {cause}", (rule.span,), default_hint)
+
+
+def describe_miss(miss: Miss) -> Iterator[str]:
+    where = ", ".join(f'"{name}"' for name in miss.bound) or "the graph"
+    yield f"it came nearest at {where}, where this is {'unknown' if miss.unknown else 'false'}"
+    yield from (f"  {text} is {value}" for text, value in miss.values)
+
+
+def _lost_precision(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic]:
+    lossy: dict[tuple[str, str], list[Node]] = {}
+    for node, engine in plan.engine_of.items():
+        if not (answer := registry[engine].keeps_precision(node)):
+            lossy.setdefault((engine.name, answer.reason), []).append(node)
+    for (name, reason), nodes in lossy.items():
+        which = _some([node.name for node in nodes], "node")
+        yield Diagnostic("warning", f"{name} loses precision on {which}: {reason}")
+
+
+def _rounding_cuts(plan: Plan) -> Iterator[Diagnostic]:
+    if plan.graph.format != "onnx":
+        return
+    crossing = {
+        tensor: None
+        for kernel in plan.kernels
+        for tensor in kernel.inputs
+        if tensor.dtype == "float16" and tensor.producer is not None
+    }
+    if crossing:
+        yield Diagnostic(
+            "warning",
+            f"the plan cuts through float16 at {_some([t.name for t in crossing], 'tensor')}",
+            notes=("a cut rounds there, where an uncut runtime may keep float32",),
+        )
+
+
+def _unchecked_support(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic]:
+    unchecked = {
+        e.name for node, e in plan.engine_of.items() if not registry.supports(e, node).checked
+    }
+    if engines := ", ".join(sorted(unchecked)):
+        yield Diagnostic(
+            "note",
+            f"support was not checked on {engines}: no `ops_info` table is set",
+        )
+
+
+def _some(names: Sequence[str], noun: str) -> str:
+    if len(names) == 1:
+        return f'{noun} "{names[0]}"'
+    return f'{counted(len(names), noun)}, such as "{names[0]}"'

@@ -1,0 +1,104 @@
+"""Phase 3: each node gets its pin, or else the cheapest engine that may run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from gepass.diagnostics import PlanError, counted
+from gepass.ir import EngineSpec, Node, Origin, Plan
+from gepass.planner.phases.constrain import Constraints, Refusal, Unit
+
+
+@frozen
+class Choice:
+    engine: EngineSpec
+    reason: str | None = None
+    """None where the engine is simply the cheapest."""
+    origin: Origin | None = None
+
+
+def place(plan: Plan, constraints: Constraints) -> None:
+    plan.marks.clear()
+    homeless = []
+    for unit in constraints.units(constraints.nodes):
+        choice = choose(plan, constraints, unit)
+        if choice is None:
+            homeless.append(unit)
+        else:
+            assign(plan, unit, choice)
+    if homeless:
+        nodes = counted(sum(map(len, homeless)), "node")
+        raise PlanError(f"no engine can run {nodes}", notes=_refusals(constraints, homeless))
+
+
+def assign(plan: Plan, unit: Unit, choice: Choice) -> None:
+    record = plan.record
+    for node in unit:
+        plan.engine_of[node] = choice.engine
+        record.engine_reason.pop(node, None)
+        record.engine_origin.pop(node, None)
+        if choice.reason is not None:
+            record.engine_reason[node] = choice.reason
+        if choice.origin is not None:
+            record.engine_origin[node] = choice.origin
+
+
+def choose(plan: Plan, constraints: Constraints, unit: Unit) -> Choice | None:
+    """The engine of a unit that no `place` speaks about."""
+    first = unit[0]
+    if pin := constraints.pins.get(first):
+        return Choice(pin.engine, str(pin), pin.origin)
+    lossy = cause = None
+    for engine, reason in _preferences(plan, constraints, first):
+        if refusal := constraints.refusal(unit, engine):
+            cause = cause or _rule_behind(constraints, unit, engine, refusal)
+        elif not all(map(constraints.registry[engine].keeps_precision, unit)):
+            lossy = lossy or Choice(engine, "no engine that keeps its precision is left")
+        elif cause is not None:
+            return Choice(engine, f"the next choice, as {cause.reason}", cause.origin)
+        else:
+            return Choice(engine, reason)
+    return lossy
+
+
+def _preferences(
+    plan: Plan, constraints: Constraints, node: Node
+) -> Iterator[tuple[EngineSpec, str | None]]:
+    if node.recorded_engine is not None:
+        yield plan.engines[node.recorded_engine], "the graph's file, or its op type, puts it there"
+    elif node.parent is not None and node.parent in plan.engine_of:
+        yield plan.engine_of[node.parent], f'it follows its owner "{node.parent.name}"'
+    for engine in constraints.by_cost:
+        if engine.automatic:
+            yield engine, None
+
+
+def _rule_behind(
+    constraints: Constraints, unit: Unit, engine: EngineSpec, refusal: Refusal
+) -> Choice | None:
+    if refusal.origin is not None:
+        who = "it" if len(unit) == 1 else f'"{refusal.node.name}"'
+        return Choice(engine, f"on {engine.name} {who} is {refusal.reason}", refusal.origin)
+    tie = constraints.tied_by.get(refusal.node)
+    if tie is not None and any(constraints.refusal((node,), engine) is None for node in unit):
+        return Choice(engine, f"{engine.name} refuses its partner {refusal}", tie)
+    return None
+
+
+def _refusals(constraints: Constraints, units: list[Unit]) -> Iterator[str]:
+    """Each node, and each engine's reason, with nodes that fail alike put together."""
+    alike: dict[tuple[str, ...], list[Node]] = {}
+    for unit in units:
+        reasons = []
+        for engine in constraints.by_cost:
+            refusal = constraints.refusal(unit, engine)
+            if refusal is None:
+                reasons.append(f"{engine.name}: it takes nodes only by a pin or a rule")
+            else:
+                reasons.append(f"{engine.name}: {refusal if len(unit) > 1 else refusal.reason}")
+        alike.setdefault(tuple(reasons), []).extend(unit)
+    for shared_reasons, nodes in alike.items():
+        yield ", ".join(f'"{node.name}" ({node.op})' for node in nodes)
+        yield from (f"  {reason}" for reason in shared_reasons)

@@ -1,0 +1,75 @@
+"""The seven phases, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from gepass.diagnostics import InputError, did_you_mean
+from gepass.engines.registry import EngineRegistry
+from gepass.ir import EngineSpec, Graph, Node, Plan
+from gepass.lang.eval.interpreter import Interpreter
+from gepass.lang.program import Program
+from gepass.planner.custom import Proposer, ReassignPass
+from gepass.planner.decisions.log import GROUP, PLACE, REASSIGN, Ledger
+from gepass.planner.phases.annotate import annotate
+from gepass.planner.phases.check import check
+from gepass.planner.phases.constrain import constrain
+from gepass.planner.phases.group import group
+from gepass.planner.phases.place import place
+from gepass.planner.phases.reassign import reassign
+from gepass.planner.phases.review import review
+
+
+def run_passes(
+    graph: Graph,
+    program: Program,
+    *,
+    excluded: Collection[str] = (),
+    threads: int | None = None,
+    passes: Sequence[ReassignPass] = (),
+) -> tuple[Plan, EngineRegistry, Interpreter]:
+    """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
+    plan = Plan(graph, program.engines)
+    registry = EngineRegistry(program.engines, graph.format, threads)
+    interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
+    try:
+        ledger = Ledger(program, interpreter, plan)
+        proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]
+        _run_phases(plan, ledger, registry, [_engine(plan, name) for name in excluded], proposers)
+    except BaseException:
+        registry.close()
+        raise
+    plan.diagnostics[:0] = [*program.warnings, *graph.warnings]
+    return plan, registry, interpreter
+
+
+def _run_phases(
+    plan: Plan,
+    ledger: Ledger,
+    registry: EngineRegistry,
+    excluded: Collection[EngineSpec],
+    proposers: Sequence[Proposer],
+) -> None:
+    annotate(plan, ledger, registry)
+    constraints = constrain(plan, ledger, registry, excluded)
+    dissolved: set[Node] = set()
+    repeat_from: int | None = PLACE
+    while repeat_from is not None:
+        plan.diagnostics.clear()
+        ledger.take_back(GROUP)
+        if repeat_from == PLACE:
+            ledger.take_back(REASSIGN)
+            registry.refresh()
+            place(plan, constraints)
+            reassign(plan, ledger, constraints, proposers)
+        group(plan, ledger, registry, dissolved)
+        repeat_from = review(ledger, constraints, dissolved)
+    check(plan, ledger, registry)
+    ledger.close()
+
+
+def _engine(plan: Plan, name: str) -> EngineSpec:
+    if name not in plan.engines:
+        hint = did_you_mean(name, plan.engines) or f"there are {', '.join(sorted(plan.engines))}"
+        raise InputError(f"there is no engine `{name}` to exclude", hint=hint)
+    return plan.engines[name]

@@ -1,0 +1,132 @@
+"""A `ModelDef` from and to its two encodings: binary in `.air` files, text in any other."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from gepass.diagnostics import Diagnostic, InputError, Source, Span
+from gepass.files import MAX_BINARY_BYTES, read_text, reading, writing
+from gepass.targets.ge.schema import Message, ModelDef
+
+MAX_TEXT_BYTES = 1 << 30
+MAX_MESSAGE_DEPTH = 64
+
+_UNKNOWN_FIELD = re.compile(r'Message type "ge\.proto\.([\w.]+)" has no field named "(\w+)"')
+# The parser starts with the position, and then often quotes the whole line.
+_ERROR_PREFIX = re.compile(r"^\d+:\d+ : ('.*': )?")
+_ONNX_FIELDS = {("ModelDef", "ir_version"), ("ModelDef", "producer_name"), ("GraphDef", "node")}
+
+
+def load_model(path: Path) -> tuple[Message, list[Diagnostic]]:
+    """The file's message, and the warnings about it."""
+    if _is_binary(path):
+        return _parse_binary(path), []
+    return _parse_text(Source(str(path), read_text(path, MAX_TEXT_BYTES)))
+
+
+def save_model(model: Message, path: Path) -> list[str]:
+    """Write `model`, and return what the user should know about the encoding."""
+    notes = []
+    if _is_binary(path):
+        data = model.SerializeToString(deterministic=True)
+    else:
+        data = text_format.MessageToString(model, as_utf8=True).encode()
+        notes.append("atc loads only the binary form: write a .air file for it")
+        if _has_unknown_fields(model):
+            notes.append("fields that gepass does not know were left out; a .air file keeps them")
+    with writing(path) as file:
+        file.write(data)
+    return notes
+
+
+def _is_binary(path: Path) -> bool:
+    return path.suffix.lower() == ".air"
+
+
+def _has_unknown_fields(model: Message) -> bool:
+    known = ModelDef()
+    known.CopyFrom(model)
+    known.DiscardUnknownFields()
+    return bool(known.ByteSize() != model.ByteSize())
+
+
+def _parse_binary(path: Path) -> Message:
+    with reading(path) as file:
+        if path.stat().st_size > MAX_BINARY_BYTES:
+            raise InputError(f"{path} is over the size limit of {MAX_BINARY_BYTES:,} bytes")
+        data = file.read()
+    try:
+        return ModelDef.FromString(data)
+    except DecodeError:
+        raise InputError(
+            f"{path} is cut off, corrupt, or no GE model in binary form",
+            hint="a text dump needs the suffix .txt",
+        ) from None
+
+
+def _parse_text(source: Source) -> tuple[Message, list[Diagnostic]]:
+    warnings: list[Diagnostic] = []
+    while True:  # At most twice: the parser reports unknown fields only by stopping at the first.
+        try:
+            return text_format.Parse(
+                source.text,
+                ModelDef(),
+                allow_unknown_field=bool(warnings),
+                max_recursion_depth=MAX_MESSAGE_DEPTH,
+            ), warnings
+        except text_format.ParseError as error:
+            unknown = _UNKNOWN_FIELD.search(str(error))
+            if warnings or not unknown:
+                raise _syntax_error(source, error) from None
+            warnings.append(_unknown_field(source, _spans(source, error), *unknown.groups()))
+        except RecursionError:  # The parser's own limit does not cover the fields that it skips.
+            raise _too_deep(source) from None
+        except ValueError as error:
+            raise InputError(f"{source.path} is no valid GE dump: {error}") from None
+
+
+def _unknown_field(source: Source, spans: list[Span], message: str, field: str) -> Diagnostic:
+    if (message, field) in _ONNX_FIELDS:
+        raise InputError(
+            f"{source.path} is in the `ge_onnx` form, which is for viewers and lacks GE's own data",
+            *spans,
+            hint="use the ge_proto_*.txt file of the same stage, from the same folder",
+        )
+    return Diagnostic(
+        "warning",
+        f"`{field}` is no field of {message} that gepass knows: it and any other unknown fields "
+        "are skipped, and will be missing from a written file",
+        tuple(spans),
+        hint="unknown fields of a .air file are kept",
+    )
+
+
+def _syntax_error(source: Source, error: text_format.ParseError) -> InputError:
+    if "too deep" in str(error):
+        return _too_deep(source)
+    spans = _spans(source, error)
+    cause = _ERROR_PREFIX.sub("", str(error))[:200]
+    end = len(source.text.rstrip())
+    on_last_line = not spans or source.text.find("\n", spans[0].start, end) < 0
+    if on_last_line and source.text.count("{") > source.text.count("}"):
+        return InputError(
+            f"{source.path} is cut off: it ends inside a block", Span(source, end - 1, end)
+        )
+    return InputError(f"{source.path} is no valid GE dump: {cause}", *spans)
+
+
+def _too_deep(source: Source) -> InputError:
+    return InputError(f"{source.path} nests blocks deeper than the limit of {MAX_MESSAGE_DEPTH}")
+
+
+def _spans(source: Source, error: text_format.ParseError) -> list[Span]:
+    line, column = error.GetLine(), error.GetColumn()
+    if line is None:
+        return []
+    rest = source.text.split("\n", line - 1)[-1]
+    start = min(len(source.text) - len(rest) + (column or 1) - 1, len(source.text))
+    return [Span(source, start, start + 1)]

@@ -1,0 +1,129 @@
+"""Where a scope is cut before any deadlock is looked for."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from attrs import frozen
+
+from gepass.diagnostics import counted
+from gepass.engines.interface import Support
+from gepass.ir import Graph, Node, Origin, Scope, Split
+from gepass.planner.partition.kernels import SplitRequests
+from gepass.targets.ge.kernels.steps import Lane, Schedule, Step, by_position
+
+
+@frozen
+class _Request:
+    position: float
+    node: Node
+    side: str
+    origin: Origin
+
+
+class Cutter:
+    """Its work on a scope grows with the members, and not with what lies between them."""
+
+    def __init__(
+        self, schedule: Schedule, requests: SplitRequests, can_fuse: Callable[[Node], Support]
+    ) -> None:
+        self._step_of = schedule.step_of
+        self._can_fuse = can_fuse
+        self._ops = {
+            lane: [s for s in lane.steps if s.op is not None and s.op not in requests.around]
+            for lane in schedule.lanes
+        }
+        self._requests = sorted(
+            (
+                _Request(self._step_of[node].position + shift, node, side, origin)
+                for side, shift in (("before", -0.25), ("around", 0), ("after", 0.25))
+                for node, origin in getattr(requests, side).items()
+            ),
+            key=by_position,
+        )
+
+    def cut(self, scope: Scope) -> tuple[list[list[Step]], list[Split]]:
+        """The members of each piece, and a `Split` for each cut and each ineligible member."""
+        by_graph: dict[Graph, list[Step]] = {}
+        for node in scope.members:
+            by_graph.setdefault(node.graph, []).append(self._step_of[node])
+        groups: list[list[Step]] = []
+        splits: list[Split] = []
+        for graph, members in by_graph.items():
+            first = members[0].node
+            if not graph.static:
+                reason = f'the graph "{graph.name}" is dynamic, and only static graphs fuse'
+                splits.append(Split(scope.name, first, reason, forced=False))
+                continue
+            if groups:
+                reason = f'it lies in another graph, "{graph.name}"'
+                splits.append(Split(scope.name, first, reason))
+            groups += self._cut_graph(scope, sorted(members, key=by_position), splits)
+        return groups, splits
+
+    def _cut_graph(
+        self, scope: Scope, members: list[Step], splits: list[Split]
+    ) -> list[list[Step]]:
+        eligible, refused = [], []
+        for step in members:
+            if answer := self._can_fuse(step.node):
+                eligible.append(step)
+            else:
+                refused.append(step)
+                splits.append(Split(scope.name, step.node, f"it cannot be fused: {answer.reason}"))
+        lanes: dict[Lane, list[Step]] = {}
+        for step in eligible:
+            lanes.setdefault(step.lane, []).append(step)
+
+        def gap_at(position: float) -> int:
+            return bisect(eligible, position, key=by_position)
+
+        starts = {gap_at(step.position) for step in refused if step.lane in lanes}
+        strangers = (step for run in lanes.values() for step in self._between(run, eligible))
+        for step in sorted(strangers, key=by_position):
+            if gap_at(step.position) not in starts:
+                starts.add(gap_at(step.position))
+                splits.append(Split(scope.name, step.node, _stranger(step.node)))
+        for start, request in self._requested(eligible):
+            if start not in starts:
+                starts.add(start)
+                reason = f"`{request.origin.rule}` splits {request.side} it"
+                splits.append(Split(scope.name, request.node, reason, False, origin=request.origin))
+
+        groups = []
+        for start, end in pairwise(sorted({0, *starts, len(eligible)})):
+            size = scope.max_nodes or end - start
+            groups += [eligible[at : min(at + size, end)] for at in range(start, end, size)]
+            reason = f"the piece before it has {counted(size, 'node')}, which is `max_nodes`"
+            splits += [
+                Split(scope.name, eligible[at].node, reason, False, origin=scope.origin)
+                for at in range(start + size, end, size)
+            ]
+        return groups
+
+    def _between(self, run: list[Step], eligible: list[Step]) -> Iterator[Step]:
+        """The ops between the members of one lane: the first after each member of any lane."""
+        ops = self._ops[run[0].lane]
+        for before, after in pairwise(run):
+            if after.offset == before.offset + 1:
+                continue
+            member = before
+            while member is not after:
+                step = ops[bisect(ops, member.position, key=by_position)]
+                if step is after:
+                    break
+                yield step
+                member = eligible[bisect(eligible, step.position, key=by_position)]
+
+    def _requested(self, eligible: list[Step]) -> Iterator[tuple[int, _Request]]:
+        for start, (before, after) in enumerate(pairwise(eligible), 1):
+            at = bisect(self._requests, before.position, key=by_position)
+            if at < len(self._requests) and self._requests[at].position < after.position:
+                yield start, self._requests[at]
+
+
+def _stranger(node: Node) -> str:
+    where = f" on stream {node.stream}" if node.stream >= 0 else ""
+    return f"this {node.op} is not in the scope, and runs between its members{where}"

@@ -1,0 +1,81 @@
+"""The cube and vector cores that ops need."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Mapping
+
+from gepass.ir import EngineSpec, Node
+from gepass.targets.ge.kernels.steps import Step
+from gepass.targets.ge.vocabulary import number_of, text_of
+
+KINDS = ("cube", "vector")
+_CORELESS_ENGINES = frozenset({"rts", "dsa", "aicpu", "aicpu_tf", "dvpp", "host"})
+
+
+def _cores_of(node: Node, engine: EngineSpec, kind: str) -> int:
+    """How many cores of one kind the node's own kernel runs on."""
+    blocks = max(number_of(node.attrs, "tvm_blockdim"), 0)
+    if not blocks or engine.name in _CORELESS_ENGINES:
+        return 0
+    core_type = text_of(node.attrs, "_cube_vector_core_type")
+    if core_type.startswith("MIX"):
+        match node.attrs.get("_task_ratio_cube_vector"):
+            case [int(cube), int(vector)]:
+                return blocks * max(cube if kind == "cube" else vector, 0)
+        return blocks
+    on_vector = core_type == "AIV" or (core_type != "AIC" and engine.name == "vector")
+    return blocks if on_vector == (kind == "vector") else 0
+
+
+class Demands:
+    """The cores that each op needs, of the kinds that have a budget."""
+
+    def __init__(self, budget: Mapping[str, int], engine_of: Mapping[Node, EngineSpec]) -> None:
+        self.budget = budget
+        # A kernel with more blocks than there are cores runs them in turns, on all the cores.
+        self._cores = {
+            kind: {node: min(_cores_of(node, e, kind), total) for node, e in engine_of.items()}
+            for kind, total in budget.items()
+        }
+        for cores in self._cores.values():
+            for node in sorted((n for n in engine_of if n.bodies), key=_depth, reverse=True):
+                inner = (cores.get(n, 0) for body in node.bodies.values() for n in body.nodes)
+                cores[node] = max(inner, default=0)
+
+    def of(self, step: Step, kind: str) -> int:
+        return 0 if step.op is None else self._cores[kind].get(step.op, 0)
+
+
+def _depth(node: Node) -> int:
+    depth = 0
+    while node.parent is not None:
+        node, depth = node.parent, depth + 1
+    return depth
+
+
+class Profile:
+    """Demands along a lane. Few sizes exist, so the peak of a range is a few bisections away."""
+
+    def __init__(self) -> None:
+        self._places: dict[int, list[int]] = {}
+
+    def add(self, place: int, cores: int) -> None:
+        """Places must be added in rising order."""
+        if cores:
+            self._places.setdefault(cores, []).append(place)
+
+    def discard(self, place: int, cores: int) -> None:
+        places = self._places.get(cores, [])
+        at = bisect_left(places, place)
+        if places[at : at + 1] == [place]:
+            del places[at]
+
+    def peak(self, start: int, end: int) -> tuple[int, int] | None:
+        """The greatest demand in `start:end`, and its last place there."""
+        for cores in sorted(self._places, reverse=True):
+            places = self._places[cores]
+            at = bisect_left(places, end) - 1
+            if at >= 0 and places[at] >= start:
+                return cores, places[at]
+        return None

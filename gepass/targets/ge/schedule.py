@@ -1,0 +1,128 @@
+"""The order that a GE file lays down: its edges, its streams, and the events between them."""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from gepass.diagnostics import InputError
+from gepass.ir import Graph, Node
+from gepass.ir.graph import file_order
+from gepass.targets.ge.vocabulary import NO_STREAM, RECVS, SENDS, STORAGE
+
+# TensorFlow's old loops close a cycle through these, on purpose.
+_BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+
+
+class Cycle(Exception):
+    """No order exists: each of `nodes` must come before the next, and the last before the first."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+
+
+def all_nodes(root: Graph) -> list[Node]:
+    return [node for graph in root.graphs() for node in graph.nodes]
+
+
+def event_key(node: Node) -> tuple[str, int]:
+    """The attribute that numbers a Send or Recv, and its value."""
+    name = "notify_id" if node.op.endswith("Notify") else "event_id"
+    number = node.attrs.get(name)
+    if not isinstance(number, int):
+        raise InputError(f'the {node.op} node "{node.name}" has no integer `{name}`')
+    return name, number
+
+
+def pair_events(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """The Send that each Recv waits for.
+
+    Numbers may be used again: within a graph by the next pair, and by each subgraph. So a Recv
+    takes the last Send before it, and looks in other graphs only if its own has none.
+    """
+    sends: defaultdict[tuple[Graph | None, tuple[str, int]], list[Node]] = defaultdict(list)
+    events = sorted((n for n in nodes if n.op in SENDS or n.op in RECVS), key=file_order)
+    for node in events:
+        if node.stream == NO_STREAM:
+            raise InputError(f'the {node.op} node "{node.name}" is on no stream')
+        if node.op in SENDS:
+            key = event_key(node)
+            sends[node.graph, key].append(node)
+            sends[None, key].append(node)
+    send_of = {}
+    for node in events:
+        if node.op in RECVS:
+            key = event_key(node)
+            candidates = sends[node.graph, key] or sends[None, key]
+            if not candidates:
+                raise InputError(
+                    f'the {node.op} node "{node.name}" waits for {key[0]} {key[1]}, '
+                    f"which no {node.op.replace('Recv', 'Send')} signals"
+                )
+            send_of[node] = candidates[max(bisect(candidates, node.index, key=file_order) - 1, 0)]
+    return send_of
+
+
+def producers_first(nodes: list[Node]) -> list[Node]:
+    """`nodes` in the nearest order that obeys their data and control edges. Raises `Cycle`."""
+    return _sort(nodes, {node: _sources(node) for node in nodes})
+
+
+def running_order(nodes: list[Node], send_of: Mapping[Node, Node]) -> list[Node]:
+    """`nodes` in the nearest order that obeys their streams and events too. Raises `Cycle`."""
+    before: dict[Node, list[Node]] = {}
+    last: dict[tuple[Graph, int], Node] = {}
+    for node in nodes:
+        sources = before[node] = _sources(node)
+        if node in send_of:
+            sources.append(send_of[node])
+        if node.stream != NO_STREAM and node.op not in STORAGE:
+            lane = node.graph, node.stream
+            if lane in last:
+                sources.append(last[lane])
+            last[lane] = node
+    return _sort(nodes, before)
+
+
+def _sources(node: Node) -> list[Node]:
+    sources = [tensor.producer for tensor in node.inputs if tensor is not None]
+    sources += node.control_inputs
+    return [source for source in sources if source is not None and source.op not in _BACK_EDGE_OPS]
+
+
+def _sort(nodes: list[Node], before: Mapping[Node, list[Node]]) -> list[Node]:
+    """A node that comes too early is held back until what it needs has come."""
+    done: dict[Node, None] = {}
+    held: defaultdict[Node, list[int]] = defaultdict(list)
+    unchecked: dict[int, list[Node]] = {}
+    for start in range(len(nodes)):
+        ready = [start]
+        while ready:
+            position = heapq.heappop(ready)
+            node = nodes[position]
+            sources = unchecked.pop(position, None) or before[node].copy()
+            while sources and sources[-1] in done:
+                sources.pop()
+            if sources:
+                unchecked[position] = sources
+                held[sources[-1]].append(position)
+                continue
+            done[node] = None
+            for released in held.pop(node, ()):
+                heapq.heappush(ready, released)
+    if unchecked:
+        raise Cycle(_cycle({nodes[at]: sources[-1] for at, sources in unchecked.items()}))
+    return list(done)
+
+
+def _cycle(waits_for: Mapping[Node, Node]) -> list[Node]:
+    path: list[Node] = []
+    seen: set[Node] = set()
+    node = min(waits_for, key=file_order)
+    while node not in seen:
+        seen.add(node)
+        path.append(node)
+        node = waits_for[node]
+    return [node, *reversed(path[path.index(node) + 1 :])]

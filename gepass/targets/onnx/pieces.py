@@ -1,0 +1,120 @@
+"""ONNX models made from the IR: the whole model, or some of its nodes.
+
+An outline is a model whose large weights are still references, which only `Weights` can follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from onnx import FunctionProto, ModelProto, NodeProto, helper
+
+from gepass.ir import Graph, Kernel, Node, Tensor
+from gepass.targets.onnx.constants import StoredConstant
+from gepass.targets.onnx.source import ModelSource, model_source, plain_domain
+from gepass.targets.onnx.types import ValueType, type_of, value_info
+from gepass.targets.onnx.weights import stored_tensors
+from gepass.targets.onnx.wire import LARGE
+
+_FIRST_IR_WITH_CONSTANTS = 4
+_FIRST_IR_WITH_FUNCTIONS = 8
+
+
+def kernel_model(kernel: Kernel) -> ModelProto:
+    """A model from `kernel.feeds` to `kernel.outputs`, with all its weights in it."""
+    return with_weights(kernel_outline(kernel), kernel.graph)
+
+
+def with_weights(outline: ModelProto, graph: Graph) -> ModelProto:
+    model_source(graph).weights.embed(stored_tensors(outline))
+    return outline
+
+
+def whole_outline(graph: Graph) -> ModelProto:
+    """The model as it stands after `set`."""
+    model = ModelProto()
+    model.CopyFrom(model_source(graph).model)
+    return model
+
+
+def kernel_outline(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
+    model = outline(kernel.members, kernel.feeds, kernel.outputs, shapes=shapes)
+    model.graph.name = kernel.name or model.graph.name
+    return model
+
+
+def node_outline(node: Node, *, in_context: bool) -> ModelProto:
+    """One node alone, with only its operands' types, or also their shapes and small values."""
+    inputs = [
+        tensor
+        for tensor in dict.fromkeys(node.inputs)
+        if tensor and not (in_context and tensor.is_const and (tensor.bytes or 0) < LARGE)
+    ]
+    return outline([node], inputs, [t for t in node.outputs if t], shapes=in_context)
+
+
+def constants_outline(tensors: Sequence[Tensor]) -> ModelProto:
+    """A model without nodes, whose outputs are the stored values of `tensors`."""
+    model = empty_model(model_source(tensors[0].graph), [])
+    for tensor in tensors:
+        stored = tensor.constant
+        assert isinstance(stored, StoredConstant)
+        stored.write(model.graph.initializer.add(), tensor.name)
+        model.graph.output.append(value_info(tensor.name, ValueType(stored.dtype, stored.shape)))
+    return model
+
+
+def outline(
+    nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, shapes: bool
+) -> ModelProto:
+    """The constants that the nodes read become initializers, unless they are among `inputs`."""
+    model = empty_model(model_source(nodes[0].graph), [node.source.proto for node in nodes])
+    graph = model.graph
+    for tensors, declarations in ((inputs, graph.input), (outputs, graph.output)):
+        for tensor in tensors:
+            known = type_of(tensor) if shapes else type_of(tensor)._replace(shape=None)
+            declarations.append(value_info(tensor.name, known))
+    fed = set(inputs)
+    for read in dict.fromkeys(tensor for node in nodes for tensor in node.inputs):
+        if read is not None and isinstance(read.constant, StoredConstant) and read not in fed:
+            read.constant.write(graph.initializer.add(), read.name)
+    return model
+
+
+def empty_model(source: ModelSource, nodes: Sequence[NodeProto]) -> ModelProto:
+    """A model of `nodes`, with the functions and operator sets they use, and nothing declared."""
+    model = ModelProto(producer_name="gepass")
+    model.graph.name = "piece"
+    model.graph.node.extend(nodes)
+    functions = called_functions(source, nodes)
+    model.functions.extend(functions)
+    least = _FIRST_IR_WITH_FUNCTIONS if functions else _FIRST_IR_WITH_CONSTANTS
+    model.ir_version = max(source.model.ir_version, least)
+    versions = {plain_domain(o.domain): o.version for f in functions for o in f.opset_import}
+    versions |= source.opsets
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
+    return model
+
+
+def called_functions(source: ModelSource, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
+    """The local functions that `nodes` reach, through bodies and other functions, in file order."""
+    if not source.functions:
+        return []
+    reached: set[int] = set()
+    pending = [nodes]
+    while pending:
+        for node in nested_nodes(pending.pop()):
+            function = source.function_of(node)
+            if function is not None and id(function) not in reached:
+                reached.add(id(function))
+                pending.append(function.node)
+    return [function for function in source.functions.values() if id(function) in reached]
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, each followed by those of its bodies."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nested_nodes(attribute.g.node)

@@ -1,0 +1,241 @@
+"""Builds the IR of an ONNX model."""
+
+from __future__ import annotations
+
+import heapq
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+
+from gepass.diagnostics import InputError, did_you_mean
+from gepass.ir import Graph, Node, Tensor
+from gepass.ir.graph import file_order
+from gepass.targets.onnx.constants import StoredConstant, constant_value
+from gepass.targets.onnx.inference import infer_types
+from gepass.targets.onnx.loading import load_file, load_proto, parse_text
+from gepass.targets.onnx.operations import operation_of
+from gepass.targets.onnx.source import GraphSource, ModelSource, NodeSource, plain_domain
+from gepass.targets.onnx.weights import stored_tensors
+from gepass.targets.sizes import Sizes
+
+_NO_SIZES = Sizes()
+_NOT_REACHED = -1
+
+
+def read_onnx(model: Path | ModelProto, sizes: Sizes = _NO_SIZES) -> Graph:
+    source = load_proto(model) if isinstance(model, ModelProto) else load_file(Path(model))
+    source.sizes = sizes
+    for function in source.model.functions:
+        for tensor in (tensor for node in function.node for tensor in stored_tensors(node)):
+            source.weights.locate(tensor)
+    reader = _Reader(source)
+    graph = reader.read(source.model.graph, None, [])[0]
+    reader.name_nodes()
+    infer_types(graph)
+    return graph
+
+
+def read_onnx_text(text: str, sizes: Sizes = _NO_SIZES) -> Graph:
+    return read_onnx(parse_text(text, "onnxtxt", "the graph"), sizes)
+
+
+class _Reader:
+    def __init__(self, source: ModelSource) -> None:
+        self._source = source
+        self._nodes: list[Node] = []
+        self._position = 0
+
+    def read(
+        self, proto: GraphProto, owner: Node | None, outer: list[dict[str, Tensor]]
+    ) -> tuple[Graph, dict[Tensor, None]]:
+        """The graph, and the outer tensors that it reads. Protobuf bounds the depth of bodies."""
+        graph = Graph(_text(proto.name), "onnx", owner=owner)
+        graph.source = GraphSource(proto, self._source)
+        scope = self._read_inputs_and_weights(proto, graph)
+        scopes = [scope, *outer]
+        # Every output is defined before any input is looked up, since the nodes may be unsorted.
+        entries = [self._define(node, graph, scope) for node in proto.node]
+        captured: dict[Tensor, None] = {}
+        is_sorted = True
+        for node in entries:
+            self._position += 1
+            if node is None:
+                continue
+            self._connect(node, scopes)
+            for tensor in node.inputs:
+                if tensor is None:
+                    continue
+                if tensor.graph is not graph:
+                    captured[tensor] = None
+                elif (maker := tensor.producer) and (maker.index == _NOT_REACHED or maker is node):
+                    is_sorted = False
+            graph.nodes.append(node)
+        for output in proto.output:
+            tensor = _find(output.name, scopes, "a graph output is")
+            graph.outputs.append(tensor)
+            if tensor.graph is graph:
+                tensor.is_output = True
+            else:
+                captured[tensor] = None
+        if not is_sorted:
+            graph.nodes = _producers_first(graph)
+            if owner is not None:
+                self._source.stamp = None  # ONNX Runtime sorts only the outermost graph.
+        if not is_sorted or (owner is not None and None in entries):
+            rank = {tuple(node.source.proto.output): at for at, node in enumerate(graph.nodes)}
+            proto.node.sort(key=lambda node: rank.get(tuple(node.output), -1))
+        return graph, captured
+
+    def _read_inputs_and_weights(self, proto: GraphProto, graph: Graph) -> dict[str, Tensor]:
+        scope: dict[str, Tensor] = {}
+        weights: dict[str, TensorProto | SparseTensorProto] = {w.name: w for w in proto.initializer}
+        weights |= {sparse.values.name: sparse for sparse in proto.sparse_initializer}
+        for name, weight in weights.items():
+            self._make_constant(_new_tensor(name, graph, scope), weight)
+        for declared in proto.input:
+            # Before IR 4 every weight had to be listed as an input, and none could be overridden.
+            if declared.name in weights and self._source.model.ir_version < 4:
+                continue
+            name = declared.name
+            tensor = scope[name] if name in weights else _new_tensor(name, graph, scope)
+            tensor.is_input = True
+            graph.inputs.append(tensor)
+        return scope
+
+    def _make_constant(self, tensor: Tensor, value: TensorProto | SparseTensorProto) -> None:
+        tensor.constant = stored = StoredConstant(value, self._source.weights)
+        tensor.dtype, tensor.shape = stored.dtype, stored.shape
+
+    def _define(self, proto: NodeProto, graph: Graph, scope: dict[str, Tensor]) -> Node | None:
+        outputs = [_new_tensor(name, graph, scope) if name else None for name in proto.output]
+        if not outputs:
+            raise InputError(f'the {proto.op_type} node "{proto.name}" has no output')
+        if proto.op_type == "Constant" and not plain_domain(proto.domain):
+            if outputs[0] is not None:
+                self._make_constant(outputs[0], constant_value(proto))
+            return None
+        operation = operation_of(proto, self._source)
+        node = Node(
+            proto.name,
+            operation.op,
+            graph,
+            _NOT_REACHED,
+            [],
+            outputs,
+            operation.domain,
+            operation.version,
+            operation.attrs,
+            source=NodeSource(proto, operation),
+        )
+        if proto.metadata_props:
+            node.meta = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+        for tensor in outputs:
+            if tensor is not None:
+                tensor.producer = node
+        return node
+
+    def _connect(self, node: Node, scopes: list[dict[str, Tensor]]) -> None:
+        proto, scope = node.source.proto, scopes[0]
+        node.index = self._position - 1
+        self._nodes.append(node)
+        node.inputs = [
+            (scope.get(name) or _find(name, scopes, f"{_label(node)} reads")) if name else None
+            for name in proto.input
+        ]
+        bodies = {}
+        captured: dict[Tensor, None] = {}
+        for attribute in proto.attribute:
+            if attribute.HasField("g"):
+                bodies[attribute.name], read = self.read(attribute.g, node, scopes)
+                captured |= read
+        if bodies:
+            node.bodies, node.captured = bodies, len(captured)
+            node.inputs += captured
+            _link_body_inputs(node)
+        for tensor in node.inputs:
+            if tensor is not None and not (tensor.consumers and tensor.consumers[-1] is node):
+                tensor.consumers.append(node)
+
+    def name_nodes(self) -> None:
+        """The first node of a name keeps it; the others are named after their position."""
+        taken = {node.name for node in self._nodes}
+        seen = set()
+        for node in self._nodes:
+            if node.name in seen:
+                self._source.stamp = None  # ONNX Runtime refuses the file as it is.
+            if node.name in seen or not node.name or isinstance(node.name, bytes):
+                name = f"{_text(node.name) or node.op}_{node.index}"
+                while name in taken:
+                    name += "_"
+                taken.add(name)
+                node.name = node.source.proto.name = name
+            else:
+                seen.add(node.name)
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _label(node: Node) -> str:
+    return f'node "{_text(node.name) or f"{node.op}_{node.index}"}"'
+
+
+def _new_tensor(name: str, graph: Graph, scope: dict[str, Tensor]) -> Tensor:
+    if name in scope:
+        raise InputError(f'the value "{name}" is defined twice')
+    if not isinstance(name, str):
+        raise InputError(f'the name of the value "{_text(name)}" is not UTF-8')
+    tensor = scope[name] = Tensor(name, graph)
+    return tensor
+
+
+def _find(name: str, scopes: list[dict[str, Tensor]], reader: str) -> Tensor:
+    for scope in scopes:
+        if name in scope:
+            return scope[name]
+    raise InputError(
+        f'{reader} "{_text(name)}", which is no input, weight or output of a node',
+        hint=did_you_mean(_text(name), scopes[0]) if len(scopes[0]) < 10_000 else None,
+    )
+
+
+def _link_body_inputs(node: Node) -> None:
+    """Loop, Scan and SequenceMap all line their last operands up with their body's last inputs."""
+    if "body" in node.bodies and not node.domain:
+        pairs = zip(reversed(node.bodies["body"].inputs), reversed(node.operands), strict=False)
+        for inner, outer in pairs:
+            inner.outer = outer
+
+
+def _producers_first(graph: Graph) -> list[Node]:
+    """The order nearest to the file's in which each node follows those that it reads from."""
+    waits = {node: sum(p.graph is graph for p in node.producers) for node in graph.nodes}
+    ready = [(node.index, node) for node in graph.nodes if not waits[node]]
+    order = []
+    while ready:
+        node = heapq.heappop(ready)[1]
+        order.append(node)
+        del waits[node]
+        for consumer in node.consumers:
+            if consumer.graph is graph:
+                waits[consumer] -= 1
+                if not waits[consumer]:
+                    heapq.heappush(ready, (consumer.index, consumer))
+    if waits:
+        raise _cycle_error(waits)
+    return order
+
+
+def _cycle_error(stuck: dict[Node, int]) -> InputError:
+    trail: dict[Node, int] = {}
+    node = min(stuck, key=file_order)
+    while node not in trail:
+        trail[node] = len(trail)
+        node = next(producer for producer in node.producers if producer in stuck)
+    cycle = [node, *reversed(list(trail)[trail[node] :])]
+    steps = [_label(step).removeprefix("node ") for step in cycle]
+    if len(steps) > 9:
+        steps[6:-2] = ["..."]
+    return InputError(f"the graph has a cycle: {' -> '.join(steps)}")

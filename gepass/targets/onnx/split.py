@@ -1,0 +1,151 @@
+"""Writes one ONNX file per kernel, and a manifest that says how they join."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto, shape_inference
+
+from gepass.diagnostics import InputError, counted
+from gepass.files import read_text, writing
+from gepass.ir import Graph, Kernel, Plan
+from gepass.targets.onnx.pieces import constants_outline, kernel_outline
+from gepass.targets.onnx.providers import provider_of, used_engines
+from gepass.targets.onnx.source import input_files, model_source
+from gepass.targets.onnx.storing import Depot
+from gepass.targets.onnx.weights import stored_tensors
+
+MANIFEST = "manifest.json"
+FORMAT = 1
+MOST_EMBEDDED = 1 << 30
+"""A piece with more bytes of weights than this gets a data file: protobuf stops at 2 GB."""
+_LARGEST_MANIFEST = 1 << 30
+
+
+def write_split(plan: Plan, folder: Path) -> list[str]:
+    """The manifest is replaced last, so the folder holds the older split or the new, whole."""
+    if plan.graph.format != "onnx":
+        raise InputError("only an ONNX model can be split into files, and this is a GE graph")
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        raise InputError(f"{folder} is a file, not a folder") from None
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}") from error
+    older = _older_files(folder / MANIFEST)
+    depot = Depot(folder)
+    try:
+        manifest = _Splitter(plan, depot).manifest()
+        with writing(folder / MANIFEST) as file:
+            file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+    except BaseException:
+        depot.undo()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+    kept = {*depot.names, *(path.name for path in input_files(plan.graph))}
+    for name in older:
+        if name not in kept and depot.wrote(name):
+            with suppress(OSError):
+                (folder / name).unlink()
+    return [f"Wrote {counted(len(plan.kernels), 'kernel')} and {MANIFEST} to {folder}"]
+
+
+def _older_files(path: Path) -> list[str]:
+    if not path.exists() and not path.is_symlink():
+        return []
+    with suppress(InputError, ValueError, LookupError, TypeError, RecursionError):
+        manifest = json.loads(read_text(path, _LARGEST_MANIFEST))
+        if manifest["producer"] == "gepass" and not path.is_symlink():
+            return [name for name in manifest["files"] if isinstance(name, str)]
+    raise InputError(
+        f"{path} is not the manifest of an earlier split, so it will not be replaced",
+        hint="choose another folder",
+    )
+
+
+def _loadable_outline(kernel: Kernel) -> ModelProto:
+    """Told the ranks, a runtime would refuse a branch that is meant for other ranks."""
+    outline = kernel_outline(kernel)
+    if any(node.bodies for node in kernel.members):
+        try:
+            shape_inference.infer_shapes(outline, strict_mode=True)
+        except shape_inference.InferenceError:
+            return kernel_outline(kernel, shapes=False)
+    return outline
+
+
+class _Splitter:
+    def __init__(self, plan: Plan, depot: Depot) -> None:
+        self._plan = plan
+        self._depot = depot
+        self._weights = model_source(plan.graph).weights
+        self._kernels = defaultdict(list)
+        for kernel in plan.kernels:
+            self._kernels[kernel.graph].append(kernel)
+
+    def manifest(self) -> dict[str, Any]:
+        engines = {
+            engine.name: {
+                "backend": engine.backend,
+                "provider": provider_of(engine),
+                "memory": engine.memory,
+            }
+            for engine in used_engines(self._plan)
+        }
+        graph = self._graph(self._plan.graph)
+        files = sorted(set(self._depot.names))
+        return {"format": FORMAT, "producer": "gepass", "engines": engines, **graph, "files": files}
+
+    def _graph(self, graph: Graph) -> dict[str, Any]:
+        kernels = self._kernels[graph]
+        # Pieces hold their own weights. These are the ones that whoever runs the pieces needs.
+        operands = [t for k in kernels if k.runs_bodies for t in k.members[0].operands]
+        loose = [t for t in dict.fromkeys([*graph.inputs, *operands]) if t and t.constant]
+        loose = [t for t in loose if t.is_const or t.graph is graph]
+        loose = list(dict.fromkeys(loose + [t for t in graph.outputs if t.is_const]))
+        return {
+            "inputs": [tensor.name for tensor in graph.inputs],
+            "outputs": [tensor.name for tensor in graph.outputs],
+            "constants": self._put("constants", constants_outline(loose)) if loose else None,
+            "kernels": [self._kernel(kernel) for kernel in kernels],
+        }
+
+    def _kernel(self, kernel: Kernel) -> dict[str, Any]:
+        entry = {
+            "name": kernel.name,
+            "file": self._put(kernel.name, _loadable_outline(kernel)),
+            "engine": kernel.engine.name,
+            "stream": kernel.stream,
+            "scope": kernel.scope,
+            "nodes": [node.name for node in kernel.nodes],
+            "inputs": [tensor.name for tensor in kernel.feeds],
+            "outputs": [tensor.name for tensor in kernel.outputs],
+        }
+        if not kernel.runs_bodies:
+            return entry
+        node = kernel.members[0]
+        control = {
+            "op": node.op,
+            "attributes": dict(node.attrs),
+            "operands": [tensor and tensor.name for tensor in node.operands],
+            "results": [tensor and tensor.name for tensor in node.outputs],
+            "bodies": {name: self._graph(body) for name, body in node.bodies.items()},
+        }
+        return entry | {"control": control}
+
+    def _put(self, stem: str, outline: ModelProto) -> str:
+        tensors = list(stored_tensors(outline))
+        extents = filter(None, map(self._weights.locate, tensors))
+        if sum(extent.length for extent in extents) > MOST_EMBEDDED:
+            self._depot.put_weights(stem, tensors, self._weights)
+        else:
+            self._weights.embed(tensors)
+        content = outline.SerializeToString()
+        return self._depot.put(stem, ".onnx", lambda: [content])
