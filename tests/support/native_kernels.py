@@ -6,9 +6,9 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from gepass.engines.native import binaries
+from gepass.engines.native.codegen.cpu import Cpu, host_cpu
 from gepass.engines.native.engine import NativeEngine
-from gepass.engines.native.targets import Target, host_target
+from gepass.engines.native.runtime import binaries
 from gepass.engines.tasks import Bin
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
@@ -116,11 +116,11 @@ CPUS = {
 
 def compile_for(cpu, monkeypatch):
     """Have kernels compiled for an older CPU, if this one can run that code."""
-    host = host_target()
+    host = host_cpu()
     if cpu == "host":
         return host
     if not host.x86 or not set(CPUS[cpu]) <= set(host.features):
         pytest.skip(f"this CPU cannot run code for {cpu}")
-    target = Target(host.triple, cpu, CPUS[cpu])
-    monkeypatch.setattr(binaries, "host_target", lambda: target)
+    target = Cpu(host.triple, cpu, CPUS[cpu])
+    monkeypatch.setattr(binaries, "host_cpu", lambda: target)
     return target

@@ -1,8 +1,7 @@
 """The `native` backend: machine code for a kernel, generated through llvmlite.
 
-For each set of feed shapes, `tracing` turns the kernel's nodes into `values`, and `scheduling`
-turns those into loop `nests` and a table of sizes and strides. `codegen` writes the nests as
-LLVM IR, `binaries` compiles and caches it, and `launches` calls it.
+`trace` turns the kernel's nodes into primitives, and `schedule` turns those into loop nests and a
+table of sizes and strides. `codegen` writes the nests as LLVM IR, which `runtime` calls.
 """
 
 OPTIONS: dict[str, type] = {}

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.native.launches import NativeTask
-from gepass.engines.native.nests import Program
-from gepass.engines.native.ops import OPS
-from gepass.engines.native.tracing import Tracer
-from gepass.engines.native.values import TYPES
+from gepass.engines.native.runtime.launches import NativeTask
+from gepass.engines.native.schedule.nests import Program
+from gepass.engines.native.trace.ops import OPS
+from gepass.engines.native.trace.primitives import TYPES
+from gepass.engines.native.trace.tracer import Tracer
 from gepass.engines.tasks import Bin, BufferTask, ShapeFunction
 from gepass.ir import Kernel, Node
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from gepass.engines.native.binaries import assembly, obtain
 from gepass.engines.native.codegen import module_text
-from gepass.engines.native.targets import Target, host_target
+from gepass.engines.native.codegen.cpu import Cpu, host_cpu
+from gepass.engines.native.runtime.binaries import assembly, obtain
 from tests.support.native_kernels import CPUS, NativeKernel, model_of, parse
 
-x86_only = pytest.mark.skipif(not host_target().x86, reason="reads x86 assembly")
+x86_only = pytest.mark.skipif(not host_cpu().x86, reason="reads x86 assembly")
 
 MATHS = parse("""g (float[N, M] x, float[M] w) => (float[N, M] y) {
     a = Exp(x) b = Log(a) c = Tanh(b) d = Erf(c) e = Sigmoid(d) f = Sqrt(e) p = Pow(f, w)
@@ -33,7 +33,7 @@ def listing(model, target, bins="any"):
     ],
 )
 def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features, register):
-    code = listing(MATHS, Target(host_target().triple, cpu, features))
+    code = listing(MATHS, Cpu(host_cpu().triple, cpu, features))
     for operation in ("div", "sqrt", "mul", "add"):
         assert re.search(rf"{operation}ps\s.*%{register}", code)
     once_per_row = ["div"]
@@ -45,7 +45,7 @@ def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features,
 @x86_only
 def test_exact_bins_put_the_sizes_into_the_code():
     model = parse("g (float[N, M] x, float[M] w) => (float[N, M] y) { y = Add(x, w) }")
-    general, exact = (listing(model, host_target(), bins) for bins in ("any", "exact"))
+    general, exact = (listing(model, host_cpu(), bins) for bins in ("any", "exact"))
     assert re.search(r"divq?\s", general)
     assert not re.search(r"divq?\s", exact)
 
@@ -58,5 +58,5 @@ def test_names_never_reach_the_code_so_equal_kernels_share_a_binary():
         return NativeKernel(model).program(feeds)
 
     first, second = program('"}\n@evil', range(5)), program("plain", range(1, 6))
-    assert "evil" not in module_text(first, host_target())
+    assert "evil" not in module_text(first, host_cpu())
     assert obtain(first) is obtain(second)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gepass.engines.native import binaries, disk_cache
+from gepass.engines.native.runtime import binaries, disk_cache
 from tests.support.native_kernels import NativeKernel, compile_for, one_node
 
 
@@ -92,7 +92,7 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch, limit, value
 
 RACER = """
 import sys
-from gepass.engines.native import disk_cache
+from gepass.engines.native.runtime import disk_cache
 disk_cache.MAX_ENTRIES = 3
 hits = 0
 for turn in range(100):

@@ -10,7 +10,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.native.engine import NativeEngine
-from gepass.engines.native.ops import OPS
+from gepass.engines.native.trace.ops import OPS
 from gepass.ir import EngineSpec
 from gepass.targets.onnx import read_onnx
 from tests.support.native_kernels import (

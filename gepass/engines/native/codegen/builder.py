@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from attrs import define, field, frozen
 
-from gepass.engines.native.targets import Target
+from gepass.engines.native.codegen.cpu import Cpu
 
 ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64", "bool": "i1"}
 BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i32": 32, "i64": 64}
@@ -131,7 +131,7 @@ class Register:
 
     def times_plus(self, factor: Operand, addend: Operand) -> Register:
         """With one rounding where the CPU can, and two where not."""
-        name = "fma" if self.function.target.fuses_multiply_add else "fmuladd"
+        name = "fma" if self.function.cpu.fuses_multiply_add else "fmuladd"
         return self.intrinsic(name, factor, addend)
 
     def convert(self, opcode: str, element: str) -> Register:
@@ -199,14 +199,14 @@ class Variable:
 
 @define(eq=False)
 class Function:
-    target: Target
+    cpu: Cpu
     lines: list[str] = field(factory=list)
     _allocations: list[str] = field(factory=list)
     _count: int = 0
 
     def text(self, header: str) -> str:
         # Without these, LLVM halves 512-bit vectors on CPUs where it prefers shorter ones.
-        width = self.target.lanes * 32
+        width = self.cpu.lanes * 32
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         body = "\n".join([*self._allocations, *self.lines])
         return f"define {header} {attributes} {{\n{body}\nret void\n}}\n"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gepass.engines.native.codegen.builder import Function, Register
+from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.codegen.sweeps import SweepWriter, stored_element
-from gepass.engines.native.nests import AccessField, Nest, NestField, Program, SweepField
-from gepass.engines.native.targets import Target
+from gepass.engines.native.schedule.nests import AccessField, Nest, NestField, Program, SweepField
 
 # The code is given Python objects and finds their data itself, as the macros PyTuple_GET_ITEM and
 # PyArray_DATA do. Asking NumPy for each address would cost more than a small kernel does.
@@ -24,7 +24,7 @@ def stage_name(number: int) -> str:
     return f"stage{number}"
 
 
-def module_text(program: Program, target: Target) -> str:
+def module_text(program: Program, cpu: Cpu) -> str:
     """For each stage, `void (buffers, table, begin, end)`, which runs units `begin:end`."""
     parts = []
     if program.table is not None:
@@ -33,7 +33,7 @@ def module_text(program: Program, target: Target) -> str:
     names: dict[Nest, str] = {}
     position = 0
     for number, stage in enumerate(program.stages):
-        function = Function(target)
+        function = Function(cpu)
         table = function.argument("@table", "ptr")
         if program.table is None:
             table = _data(function.argument("%table", "ptr"))
@@ -42,7 +42,7 @@ def module_text(program: Program, target: Target) -> str:
             for nest in stage:
                 if nest not in names:
                     names[nest] = f"@nest{len(names)}"
-                    parts.append(_nest_text(names[nest], nest, target, program.table is not None))
+                    parts.append(_nest_text(names[nest], nest, cpu, program.table is not None))
                 fields = table.offset("i64", position)
                 call = f"call void {names[nest]}(ptr %buffers, {table}, {fields}, {current})"
                 function.lines.append(call)
@@ -60,8 +60,8 @@ def _entry(table: Register, position: Register | int) -> Register:
     return table.offset("i64", position).load("i64")
 
 
-def _nest_text(name: str, nest: Nest, target: Target, inline: bool) -> str:
-    function = Function(target)
+def _nest_text(name: str, nest: Nest, cpu: Cpu, inline: bool) -> str:
+    function = Function(cpu)
     _NestWriter(function, nest).write()
     arguments = "ptr %buffers, ptr noalias %table, ptr noalias %fields, i64 %unit"
     # Inlined, it sees a constant table, and every size and stride folds into the code.

@@ -156,7 +156,7 @@ def _sine(name: str, x: Register, turns: Register, parity: Register) -> Register
     """sin(x - turns * pi), negated where `parity` is odd."""
     function, form = x.function, _format(x)
     # Without a fused multiply-add, only a double holds the products exactly.
-    wide = x.element if function.target.fuses_multiply_add else "double"
+    wide = x.element if function.cpu.fuses_multiply_add else "double"
     rest, turns = x.convert("fpext", wide), turns.convert("fpext", wide)
     for piece in _format(rest).pi:
         rest = turns.times_plus(-piece, rest)

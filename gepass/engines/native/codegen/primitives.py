@@ -37,7 +37,7 @@ def _cast(x: Register, element: str) -> Register:
     if to_float:
         return x.convert("fpext" if wider else "fptrunc", element)
     # Out of range, ONNX Runtime gives what the CPU's own instruction does.
-    if not x.function.target.x86:
+    if not x.function.cpu.x86:
         return _saturate(x, element)
     limit = 1 << (BITS[element] - 1)
     return (abs(x) < limit).select(x.convert("fptosi", element), -limit)

@@ -15,8 +15,8 @@ from gepass.engines.native.codegen.builder import (
     alignment,
 )
 from gepass.engines.native.codegen.primitives import combine, primitive
-from gepass.engines.native.nests import Step, Sweep
-from gepass.engines.native.values import identity
+from gepass.engines.native.schedule.nests import Instruction, Sweep
+from gepass.engines.native.trace.primitives import identity
 
 Pointers = Mapping[int, Register]
 
@@ -70,12 +70,12 @@ class SweepWriter:
 
     def _nothing(self) -> Register:
         assert self.sweep.reduction is not None
-        dtype, lanes = self.sweep.steps[-1].dtype, self.function.target.lanes
+        dtype, lanes = self.sweep.steps[-1].dtype, self.function.cpu.lanes
         return self.function.constant(identity(self.sweep.reduction, dtype), ELEMENTS[dtype], lanes)
 
     def run(self, pointers: Pointers, start: Register, stop: Register) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
-        function, lanes = self.function, self.function.target.lanes
+        function, lanes = self.function, self.function.cpu.lanes
         wide = lanes * _interleaving(self.sweep)
         invariant: dict[int, Register] = {}
         for number, step in enumerate(self.sweep.steps):
@@ -99,7 +99,7 @@ class SweepWriter:
             half = total.lanes // 2
             total = combine(self.sweep.reduction, total.part(0, half), total.part(half, half))
         result = total.lane(0).convert("fptrunc", ELEMENTS[self.sweep.steps[-1].dtype])
-        return result.splat(self.function.target.lanes)
+        return result.splat(self.function.cpu.lanes)
 
     def _accumulate(self, value: Register, span: _Span) -> None:
         assert self._total is not None and self.sweep.reduction is not None
@@ -125,7 +125,7 @@ class SweepWriter:
             self._store(step, values[step.operands[0]], pointers[step.detail], span)
 
     def _value(
-        self, step: Step, values: Mapping[int, Register], pointers: Pointers, span: _Span
+        self, step: Instruction, values: Mapping[int, Register], pointers: Pointers, span: _Span
     ) -> Register:
         element = ELEMENTS[step.dtype]
         match step.op:
@@ -141,7 +141,7 @@ class SweepWriter:
                 return loaded.differs(0) if step.dtype == "bool" else loaded
         return primitive(step.op, element, [values[operand] for operand in step.operands])
 
-    def _address(self, step: Step, pointer: Register, span: _Span) -> Register:
+    def _address(self, step: Instruction, pointer: Register, span: _Span) -> Register:
         element = stored_element(step.dtype)
         if step.stride != "any":
             return pointer.offset(element, span.at)
@@ -155,7 +155,7 @@ class SweepWriter:
         arguments = f"{address.type} align {alignment(element)} {address.name}, {mask}"
         return f"v{span.lanes}p0" if address.lanes else "p0", arguments
 
-    def _load(self, step: Step, pointer: Register, span: _Span) -> Register:
+    def _load(self, step: Instruction, pointer: Register, span: _Span) -> Register:
         element = stored_element(step.dtype)
         if step.stride == "none":
             return pointer.load(element).splat(span.lanes)
@@ -168,7 +168,7 @@ class SweepWriter:
         name = f"@llvm.masked.{'gather' if address.lanes else 'load'}.{zero.suffix}.{ending}"
         return zero.derive(f"call {zero.type} {name}({arguments}, {zero})")
 
-    def _store(self, step: Step, value: Register, pointer: Register, span: _Span) -> None:
+    def _store(self, step: Instruction, value: Register, pointer: Register, span: _Span) -> None:
         value = value.convert("zext", stored_element(step.dtype))
         if step.stride == "none":
             pointer.store(value.lane(0))

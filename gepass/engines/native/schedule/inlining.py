@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 
 from attrs import define, field
 
-from gepass.engines.native import indexing
-from gepass.engines.native.indexing import ZERO, Axis, Cut, Domain, Index
-from gepass.engines.native.nests import Step, Stride
-from gepass.engines.native.values import (
+from gepass.engines.native.schedule import indexing
+from gepass.engines.native.schedule.indexing import ZERO, Axis, Cut, Domain, Index
+from gepass.engines.native.schedule.nests import Instruction, Stride
+from gepass.engines.native.trace.primitives import (
     FLOATS,
     ONE,
     Apply,
@@ -68,10 +68,10 @@ class Pass:
 
     axes: Sequence[Axis]
     reduction: str | None = None
-    steps: list[Step] = field(factory=list)
+    steps: list[Instruction] = field(factory=list)
     known: dict[tuple[Value, Index], int] = field(factory=dict)
 
-    def add(self, step: Step) -> int:
+    def add(self, step: Instruction) -> int:
         self.steps.append(step)
         return len(self.steps) - 1
 
@@ -101,7 +101,11 @@ class Inliner:
             moved = [
                 (at + offset, terms) for at, (offset, terms) in zip(corner, index, strict=True)
             ]
-            last.add(Step("store", value.dtype, (result,), self._access(slot, shape, tuple(moved))))
+            last.add(
+                Instruction(
+                    "store", value.dtype, (result,), self._access(slot, shape, tuple(moved))
+                )
+            )
         if self.row_axes is not None:
             last.axes = [axis for axis in last.axes if axis not in self.row_axes]
         self.passes.append(last)
@@ -128,15 +132,15 @@ class Inliner:
                     self._pull(x, indexing.through_broadcast(value, x, index), into)
                     for x in value.operands
                 ]
-                return into.add(Step(value.op, value.dtype, tuple(operands)))
+                return into.add(Instruction(value.op, value.dtype, tuple(operands)))
             case Input():
                 access = self._access(value.slot, value.shape, index)
-                return into.add(Step("load", value.dtype, (), access))
+                return into.add(Instruction("load", value.dtype, (), access))
             case Literal():
-                return into.add(Step("literal", value.dtype, (), _bits(value)))
+                return into.add(Instruction("literal", value.dtype, (), _bits(value)))
             case Count():
                 self.accesses.append(Access(0, value.number, {}))
-                return into.add(Step("count", value.dtype, (), len(self.accesses) - 1))
+                return into.add(Instruction("count", value.dtype, (), len(self.accesses) - 1))
             case View():
                 return self._pull(value.source, indexing.through_view(value, index), into)
             case Reshape():
@@ -148,12 +152,12 @@ class Inliner:
                 if found is not None:
                     return self._pull(*found, into)
             case Reduce() if self._is_once_per_row(index):
-                return into.add(Step("result", value.dtype, (), self._reduce(value, index)))
+                return into.add(Instruction("result", value.dtype, (), self._reduce(value, index)))
         return self._spill(value, index, into)
 
     def _spill(self, value: Value, index: Index, into: Pass) -> int:
         access = self._access(self.scratch.slot_for(value), value.shape, index)
-        return into.add(Step("load", value.dtype, (), access))
+        return into.add(Instruction("load", value.dtype, (), access))
 
     def _part(self, value: Concat, index: Index) -> tuple[Value, Index] | None:
         try:
@@ -180,7 +184,9 @@ class Inliner:
             for dim, form in zip(value.axes, domain.index, strict=True):
                 inner[dim] = form
             own = Pass(domain.axes, value.op)
-            own.add(Step("reduce", value.dtype, (self._pull(value.source, tuple(inner), own),)))
+            own.add(
+                Instruction("reduce", value.dtype, (self._pull(value.source, tuple(inner), own),))
+            )
             self._results[value, index] = len(self.passes)
             self.passes.append(own)
         return self._results[value, index]

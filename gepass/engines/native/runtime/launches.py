@@ -11,13 +11,13 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.nests import Program
-from gepass.engines.native.scheduling import Schedule, schedule
-from gepass.engines.native.values import Value
+from gepass.engines.native.schedule.nests import Program
+from gepass.engines.native.schedule.stages import Schedule, schedule
+from gepass.engines.native.trace.primitives import Value
 from gepass.engines.tasks import BufferTask, Launch, Layout
 
 if TYPE_CHECKING:
-    from gepass.engines.native.binaries import Binary
+    from gepass.engines.native.runtime.binaries import Binary
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -37,7 +37,7 @@ class Binding:
 
 class NativeTask(BufferTask):
     def __init__(self, program: Program) -> None:
-        from gepass.engines.native.binaries import obtain  # Planning alone loads no LLVM.
+        from gepass.engines.native.runtime.binaries import obtain  # Planning alone loads no LLVM.
 
         self._binary = obtain(program)
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from attrs import define, field, frozen
 
-from gepass.engines.native.indexing import Cut, Domain, Refine
-from gepass.engines.native.inlining import Inliner, Store
-from gepass.engines.native.nests import Program
-from gepass.engines.native.tables import Table
-from gepass.engines.native.values import ONE, Concat, Reduce, Reshape, Stored, Value
+from gepass.engines.native.schedule.indexing import Cut, Domain, Refine
+from gepass.engines.native.schedule.inlining import Inliner, Store
+from gepass.engines.native.schedule.nests import Program
+from gepass.engines.native.schedule.tables import Table
+from gepass.engines.native.trace.primitives import ONE, Concat, Reduce, Reshape, Stored, Value
 
 if TYPE_CHECKING:
     import numpy as np

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.launches import Binding, evaluate
-from gepass.engines.native.ops import OPS, Call
-from gepass.engines.native.scheduling import schedule
-from gepass.engines.native.values import ONE, Input, Literal, ShapeError, Value, reduce
+from gepass.engines.native.runtime.launches import Binding, evaluate
+from gepass.engines.native.schedule.stages import schedule
+from gepass.engines.native.trace.ops import OPS, Call
+from gepass.engines.native.trace.primitives import ONE, Input, Literal, ShapeError, Value, reduce
 from gepass.engines.tasks import Layout
 from gepass.ir import Kernel, Node, Tensor
 

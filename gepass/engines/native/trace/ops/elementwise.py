@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from gepass.engines.native.ops.table import Call, op
-from gepass.engines.native.values import (
+from gepass.engines.native.trace.ops.table import Call, op
+from gepass.engines.native.trace.primitives import (
     FLOATS,
     INTEGERS,
     NUMBERS,

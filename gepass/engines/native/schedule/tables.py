@@ -9,9 +9,9 @@ import numpy as np
 from attrs import define, field
 from numpy.typing import NDArray
 
-from gepass.engines.native.indexing import Axis
-from gepass.engines.native.inlining import Access, Inliner, Pass
-from gepass.engines.native.nests import Nest, NestField, Step, Sweep, SweepField
+from gepass.engines.native.schedule.indexing import Axis
+from gepass.engines.native.schedule.inlining import Access, Inliner, Pass
+from gepass.engines.native.schedule.nests import Instruction, Nest, NestField, Sweep, SweepField
 
 Loop = tuple[int, list[int]]
 """A size, and the stride of each access."""
@@ -104,11 +104,11 @@ def _merged(axes: Sequence[Axis], accesses: Sequence[Access]) -> list[Loop]:
     return loops or [(1, [0] * len(accesses))]
 
 
-def _with_strides(sweep: Pass, accesses: Sequence[Access]) -> tuple[Step, ...]:
+def _with_strides(sweep: Pass, accesses: Sequence[Access]) -> tuple[Instruction, ...]:
     inner = sweep.axes[-1] if sweep.axes else None
     return tuple(
         [
-            Step(*step[:4], accesses[step.detail].stride_along(inner))
+            Instruction(*step[:4], accesses[step.detail].stride_along(inner))
             if step.op in ("load", "store")
             else step
             for step in sweep.steps

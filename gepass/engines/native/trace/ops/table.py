@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from attrs import define, field, frozen
 
-from gepass.engines.native.values import ONE, ShapeError, Value
+from gepass.engines.native.trace.primitives import ONE, ShapeError, Value
 from gepass.ir import Node
 
 

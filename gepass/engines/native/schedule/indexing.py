@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from attrs import define, frozen
 
-from gepass.engines.native.values import ONE, Concat, Value, View
+from gepass.engines.native.trace.primitives import ONE, Concat, Value, View
 from gepass.engines.tasks import Sizes
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from gepass.engines.native.ops.movement import without_axes
-from gepass.engines.native.ops.table import Call, axis_within, op
-from gepass.engines.native.values import (
+from gepass.engines.native.trace.ops.movement import without_axes
+from gepass.engines.native.trace.ops.table import Call, axis_within, op
+from gepass.engines.native.trace.primitives import (
     FLOATS,
     NUMBERS,
     ONE,

@@ -13,9 +13,9 @@ llvm.initialize_native_asmprinter()
 
 
 @frozen(cache_hash=True)
-class Target:
+class Cpu:
     triple: str
-    cpu: str
+    name: str
     features: tuple[str, ...]
     """As LLVM spells them: `+avx2`, `-sse4a`."""
 
@@ -37,16 +37,16 @@ class Target:
 
 
 @cache
-def _machine(target: Target) -> Any:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, ",".join(target.features), opt=2, jit=True
+def _machine(cpu: Cpu) -> Any:
+    return llvm.Target.from_triple(cpu.triple).create_target_machine(
+        cpu.name, ",".join(cpu.features), opt=2, jit=True
     )
 
 
 @cache
-def host_target() -> Target:
+def host_cpu() -> Cpu:
     try:
         features = llvm.get_host_cpu_features().flatten().split(",")
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
         features = []
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(sorted(features)))
+    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(sorted(features)))

@@ -13,10 +13,10 @@ import llvmlite.binding as llvm
 from attrs import frozen
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native import disk_cache
 from gepass.engines.native.codegen import module_text, stage_name
-from gepass.engines.native.nests import Program
-from gepass.engines.native.targets import Target, host_target
+from gepass.engines.native.codegen.cpu import Cpu, host_cpu
+from gepass.engines.native.runtime import disk_cache
+from gepass.engines.native.schedule.nests import Program
 
 # The buffers as a tuple of arrays, the table, and the first and last unit. It releases the GIL.
 _STAGE = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
@@ -37,18 +37,18 @@ def obtain(program: Program) -> Binary:
     """Equal programs share one binary, whichever kernels and plans they come from."""
     with _lock:
         try:
-            return _binary(program, host_target())
+            return _binary(program, host_cpu())
         except RuntimeError as error:
             raise LaunchError(f"LLVM could not compile a kernel: {error}") from error
 
 
 @lru_cache(_SHARED_BINARIES)
-def _binary(program: Program, target: Target) -> Binary:
-    text = module_text(program, target)
-    key = disk_cache.key(text, str(llvm.llvm_version_info), str(target))
+def _binary(program: Program, cpu: Cpu) -> Binary:
+    text = module_text(program, cpu)
+    key = disk_cache.key(text, str(llvm.llvm_version_info), str(cpu))
     code = disk_cache.read(key)
     if code is None:
-        code = object_code(text, target)
+        code = object_code(text, cpu)
         disk_cache.write(key, code)
     names = [stage_name(number) for number in range(len(program.stages))]
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -58,18 +58,18 @@ def _binary(program: Program, target: Target) -> Binary:
     return Binary(tuple(_STAGE(library[name]) for name in names), library)
 
 
-def object_code(text: str, target: Target) -> bytes:
-    code: bytes = target.machine().emit_object(_optimised(text, target))
+def object_code(text: str, cpu: Cpu) -> bytes:
+    code: bytes = cpu.machine().emit_object(_optimised(text, cpu))
     return code
 
 
-def assembly(text: str, target: Target) -> str:
-    listing: str = target.machine().emit_assembly(_optimised(text, target))
+def assembly(text: str, cpu: Cpu) -> str:
+    listing: str = cpu.machine().emit_assembly(_optimised(text, cpu))
     return listing
 
 
-def _optimised(text: str, target: Target) -> Any:
-    machine = target.machine()
+def _optimised(text: str, cpu: Cpu) -> Any:
+    machine = cpu.machine()
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

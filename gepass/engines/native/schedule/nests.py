@@ -9,7 +9,7 @@ Stride = Literal["none", "unit", "any"]
 """How far an access moves for each step of the innermost loop."""
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """One vector operation: a primitive, or one of these.
 
     `literal` has its bits in `detail`; `count`, `load` and `store` the number of their access;
@@ -26,7 +26,7 @@ class Step(NamedTuple):
 class Sweep(NamedTuple):
     """One pass over a row."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     reduction: str | None
     """How the values of its last step are combined. None for the sweep that stores."""
     segmented: bool

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gepass.engines.native.ops.table import Call, axis_within, op
-from gepass.engines.native.values import (
+from gepass.engines.native.trace.ops.table import Call, axis_within, op
+from gepass.engines.native.trace.primitives import (
     ONE,
     TYPES,
     ShapeError,

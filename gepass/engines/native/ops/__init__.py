@@ -1,6 +1,0 @@
-"""What each ONNX op means, in terms of `values`."""
-
-from gepass.engines.native.ops import elementwise, movement, reductions
-from gepass.engines.native.ops.table import OPS, Call
-
-__all__ = ["OPS", "Call", "elementwise", "movement", "reductions"]

@@ -1,0 +1,1 @@
+"""From primitives to loop nests, and a table of their sizes and strides."""
