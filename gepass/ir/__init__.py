@@ -1,11 +1,12 @@
 """The graph that rules read, and the plan that they make of it. No file format is known here."""
 
-from gepass.ir.graph import Graph, Node
-from gepass.ir.plan import Copy, EngineSpec, Event, Kernel, Plan, Scope, Split
-from gepass.ir.record import Origin, Record, Remark, RuleTally
-from gepass.ir.tensor import Constant, Dim, Shape, Tensor
+from gepass.ir.graph import NOTHING, Constant, Graph, Node, Tensor
+from gepass.ir.plan import Copy, EngineSpec, Event, Kernel, Plan, Scope
+from gepass.ir.record import Origin, Record, Remark, RuleTally, Split
+from gepass.ir.tensor import Dim, Shape, byte_size
 
 __all__ = [
+    "NOTHING",
     "Constant",
     "Copy",
     "Dim",
@@ -23,4 +24,5 @@ __all__ = [
     "Shape",
     "Split",
     "Tensor",
+    "byte_size",
 ]

@@ -1,21 +1,94 @@
-"""Nodes, and the graphs and bodies that hold them."""
+"""Tensors, nodes and graphs, each of which refers to the other two."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import define, field
 
 from gepass.diagnostics import Diagnostic
-from gepass.ir.tensor import NOTHING, Tensor
+from gepass.ir.tensor import Shape, byte_size, element_count
 
 if TYPE_CHECKING:
     import networkx
+    from numpy.typing import NDArray
 
 file_order = attrgetter("index")
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Constant(Protocol):
+    """A value stored with the graph. It is read only when asked for."""
+
+    def array(self) -> NDArray[Any] | None:
+        """The value, not to be written to, or None if the file came without it."""
+
+
+@define(eq=False, repr=False, weakref_slot=False)
+class Tensor:
+    """One value. Tensors compare by identity: sibling bodies may use one name twice."""
+
+    name: str
+    graph: Graph
+    """The graph that defines it. Bodies read outer tensors directly."""
+    dtype: str | None = None
+    """NumPy's spelling, and `"string"`. For a container, the type of the innermost tensors."""
+    shape: Shape | None = None
+    """None where the rank is unknown, and for containers."""
+    containers: tuple[str, ...] = ()
+    """Outermost first: `"sequence"`, `"optional"`, `"sparse"` or `"map:<key dtype>"`."""
+    producer: Node | None = None
+    consumers: list[Node] = field(factory=list)
+    """Each reader once, at any depth, the owners of bodies that read it included."""
+    constant: Constant | None = None
+    """On a graph input this is a default, which the caller may override."""
+    is_input: bool = False
+    is_output: bool = False
+    outer: Tensor | None = None
+    """For a body's input, the owner's input that feeds it."""
+    typical_shape: Shape | None = None
+    """The shape under the sizes that the user called typical."""
+    ranges: tuple[tuple[int, int | None], ...] | None = None
+    """The least and greatest size of each dimension, where the file gives them."""
+    format: str = "ND"
+    attrs: Mapping[str, Any] = NOTHING
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.dtype}, {self.shape})"
+
+    @property
+    def is_const(self) -> bool:
+        return self.constant is not None and not self.is_input
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def elements(self) -> int | None:
+        return element_count(self.shape)
+
+    @property
+    def static(self) -> bool:
+        return self.elements is not None
+
+    @property
+    def max_elements(self) -> int | None:
+        if self.static or self.ranges is None:
+            return self.elements
+        return element_count(tuple(greatest for _, greatest in self.ranges))
+
+    @property
+    def typical_elements(self) -> int | None:
+        return self.elements if self.static else element_count(self.typical_shape)
+
+    @property
+    def bytes(self) -> int | None:
+        return byte_size(self.dtype, self.elements)
 
 
 @define(eq=False, repr=False, weakref_slot=False)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Diagnostic
-from gepass.ir.graph import Graph, Node
-from gepass.ir.record import Origin, Record
-from gepass.ir.tensor import NOTHING, Tensor
+from gepass.ir.graph import NOTHING, Graph, Node, Tensor
+from gepass.ir.record import Origin, Record, Split
 
 HOST_MEMORY = "host"
 
@@ -75,20 +74,6 @@ class Kernel:
     def feeds(self) -> list[Tensor]:
         """The inputs that each launch is given. The engine holds the constants itself."""
         return [tensor for tensor in self.inputs if not tensor.is_const]
-
-
-@frozen
-class Split:
-    """A cut in a scope, at `node`."""
-
-    scope: str
-    node: Node
-    reason: str
-    forced: bool = True
-    """False for a cut that a `split` rule or `max_nodes` asked for."""
-    path: Sequence[Node] = ()
-    """The path or the chain of waits that forced it, if one did."""
-    origin: Origin | None = None
 
 
 @frozen

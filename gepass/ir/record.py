@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
 from gepass.ir.graph import Node
-
-if TYPE_CHECKING:
-    from gepass.ir.plan import Split
 
 
 @frozen(eq=False)
@@ -32,6 +30,20 @@ class Remark:
     """Such as `place on npu`."""
     outcome: Literal["applied", "overridden", "dropped"] = "applied"
     reason: str = ""
+
+
+@frozen
+class Split:
+    """A cut in a scope, at `node`."""
+
+    scope: str
+    node: Node
+    reason: str
+    forced: bool = True
+    """False for a cut that a `split` rule or `max_nodes` asked for."""
+    path: Sequence[Node] = ()
+    """The path or the chain of waits that forced it, if one did."""
+    origin: Origin | None = None
 
 
 @define

@@ -11,8 +11,7 @@ from attrs import frozen
 
 from gepass.diagnostics import Diagnostic, did_you_mean
 from gepass.engines.catalog import built_in_engines
-from gepass.ir import EngineSpec
-from gepass.ir.tensor import NOTHING
+from gepass.ir import NOTHING, EngineSpec
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
 from gepass.lang.check.names import Namespace

@@ -9,8 +9,7 @@ import numpy as np
 
 from gepass.diagnostics import InputError
 from gepass.engines.tasks import Sizes, Value
-from gepass.ir import Graph, Node, Tensor
-from gepass.ir.tensor import NOTHING
+from gepass.ir import NOTHING, Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
 
 _LENGTH = 24

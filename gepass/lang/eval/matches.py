@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import define
 
 from gepass.diagnostics import Span
-from gepass.ir import EngineSpec, Origin
-from gepass.ir.tensor import NOTHING
+from gepass.ir import NOTHING, EngineSpec, Origin
 
 if TYPE_CHECKING:
     from gepass.lang.program import Rule

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import pairwise
 
 from attrs import define, frozen
 
 from gepass.ir import Graph, Node
+from gepass.ir.orderings import topological_order
 from gepass.planner.partition.kernels import SplitRequests
 from gepass.planner.partition.levels import Levels, Requests
-from gepass.planner.partition.reachability import Spine
+from gepass.planner.partition.reachability import ReachabilityIndex
 
 
 @frozen
@@ -58,8 +58,8 @@ class Contraction:
         self._vertex = list(range(len(graph.nodes)))
 
     @cached_property
-    def _spine(self) -> Spine:
-        return Spine(self._edges, self._depth)
+    def _reachability(self) -> ReachabilityIndex:
+        return ReachabilityIndex(self._edges, self._depth)
 
     def forced_cuts(self, nodes: Sequence[Node], taken_out: Collection[Node]) -> list[Cut]:
         """The cuts that merging the nodes would need, though no rule asked for them."""
@@ -86,22 +86,15 @@ class Contraction:
                 pieces.append(Piece([self._nodes[number] for number in numbers], cuts.get(level)))
         return pieces
 
-    def launch_order(self) -> Iterator[Node]:
+    def launch_order(self) -> list[Node]:
         """The first node of each vertex, producers first, and else as near file order as can be."""
         vertex = self._vertex
-        waits = [0] * len(vertex)
-        vertices = [number for number, own in enumerate(vertex) if number == own]
-        for number in vertices:
-            for successor in self._successors[number]:
-                waits[vertex[successor]] += 1
-        ready = [number for number in vertices if not waits[number]]
-        while ready:
-            number = heapq.heappop(ready)
-            yield self._nodes[number]
-            for successor in self._successors[number]:
-                waits[vertex[successor]] -= 1
-                if not waits[vertex[successor]]:
-                    heapq.heappush(ready, vertex[successor])
+        successors = {
+            number: [vertex[successor] for successor in self._successors[number]]
+            for number, own in enumerate(vertex)
+            if number == own
+        }
+        return [self._nodes[number] for number in topological_order(successors)]
 
     def _requests(self, taken_out: Collection[Node]) -> Requests:
         around = {self._number[node] for node in taken_out if node in self._number}
@@ -114,7 +107,7 @@ class Contraction:
         # Only a search can tell a cut that a rule asked for from a forced one.
         if requests.around or any(n in requests.before or n in requests.after for n in members):
             return [(members, ())]
-        return self._spine.separate(members)
+        return self._reachability.separate(members)
 
     def _levels(self, members: list[int], requests: Requests, most: int) -> Levels:
         position, vertex = self._position, self._vertex

@@ -1,12 +1,13 @@
-"""The piece that each member of a scope or group joins: the earliest that it can."""
+"""Greedy convex partitioning: each member of a scope or group joins the earliest piece it can."""
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from attrs import frozen
+
+from gepass.ir.orderings import topological_order
 
 
 @frozen
@@ -41,18 +42,13 @@ class Levels:
         self._sizes: Counter[int] = Counter()
         self._full_until: dict[int, int] = {}
 
-        waits = Counter(target for targets in region.values() for target in targets)
         # Members are taken in file order, and what lies between them as soon as it is ready.
-        ready = sorted((True, member) for member in members if member not in waits)
-        while ready:
-            is_member, source = heapq.heappop(ready)
-            if is_member:
+        preferred = sorted(region, key=lambda vertex: (vertex in members, vertex))
+        for source in topological_order({vertex: region[vertex] for vertex in preferred}):
+            if source in members:
                 self._seat(source)
             for target in region[source]:
                 self._follow(source, target)
-                waits[target] -= 1
-                if not waits[target]:
-                    heapq.heappush(ready, (target in members, target))
 
     def _seat(self, member: int) -> None:
         level, passed = self.level[member], []

@@ -1,4 +1,4 @@
-"""A quick proof that distant nodes are joined by a path, so that nothing walks the way between."""
+"""Proves that one node reaches a distant one, without a search of all that lies between."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ _FAR = 64
 """Closer members are cheap to search between, and the search finds the exact path."""
 
 
-class Spine:
+class ReachabilityIndex:
     """One longest path of a graph whose nodes are numbered producers first.
 
-    If `u` reaches the spine no later than the spine reaches `v`, then `u` reaches `v`.
+    If `u` reaches that path no later than the path reaches `v`, then `u` reaches `v`.
     """
 
     def __init__(self, successors: Sequence[Sequence[int]], depth: Sequence[int]) -> None:

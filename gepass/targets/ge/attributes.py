@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gepass.ir.tensor import NOTHING
+from gepass.ir import NOTHING
 from gepass.targets.ge.schema import Message
 
 _INT64 = range(-(1 << 63), 1 << 63)

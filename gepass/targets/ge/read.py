@@ -11,16 +11,11 @@ from typing import Any
 
 from gepass.diagnostics import Diagnostic, InputError, PlanError, counted, did_you_mean
 from gepass.ir import Graph, Node, Tensor
+from gepass.ir.orderings import Cycle
 from gepass.targets.ge import vocabulary
 from gepass.targets.ge.attributes import Attributes, encode
 from gepass.targets.ge.encoding import load_model
-from gepass.targets.ge.schedule import (
-    Cycle,
-    all_nodes,
-    pair_events,
-    producers_first,
-    running_order,
-)
+from gepass.targets.ge.schedule import all_nodes, pair_events, producers_first, running_order
 from gepass.targets.ge.schema import Message, ModelDef
 from gepass.targets.ge.tensors import Weight, describe_output
 from gepass.targets.ge.vocabulary import CONSTANTS, NOT_COMPUTE, number_of, text_of
@@ -268,15 +263,10 @@ def _check_order(root: Graph) -> None:
             for graph in root.graphs():
                 graph.nodes = producers_first(graph.nodes)
         except Cycle as cycle:
-            raise InputError(f"the edges form a cycle: {_show(cycle)}") from None
+            raise InputError(f"the edges form a cycle: {cycle}") from None
         try:
             running_order(all_nodes(root), send_of)
         except Cycle as cycle:
-            raise InputError(f"its own streams and events deadlock: {_show(cycle)}") from None
+            raise InputError(f"its own streams and events deadlock: {cycle}") from None
         message = "the file lists nodes before their inputs, so the plan takes them in sorted order"
         root.warnings.append(Diagnostic("warning", message))
-
-
-def _show(cycle: Cycle) -> str:
-    names = [f'"{node.name}"' for node in (*cycle.nodes, cycle.nodes[0])]
-    return " -> ".join(names if len(names) <= 10 else [*names[:6], "...", *names[-3:]])

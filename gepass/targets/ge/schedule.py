@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,17 +9,11 @@ from collections.abc import Iterable, Mapping
 from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node
 from gepass.ir.graph import file_order
+from gepass.ir.orderings import topological_order
 from gepass.targets.ge.vocabulary import NO_STREAM, RECVS, SENDS, STORAGE
 
 # TensorFlow's old loops close a cycle through these, on purpose.
 _BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
-
-
-class Cycle(Exception):
-    """No order exists: each of `nodes` must come before the next, and the last before the first."""
-
-    def __init__(self, nodes: list[Node]) -> None:
-        self.nodes = nodes
 
 
 def all_nodes(root: Graph) -> list[Node]:
@@ -67,62 +60,31 @@ def pair_events(nodes: Iterable[Node]) -> dict[Node, Node]:
 
 def producers_first(nodes: list[Node]) -> list[Node]:
     """`nodes` in the nearest order that obeys their data and control edges. Raises `Cycle`."""
-    return _sort(nodes, {node: _sources(node) for node in nodes})
+    return topological_order(_successors(nodes))
 
 
 def running_order(nodes: list[Node], send_of: Mapping[Node, Node]) -> list[Node]:
     """`nodes` in the nearest order that obeys their streams and events too. Raises `Cycle`."""
-    before: dict[Node, list[Node]] = {}
+    successors = _successors(nodes)
     last: dict[tuple[Graph, int], Node] = {}
     for node in nodes:
-        sources = before[node] = _sources(node)
         if node in send_of:
-            sources.append(send_of[node])
+            successors[send_of[node]].append(node)
         if node.stream != NO_STREAM and node.op not in STORAGE:
             lane = node.graph, node.stream
             if lane in last:
-                sources.append(last[lane])
+                successors[last[lane]].append(node)
             last[lane] = node
-    return _sort(nodes, before)
+    return topological_order(successors)
 
 
-def _sources(node: Node) -> list[Node]:
-    sources = [tensor.producer for tensor in node.inputs if tensor is not None]
-    sources += node.control_inputs
-    return [source for source in sources if source is not None and source.op not in _BACK_EDGE_OPS]
-
-
-def _sort(nodes: list[Node], before: Mapping[Node, list[Node]]) -> list[Node]:
-    """A node that comes too early is held back until what it needs has come."""
-    done: dict[Node, None] = {}
-    held: defaultdict[Node, list[int]] = defaultdict(list)
-    unchecked: dict[int, list[Node]] = {}
-    for start in range(len(nodes)):
-        ready = [start]
-        while ready:
-            position = heapq.heappop(ready)
-            node = nodes[position]
-            sources = unchecked.pop(position, None) or before[node].copy()
-            while sources and sources[-1] in done:
-                sources.pop()
-            if sources:
-                unchecked[position] = sources
-                held[sources[-1]].append(position)
-                continue
-            done[node] = None
-            for released in held.pop(node, ()):
-                heapq.heappush(ready, released)
-    if unchecked:
-        raise Cycle(_cycle({nodes[at]: sources[-1] for at, sources in unchecked.items()}))
-    return list(done)
-
-
-def _cycle(waits_for: Mapping[Node, Node]) -> list[Node]:
-    path: list[Node] = []
-    seen: set[Node] = set()
-    node = min(waits_for, key=file_order)
-    while node not in seen:
-        seen.add(node)
-        path.append(node)
-        node = waits_for[node]
-    return [node, *reversed(path[path.index(node) + 1 :])]
+def _successors(nodes: list[Node]) -> dict[Node, list[Node]]:
+    successors: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for source in (
+            *(tensor.producer for tensor in node.inputs if tensor),
+            *node.control_inputs,
+        ):
+            if source is not None and source.op not in _BACK_EDGE_OPS:
+                successors[source].append(node)
+    return successors

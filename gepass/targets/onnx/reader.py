@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Node, Tensor
-from gepass.ir.graph import file_order
+from gepass.ir.orderings import Cycle, topological_order
 from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.loading import load_file, load_proto, parse_text
@@ -139,7 +138,9 @@ class _Reader:
         node.index = self._position - 1
         self._nodes.append(node)
         node.inputs = [
-            (scope.get(name) or _find(name, scopes, f"{_label(node)} reads")) if name else None
+            (scope.get(name) or _find(name, scopes, f'node "{_name(node)}" reads'))
+            if name
+            else None
             for name in proto.input
         ]
         bodies = {}
@@ -178,8 +179,8 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
-def _label(node: Node) -> str:
-    return f'node "{_text(node.name) or f"{node.op}_{node.index}"}"'
+def _name(node: Node) -> str:
+    return _text(node.name) or f"{node.op}_{node.index}"
 
 
 def _new_tensor(name: str, graph: Graph, scope: dict[str, Tensor]) -> Tensor:
@@ -211,31 +212,10 @@ def _link_body_inputs(node: Node) -> None:
 
 def _producers_first(graph: Graph) -> list[Node]:
     """The order nearest to the file's in which each node follows those that it reads from."""
-    waits = {node: sum(p.graph is graph for p in node.producers) for node in graph.nodes}
-    ready = [(node.index, node) for node in graph.nodes if not waits[node]]
-    order = []
-    while ready:
-        node = heapq.heappop(ready)[1]
-        order.append(node)
-        del waits[node]
-        for consumer in node.consumers:
-            if consumer.graph is graph:
-                waits[consumer] -= 1
-                if not waits[consumer]:
-                    heapq.heappush(ready, (consumer.index, consumer))
-    if waits:
-        raise _cycle_error(waits)
-    return order
-
-
-def _cycle_error(stuck: dict[Node, int]) -> InputError:
-    trail: dict[Node, int] = {}
-    node = min(stuck, key=file_order)
-    while node not in trail:
-        trail[node] = len(trail)
-        node = next(producer for producer in node.producers if producer in stuck)
-    cycle = [node, *reversed(list(trail)[trail[node] :])]
-    steps = [_label(step).removeprefix("node ") for step in cycle]
-    if len(steps) > 9:
-        steps[6:-2] = ["..."]
-    return InputError(f"the graph has a cycle: {' -> '.join(steps)}")
+    readers = {node: [c for c in node.consumers if c.graph is graph] for node in graph.nodes}
+    try:
+        return topological_order(readers)
+    except Cycle as cycle:
+        for node in cycle.vertices:
+            node.name = _name(node)
+        raise InputError(f"the graph has a cycle: {cycle}") from None

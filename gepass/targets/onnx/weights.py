@@ -18,7 +18,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from gepass.diagnostics import InputError
 from gepass.files import reading
-from gepass.ir.tensor import byte_size
+from gepass.ir import byte_size
 from gepass.targets.onnx.types import DTYPE_NAMES
 from gepass.targets.onnx.wire import EMBEDDED
 
