@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 
 from gepass.ir import EngineSpec, Graph, Node, Origin, Plan, Tensor
-from gepass.planner.partition import reachability as spine
+from gepass.planner.partition import reachability
 from gepass.planner.partition.contraction import Contraction
 from gepass.planner.partition.events import find_events
 from gepass.planner.partition.kernels import SplitRequests, adopt, make_kernel
@@ -41,7 +41,7 @@ def is_legal(whole, pieces, apart):
 
 @pytest.mark.parametrize("far", [0, 1, 64])
 def test_pieces_are_legal_and_no_two_could_be_joined(monkeypatch, far):
-    monkeypatch.setattr(spine, "_FAR", far + 1)
+    monkeypatch.setattr(reachability, "_FAR", far + 1)
     for seed in range(150):
         rng = random.Random(seed)
         graph = random_graph(rng)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.ir import Node
-from gepass.targets.onnx.inference.contents import clamped_slice
+from gepass.targets.onnx.slicing import clamped_slice
 from gepass.targets.onnx.types import numpy_dtype
 
 Array = NDArray[Any]
@@ -46,7 +46,6 @@ _UFUNCS: dict[str, Function] = {
     "Max": lambda *operands: functools.reduce(np.maximum, operands),
 }
 ELEMENTWISE = frozenset({*_UFUNCS, "Div", "Cast"})
-_INT64_MAX, _INT32_MAX = 2**63 - 1, 2**31 - 1
 
 
 def quick_function(node: Node) -> Function | None:
@@ -135,9 +134,7 @@ def _slice(node: Node) -> Function:
         for start, end, axis, step in zip(
             starts, ends, axes or range(count), steps or [1] * count, strict=True
         ):
-            # ONNX Runtime reads the largest integer as an open end, in either direction.
-            stop = None if end in (_INT32_MAX, _INT64_MAX) else end
-            index[axis] = clamped_slice(start, stop, step, x.shape[axis])
+            index[axis] = clamped_slice(start, end, step, x.shape[axis])
         return x[tuple(index)]
 
     return take

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from attrs import evolve
 
-from gepass.diagnostics import Diagnostic, PlanError
+from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Plan, Scope, Split
 from gepass.planner.partition.contraction import Contraction, Cut, Piece
 from gepass.planner.partition.kernels import SplitRequests, adopt, has_lowerable_bodies, make_kernel
+from gepass.planner.partition.strict import strict_diagnostic
 
 _Place = tuple[Graph, EngineSpec, int]
 """What the members of a kernel have in common: the body, the engine and the stream."""
@@ -118,7 +119,7 @@ class _Partition:
             for cut in self._graphs[graph].forced_cuts(nodes, taken_out)
         ]
         if forced and scope.strict == "abort":
-            raise PlanError([_aborted(scope, forced)])
+            raise PlanError([strict_diagnostic(scope, scope.strict, forced)])
         if forced:
             reason = f'the scope is not fused at all (strict: "bypass"), as {forced[0].reason}'
             self._plan.splits.append(evolve(forced[0], reason=reason))
@@ -185,12 +186,3 @@ def _difference(first: _Place, other: _Place) -> str:
     if other[1] is not first[1]:
         return f"it is on {other[1].name}, and the scope's first node on {first[1].name}"
     return f"it is on stream {other[2]}, and the scope's first node on stream {first[2]}"
-
-
-def _aborted(scope: Scope, forced: list[Split]) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        f'the scope "{scope.name}" would have to be split, and its `strict` is "abort"',
-        (scope.origin.span,) if scope.origin and scope.origin.span else (),
-        notes=tuple(f'at "{split.node.name}": {split.reason}' for split in forced),
-    )

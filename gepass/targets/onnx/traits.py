@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onnx import NodeProto
 
 from gepass.ir import Node
-from gepass.targets.onnx.inference.oracles import REFUSALS, ask_schema
+from gepass.targets.onnx.inference.backends import REFUSALS, ask_schema
 from gepass.targets.onnx.pieces import called_functions, nested_nodes
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.types import ValueType, describe_type

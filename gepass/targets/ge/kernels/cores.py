@@ -1,4 +1,4 @@
-"""Waits that starve: those of a kernel for something that needs the cores that it holds."""
+"""Hold-and-wait deadlocks: a kernel holds cores, and waits for a launch that needs them."""
 
 from __future__ import annotations
 

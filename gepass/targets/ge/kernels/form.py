@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
-from gepass.diagnostics import Diagnostic, PlanError, counted
+from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Plan, Scope, Split
 from gepass.planner.partition.kernels import SplitRequests, adopt, make_kernel
+from gepass.planner.partition.strict import strict_diagnostic
 from gepass.targets.ge.kernels.cores import CoreCheck
 from gepass.targets.ge.kernels.cuts import Cutter
 from gepass.targets.ge.kernels.demands import KINDS, Demands
@@ -17,7 +16,6 @@ from gepass.targets.ge.kernels.steps import Piece, Schedule, Step
 from gepass.targets.ge.kernels.waits import DryRun, split_at_events
 
 SUPER_KERNEL_ENGINE = "aicore"
-_SHOWN_SPLITS = 5
 
 
 def form_kernels(plan: Plan, splits: SplitRequests, registry: EngineRegistry) -> None:
@@ -80,28 +78,17 @@ def _enforce_strictness(plan: Plan, splits: list[Split]) -> set[str]:
     errors, bypassed = [], set()
     for scope in plan.scopes:
         strict = scope.strict or strictness(scope.options, f'the scope "{scope.name}"')
-        if strict == "abort" and scope.name in forced:
-            message = f'the scope "{scope.name}" would have to be split, which `abort` forbids'
-            errors.append(_about(scope, "error", message, forced[scope.name]))
-        elif strict == "bypass" and scope.name in forced:
-            message = (
-                f'the scope "{scope.name}" would have to be split, so `bypass` leaves it unfused'
-            )
-            plan.diagnostics.append(_about(scope, "note", message, forced[scope.name]))
+        if strict is None or scope.name not in forced:
+            continue
+        diagnostic = strict_diagnostic(scope, strict, forced[scope.name])
+        if strict == "abort":
+            errors.append(diagnostic)
+        else:
+            plan.diagnostics.append(diagnostic)
             bypassed.add(scope.name)
     if errors:
         raise PlanError(errors)
     return bypassed
-
-
-def _about(
-    scope: Scope, severity: Literal["error", "note"], message: str, splits: list[Split]
-) -> Diagnostic:
-    notes = [f'at "{split.node.name}": {split.reason}' for split in splits[:_SHOWN_SPLITS]]
-    if len(splits) > _SHOWN_SPLITS:
-        notes.append(f"and {counted(len(splits) - _SHOWN_SPLITS, 'more cut')}")
-    spans = (scope.origin.span,) if scope.origin and scope.origin.span else ()
-    return Diagnostic(severity, message, spans, notes=tuple(notes))
 
 
 def _kernel_at(step: Step, plan: Plan) -> Kernel | None:

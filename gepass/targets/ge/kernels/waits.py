@@ -1,4 +1,4 @@
-"""Waits that can never end: those of a kernel for something that waits for the kernel."""
+"""Circular waits: a kernel waits for a step that in turn waits for the kernel."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.slicing import clamped_slice
 from gepass.targets.onnx.source import Operation
 from gepass.targets.onnx.types import ValueType
 
@@ -78,11 +79,6 @@ def slice_arguments(operation: Operation, given: Given) -> dict[int, tuple[Any, 
     if axes is None or steps is None or not all(isinstance(axis, int) for axis in axes):
         return None
     return dict(zip(axes, zip(starts, ends, steps, strict=True), strict=True))
-
-
-def clamped_slice(start: int, end: int | None, step: int, size: int) -> slice:
-    """Python's slice, except that ONNX keeps a backward start from falling off the front."""
-    return slice(max(start, -size) if step < 0 else start, end, step)
 
 
 def contents(

@@ -6,20 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gepass.ir import Dim, Shape
-from gepass.targets.onnx.inference.contents import (
-    Given,
-    argument,
-    clamped_slice,
-    items_of,
-    slice_arguments,
-)
+from gepass.targets.onnx.inference.contents import Given, argument, items_of, slice_arguments
 from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.slicing import OPEN_ENDS, clamped_slice
 from gepass.targets.onnx.source import Operation
 
 Rule = Callable[[Operation, Given, Shape | None, Symbols], Shape | None]
-
-_TO_THE_END = 2**31 - 1
-"""Exporters write the largest int32 or int64 for an open end."""
 
 
 def refined_shape(
@@ -138,10 +130,12 @@ def _sliced(size: Dim, bounds: tuple[Any, Any, Any], symbols: Symbols) -> Dim:
     if size is None or None in bounds:
         return None
     if isinstance(size, int) and all(isinstance(bound, int) for bound in bounds):
-        if step < 0 and end >= _TO_THE_END:
+        if step < 0 and end >= min(OPEN_ENDS):
             return None  # ONNX Runtime takes this as "to the front", and the standard does not.
         return len(range(size)[clamped_slice(start, end, step, size)])
-    if (start, step) == (0, 1) and (end == size or (isinstance(end, int) and end >= _TO_THE_END)):
+    if (start, step) == (0, 1) and (
+        end == size or (isinstance(end, int) and end >= min(OPEN_ENDS))
+    ):
         return size
     return symbols.formula(f"{size}[{start}:{end}:{step}]", (size, *bounds))
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from gepass.diagnostics import Diagnostic
 from gepass.ir import Graph, Node, Tensor
-from gepass.targets.onnx.inference import oracles
+from gepass.targets.onnx.inference import backends
 from gepass.targets.onnx.inference.contents import (
     FOLLOWED_OPS,
     INTEGERS,
@@ -79,7 +79,7 @@ class _Walk:
         if node.bodies:
             results = self._control.outputs(node, given)
             if results is None:
-                results = [value._replace(shape=None) for value in oracles.ask_onnx(node, given)]
+                results = [value._replace(shape=None) for value in backends.ask_onnx(node, given)]
             return results, False
         # Floats are read only where they can decide a size: they would make every node unlike all
         # the others.
@@ -111,13 +111,13 @@ class _Walk:
 
         if operation.schema is not None:
             try:
-                results = oracles.ask_schema(node, given)
-            except oracles.REFUSALS as refusal:
-                results = self._despite(refusal, node, given)
+                results = backends.ask_schema(node, given)
+            except backends.REFUSALS as refusal:
+                results = self._fall_back(refusal, node, given)
         if lacks_types() and (operation.schema or operation.function):
-            results = oracles.ask_onnx(node, given)
+            results = backends.ask_onnx(node, given)
         if lacks_types():
-            results = oracles.ask_runtime(node, given)
+            results = backends.ask_runtime(node, given)
         first = results[0]
         if operation.schema is not None and not node.domain and not first.containers:
             first = first._replace(
@@ -129,16 +129,18 @@ class _Walk:
             results = [value._replace(shape=first.shape) for value in results]
         return [first, *results[1:]]
 
-    def _despite(self, refusal: Exception, node: Node, given: Given) -> list[ValueType]:
+    def _fall_back(self, refusal: Exception, node: Node, given: Given) -> list[ValueType]:
         """The bare types of a node that ONNX finds fault with. A runtime may yet take it."""
         bare = [value and ValueType(value.dtype, None, value.containers) for value in given]
         try:
-            results = oracles.ask_schema(node, bare)
-        except oracles.REFUSALS:
-            results = oracles.ask_runtime(node, bare)
+            results = backends.ask_schema(node, bare)
+        except backends.REFUSALS:
+            results = backends.ask_runtime(node, bare)
         # In a body it may be a branch that these shapes never take.
         shaped = [value and value._replace(items=None) for value in given]
-        if node.graph.owner is None and not any(v.dtype for v in oracles.ask_runtime(node, shaped)):
+        if node.graph.owner is None and not any(
+            v.dtype for v in backends.ask_runtime(node, shaped)
+        ):
             message = f'node "{node.name}" ({node.op}) does not go with its inputs'
             self.complaints.append(Diagnostic("warning", message, notes=(str(refusal).strip(),)))
         return results

@@ -16,9 +16,7 @@ from gepass.engines.native.trace.primitives import (
     reshape,
     view,
 )
-
-# As the end of a slice, ONNX Runtime reads these as "to the edge" in either direction.
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+from gepass.targets.onnx.slicing import clamped_slice
 
 
 @op("Reshape", TYPES, since=5, shape_operands=(1,))
@@ -113,24 +111,12 @@ def slice_of(call: Call) -> Value:
     sizes = list(x.shape)
     firsts = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        taken = _taken(x.shape[axis], start, end, step)
+        taken = range(x.shape[axis])[clamped_slice(start, end, step, x.shape[axis])]
         sizes[axis] = len(taken)
         # A step far past the end would overflow a stride.
         firsts[axis] = (taken.start, step if abs(step) < 2**31 or len(taken) > 1 else 1)
     sizes = call.settled(sizes)
     return crop(x, {axis: (*first, sizes[axis]) for axis, first in firsts.items()})
-
-
-def _taken(size: int, start: int, end: int, step: int) -> range:
-    if end in _OPEN_ENDS:
-        end = size if step > 0 else -1
-    elif end < 0:
-        end += size
-    if start < 0:
-        start += size
-    if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
 
 
 @op("Split", TYPES, since=2, shape_operands=(1,))

@@ -1,4 +1,4 @@
-"""Asks ONNX, and failing that ONNX Runtime, for the output types of one node."""
+"""The back ends that infer the output types of one node: ONNX, and ONNX Runtime as a fallback."""
 
 from __future__ import annotations
 
@@ -56,7 +56,10 @@ def ask_onnx(node: Node, given: Given) -> list[ValueType]:
     except REFUSALS:
         return [UNKNOWN] * len(node.outputs)
     found = {info.name: read_type(info.type) for info in (*inferred.output, *inferred.value_info)}
-    return [_vouched(found.get(t.name, UNKNOWN), given) if t else UNKNOWN for t in node.outputs]
+    return [
+        _with_known_symbols(found.get(t.name, UNKNOWN), given) if t else UNKNOWN
+        for t in node.outputs
+    ]
 
 
 def ask_runtime(node: Node, given: Given) -> list[ValueType]:
@@ -81,12 +84,14 @@ def ask_runtime(node: Node, given: Given) -> list[ValueType]:
         # An empty shape also stands for an unknown rank. Sizes are only loosely stated for the
         # later outputs, such as attention caches.
         shape = tuple(dim if position == 0 else None for dim in output.shape) or None
-        found[output.name] = _vouched(parse_type(output.type)._replace(shape=shape), given)
+        found[output.name] = _with_known_symbols(
+            parse_type(output.type)._replace(shape=shape), given
+        )
     return [found[tensor.name] if tensor else UNKNOWN for tensor in node.outputs]
 
 
-def _vouched(value: ValueType, given: Given) -> ValueType:
-    """Without the symbols that the oracle made up, which it would use again for other sizes."""
+def _with_known_symbols(value: ValueType, given: Given) -> ValueType:
+    """Without the symbols that the back end made up, which it would use again for other sizes."""
     if value.shape is None:
         return value
     known = {dim for operand in given if operand for dim in operand.shape or ()}
