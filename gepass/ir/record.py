@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
 from gepass.ir.graph import Node
+from gepass.ir.phases import Phase
 
 
 @frozen(eq=False)
@@ -64,7 +65,7 @@ class RuleTally:
 
     name: str
     span: Span | None
-    phase: int
+    phase: Phase
     priority: int = 0
     description: str = ""
     optional: bool = False

@@ -1,5 +1,5 @@
 """The rule language.
 
-Text becomes a syntax tree (`parser`, `modules`), then checked terms and rules (`program`), then
-closures that run on a plan (`interpreter`).
+Text is parsed (`syntax`), checked (`check`) into a `program`, and run on a plan (`eval`), which
+gives the `actions` that the planner applies.
 """

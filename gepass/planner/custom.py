@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Node, Origin, Plan, RuleTally
-from gepass.lang.eval.matches import Action
-from gepass.planner.decisions.log import REASSIGN, Firing
+from gepass.ir.phases import Phase
+from gepass.lang import actions
+from gepass.planner.decisions.log import Firing
 
 
 class ReassignPass(ABC):
@@ -34,16 +35,16 @@ class Proposer:
     """Turns a pass's proposals into what a rule's matches would be."""
 
     def __init__(self, reassign_pass: ReassignPass, plan: Plan) -> None:
-        self.tally = RuleTally(reassign_pass.name, None, REASSIGN, reassign_pass.priority)
+        self.tally = RuleTally(reassign_pass.name, None, Phase.REASSIGN, reassign_pass.priority)
         self._origin = Origin(reassign_pass.name, None, reassign_pass.priority)
         self._pass = reassign_pass
         self._plan = plan
         plan.record.rules.append(self.tally)
 
-    def firings(self) -> list[Firing]:
+    def firings(self) -> dict[Hashable, Firing]:
         plan, name = self._plan, self.tally.name
         engines = {node: engine.name for node, engine in plan.engine_of.items()}
-        firings = []
+        firings: dict[Hashable, Firing] = {}
         for proposed, engine in self._pass.propose(plan.graph, engines):
             nodes = tuple(proposed)
             if engine not in plan.engines:
@@ -51,7 +52,6 @@ class Proposer:
                 raise InputError(f'the pass {name} names no known engine: "{engine}"', hint=hint)
             if not all(node in engines for node in nodes):
                 raise InputError(f"the pass {name} names what is no compute node of this graph")
-            spec = plan.engines[engine]
-            action = Action("place", self._origin, nodes, (spec,))
-            firings.append(Firing(self.tally, action.targets, (action,)))
+            action = actions.Place(self._origin, nodes, plan.engines[engine])
+            firings[self, nodes, engine] = Firing(self.tally, nodes, (action,))
         return firings

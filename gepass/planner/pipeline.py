@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Node, Plan
+from gepass.ir.phases import Phase
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import Program
 from gepass.planner.custom import Proposer, ReassignPass
-from gepass.planner.decisions.log import GROUP, PLACE, REASSIGN, Ledger
+from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.phases.annotate import annotate
 from gepass.planner.phases.check import check
 from gepass.planner.phases.constrain import constrain
@@ -33,9 +34,9 @@ def run_passes(
     registry = EngineRegistry(program.engines, graph.format, threads)
     interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
     try:
-        ledger = Ledger(program, interpreter, plan)
+        log = DecisionLog(program, interpreter, plan)
         proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]
-        _run_phases(plan, ledger, registry, [_engine(plan, name) for name in excluded], proposers)
+        _run_phases(plan, log, registry, [_engine(plan, name) for name in excluded], proposers)
     except BaseException:
         registry.close()
         raise
@@ -45,27 +46,27 @@ def run_passes(
 
 def _run_phases(
     plan: Plan,
-    ledger: Ledger,
+    log: DecisionLog,
     registry: EngineRegistry,
     excluded: Collection[EngineSpec],
     proposers: Sequence[Proposer],
 ) -> None:
-    annotate(plan, ledger, registry)
-    constraints = constrain(plan, ledger, registry, excluded)
+    annotate(plan, log, registry)
+    constraints = constrain(plan, log, registry, excluded)
     dissolved: set[Node] = set()
-    repeat_from: int | None = PLACE
+    repeat_from: Phase | None = Phase.PLACE
     while repeat_from is not None:
         plan.diagnostics.clear()
-        ledger.take_back(GROUP)
-        if repeat_from == PLACE:
-            ledger.take_back(REASSIGN)
+        log.rollback(Phase.GROUP)
+        if repeat_from == Phase.PLACE:
+            log.rollback(Phase.REASSIGN)
             registry.refresh()
             place(plan, constraints)
-            reassign(plan, ledger, constraints, proposers)
-        group(plan, ledger, registry, dissolved)
-        repeat_from = review(ledger, constraints, dissolved)
-    check(plan, ledger, registry)
-    ledger.close()
+            reassign(plan, log, constraints, proposers)
+        group(plan, log, registry, dissolved)
+        repeat_from = review(log, constraints, dissolved)
+    check(plan, log, registry)
+    log.close()
 
 
 def _engine(plan: Plan, name: str) -> EngineSpec:

@@ -12,8 +12,6 @@ from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
 from gepass.planner.phases.check import describe_miss
 from gepass.report.sections import Row, Section, op_mix, some_names
 
-_PHASES = ("annotate", "constrain", "place", "reassign", "group", "review", "check")
-
 
 class Explainer:
     def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
@@ -179,7 +177,7 @@ def explain_rule(tally: RuleTally) -> list[Section]:
     facts: list[Row] = [("about", tally.description)] if tally.description else []
     facts += [
         ("at", str(tally.span)),
-        ("phase", f"{tally.phase} ({_PHASES[tally.phase - 1]}), priority {tally.priority}"),
+        ("phase", f"{tally.phase} ({tally.phase.name.lower()}), priority {tally.priority}"),
     ]
     dropped = {id(bound) for bound, _ in tally.dropped}
     lists: dict[str, list[Row]] = {

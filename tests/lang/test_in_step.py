@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from gepass.lang.check.actions import PHASE_OF
+from gepass.lang.actions import ACTIONS
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.types import SIMPLE
@@ -24,7 +24,7 @@ def words_of(*scopes):
 
 def test_textmate_has_exactly_the_languages_words():
     assert words_of("keyword", "storage", "constant") == set(filter(str.isidentifier, LITERALS))
-    assert words_of("keyword.other.action") == set(PHASE_OF)
+    assert words_of("keyword.other.action") == set(ACTIONS)
     assert words_of("support.function") == set(FUNCTIONS)
     assert words_of("support.type") == {"List", *map(str, SIMPLE)}
 

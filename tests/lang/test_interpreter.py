@@ -69,7 +69,7 @@ def test_failures_say_where_and_how(clauses, clause, unknown, progress):
 
 def test_a_message_survives_an_unknown():
     [match], _ = outcomes(chain_graph(1), 'match n warn "a " + str(n.attrs.a) + " of " + n.name')
-    assert match.actions[0].text == "a ? of n0"
+    assert match.actions[0].message == "a ? of n0"
 
 
 def test_a_nearest_miss_shows_the_item_that_failed():
@@ -122,18 +122,18 @@ def test_a_change_that_travels_down_a_chain_costs_a_constant_at_each_step():
       place n on host
     }"""
     interpreter = interpreter_of(graph, text)
-    plan, watch = interpreter.plan, interpreter.watch(interpreter.program.rules)
-    assert len(watch.update([], [])) == 2999
+    plan, matcher = interpreter.plan, interpreter.incremental(interpreter.program.rules)
+    assert len(matcher.update([], [])) == 2999
     moved = graph.nodes[:1]
     while moved:
         plan.engine_of |= dict.fromkeys(moved, plan.engines["host"])
-        again = watch.update(moved, [])
+        again = matcher.update(moved, [])
         assert len(again) <= 2
         moved = [each.bound[1] for each in again if isinstance(each, Match)]
     assert {engine.name for engine in plan.engine_of.values()} == {"host"}
 
 
-def test_a_watch_always_holds_what_a_fresh_run_gives():
+def test_an_incremental_matcher_always_holds_what_a_fresh_run_gives():
     text = """
     def on_host() = [n for n in graph.nodes if n.engine == host]
     rule a { match p -> n  where p.engine == host or "m" in n.marks  place n on p.engine }
@@ -147,13 +147,13 @@ def test_a_watch_always_holds_what_a_fresh_run_gives():
     plan, rules = interpreter.plan, interpreter.program.rules
 
     def summary(found):
-        return {(o.rule, o.bound): isinstance(o, Match) and o.actions[0].engines for o in found}
+        return {(o.rule, o.bound): isinstance(o, Match) and str(o.actions[0]) for o in found}
 
-    watch = interpreter.watch(rules)
-    held = summary(watch.update([], []))
+    matcher = interpreter.incremental(rules)
+    held = summary(matcher.update([], []))
     for _ in range(200):
         moved, marked = (random.sample(graph.nodes, random.randint(0, 2)) for _ in range(2))
         plan.engine_of |= {n: plan.engines[random.choice(["ort", "host"])] for n in moved}
         plan.marks |= {n: random.choice([(), ("m",)]) for n in marked}
-        held |= summary(watch.update(moved, marked))
+        held |= summary(matcher.update(moved, marked))
         assert held == summary(each for rule in rules for each in interpreter.run(rule))

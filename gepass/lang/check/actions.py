@@ -1,65 +1,75 @@
-"""The actions: the phase of each, and the checking of what it is given."""
+"""Checks what each action is given."""
 
 from __future__ import annotations
 
 from attrs import frozen
 
 from gepass.diagnostics import Span, did_you_mean
-from gepass.ir import Origin
+from gepass.ir import NOTHING, Origin
+from gepass.lang import actions
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.terms import Term
 from gepass.lang.library.types import ANY, ENGINE, INT, KERNEL, NODE, STR, Type, list_of, map_of
 from gepass.lang.syntax import tree as syntax
 
-PHASE_OF = {
-    "set": 1,
-    **dict.fromkeys(("pin", "forbid", "together"), 2),
-    **dict.fromkeys(("place", "mark"), 4),
-    **dict.fromkeys(("stream", "scope", "fuse", "split"), 5),
-    **dict.fromkeys(("evict", "dissolve"), 6),
-    **dict.fromkeys(("warn", "error"), 7),
-}
+
+class Distinct(tuple[Term, ...]):
+    """Items and lists of them, to be gathered into one tuple that has each item once."""
+
+
+class Message(tuple[Term, ...]):
+    """A text to be joined. It has a part for each side of a `+`, so that it survives an unknown."""
+
+
+Argument = Term | Distinct | Message
 
 
 @frozen(eq=False)
-class ActionTerms:
-    """A checked action. It becomes a `matches.Action` for each match."""
-
-    verb: str
+class CheckedAction:
+    kind: type[actions.Action]
     origin: Origin
     span: Span
-    targets: tuple[Term, ...] = ()
-    engines: tuple[Term, ...] = ()
-    text: tuple[Term, ...] = ()
-    """To be joined. A message has a part for each side of a `+`, so that it survives an unknown."""
-    value: Term | None = None
-    options: Term | None = None
+    arguments: list[Argument]
+    """For the fields of `kind` after its origin, in order."""
 
     @property
     def terms(self) -> list[Term]:
-        return [*self.targets, *self.engines, *self.text, *filter(None, (self.value, self.options))]
+        return [t for each in self.arguments for t in ([each] if isinstance(each, Term) else each)]
 
 
-def check_action(action: syntax.Action, origin: Origin, checker: Checker) -> ActionTerms:
-    verb, span = action.verb, action.span
-    if verb == "set":
-        return _check_set(action, origin, checker)
-    kind = KERNEL if PHASE_OF[verb] == PHASE_OF["evict"] else NODE
-    targets = tuple(_one_or_list(expr, kind, checker) for expr in action.targets)
-    if verb == "forbid":
-        engines = tuple(_one_or_list(expr, ENGINE, checker) for expr in action.engines)
-    else:
-        engines = tuple(checker.expect(expr, ENGINE) for expr in action.engines)
-        if len(engines) > 1:
-            hint = (
-                "for a second choice, write a rule of lower priority" if verb == "place" else None
-            )
-            checker.problems.error(f"`{verb}` takes one engine", engines[1].span, hint=hint)
-    options = _check_options(action.options, checker) if action.options else None
-    return ActionTerms(
-        verb, origin, span, targets, engines, _check_text(action, checker), None, options
-    )
+def check_action(action: syntax.Action, origin: Origin, checker: Checker) -> CheckedAction:
+    kind = actions.ACTIONS[action.verb]
+    return CheckedAction(kind, origin, action.span, _check_arguments(kind, action, checker))
+
+
+def _check_arguments(
+    kind: type[actions.Action], action: syntax.Action, checker: Checker
+) -> list[Argument]:
+    if kind is actions.Set:
+        return _check_set(action, checker)
+    if action.value and issubclass(kind, actions.Warn):
+        summands = _summands(checker.expect(action.value, STR))
+        return [Message(checker.convert(summand, STR) for summand in summands)]
+    target = KERNEL if issubclass(kind, actions.KernelAction) else NODE
+    arguments: list[Argument] = [Distinct(_one_or_list(e, target, checker) for e in action.targets)]
+    if issubclass(kind, actions.Grouping):
+        none = terms.Constant(action.span, map_of(ANY), (), NOTHING)
+        arguments.append(_check_options(action.options, checker) if action.options else none)
+    if kind is actions.Forbid:
+        arguments.append(Distinct(_one_or_list(e, ENGINE, checker) for e in action.engines))
+    elif action.engines:
+        engine, *others = (checker.expect(expr, ENGINE) for expr in action.engines)
+        arguments.append(engine)
+        if others:
+            second = "for a second choice, write a rule of lower priority"
+            hint = second if kind is actions.Place else None
+            checker.problems.error(f"`{action.verb}` takes one engine", others[0].span, hint=hint)
+    elif action.side:
+        arguments.append(terms.Constant(action.span, STR, (), action.side))
+    elif action.value:
+        arguments.append(_check_label(kind, action.value, checker))
+    return arguments
 
 
 def _one_or_list(expr: syntax.Expr, kind: Type, checker: Checker) -> Term:
@@ -67,20 +77,16 @@ def _one_or_list(expr: syntax.Expr, kind: Type, checker: Checker) -> Term:
     return checker.convert(term, list_of(kind) if term.type.name == "List" else kind)
 
 
-def _check_text(action: syntax.Action, checker: Checker) -> tuple[Term, ...]:
-    if action.value is None:
-        return (terms.Constant(action.span, STR, (), action.side),) if action.side else ()
-    text = checker.expect(action.value, STR)
-    if action.verb in ("warn", "error"):
-        return tuple(checker.convert(summand, STR) for summand in _summands(text))
-    if action.verb == "mark" and text.marks:
+def _check_label(kind: type[actions.Action], label: syntax.Expr, checker: Checker) -> Term:
+    text = checker.expect(label, STR)
+    if kind is actions.Mark and text.marks:
         checker.problems.error(
             "a mark's label cannot depend on `.marks`",
             *dict.fromkeys((text.span, text.marks.span)),
             hint="labels made from labels might never end; test `.marks` in a `where`",
         )
-    what = "a scope's name" if action.verb == "scope" else "a label"
-    return (checker.require(text, bool, f"{what} cannot be empty"),)
+    what = "a scope's name" if kind is actions.Scope else "a label"
+    return checker.require(text, bool, f"{what} cannot be empty")
 
 
 def _summands(text: Term) -> list[Term]:
@@ -89,7 +95,7 @@ def _summands(text: Term) -> list[Term]:
     return [text]
 
 
-def _check_set(action: syntax.Action, origin: Origin, checker: Checker) -> ActionTerms:
+def _check_set(action: syntax.Action, checker: Checker) -> list[Argument]:
     assert action.value is not None
     value = checker.expect(action.value, ANY)
     if "Map" in str(value.type):
@@ -104,9 +110,8 @@ def _check_set(action: syntax.Action, origin: Origin, checker: Checker) -> Actio
         case other:
             hint = "write `set n.attrs.name = value`; to choose an engine, write `place n on e`"
             checker.problems.error("only an attribute can be set", other.span, hint=hint)
-            return ActionTerms("set", origin, action.span)
-    target = _one_or_list(attrs.owner, NODE, checker)
-    return ActionTerms("set", origin, action.span, (target,), text=(name,), value=value)
+            return []
+    return [Distinct([_one_or_list(attrs.owner, NODE, checker)]), name, value]
 
 
 def _check_options(options: syntax.Map, checker: Checker) -> Term:

@@ -10,11 +10,11 @@ from attrs import frozen
 
 from gepass.diagnostics import GepassError, Span, did_you_mean
 from gepass.ir import EngineSpec
+from gepass.ir.phases import ENGINES_KNOWN
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
-from gepass.lang.library.signatures import ENGINES_KNOWN
 from gepass.lang.library.types import BOOL, Type
 from gepass.lang.syntax import tree as syntax
 

@@ -9,17 +9,18 @@ from typing import Any
 from attrs import evolve
 
 from gepass.diagnostics import GepassError, Span, counted, did_you_mean
+from gepass.ir.phases import ENGINES_KNOWN, GRAPH_KNOWN, Phase
 from gepass.lang import limits
 from gepass.lang.check import hints, terms
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Function, Read, Term, invalid
-from gepass.lang.library.context import Fault, World
+from gepass.lang.library.context import Context, Fault
 from gepass.lang.library.display import OMITTED, is_known
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.functions import FUNCTIONS, TAKE_SEVERAL
 from gepass.lang.library.operators import OPERATORS
 from gepass.lang.library.regexes import check_regex
-from gepass.lang.library.signatures import ENGINES_KNOWN, GRAPH_KNOWN, Signature, checked_as, choose
+from gepass.lang.library.signatures import Signature, checked_as, choose
 from gepass.lang.library.types import (
     ANY,
     BOOL,
@@ -39,11 +40,9 @@ from gepass.lang.library.types import (
 )
 from gepass.lang.syntax import tree as syntax
 
-LAST_PHASE = 7
-
 
 def engine_term(name: str, span: Span) -> Term:
-    signature = Signature((), ENGINE, lambda world: world.engines[name])
+    signature = Signature((), ENGINE, lambda context: context.engines[name])
     term = terms.Apply(span, ENGINE, (), signature)
     term.read(Read(ENGINES_KNOWN, f"the engine `{name}`", span))
     return term
@@ -53,7 +52,7 @@ class Checker:
     """Checks the expressions of one rule, definition or test, which runs in `phase`."""
 
     def __init__(
-        self, names: Namespace, phase: int = LAST_PHASE, who: str = "", why: str | None = None
+        self, names: Namespace, phase: Phase = Phase.CHECK, who: str = "", why: str | None = None
     ) -> None:
         self.names, self.problems = names, names.problems
         self.phase, self.who, self.why = phase, who, why
@@ -84,8 +83,8 @@ class Checker:
     ) -> Term:
         """`term`, with a check of its value: now if it is constant, or else when it is run."""
 
-        def run(world: World, value: Any) -> Any:
-            world.spend_on(value)
+        def run(context: Context, value: Any) -> Any:
+            context.spend_on(value)
             if not holds(value):
                 raise Fault(message)
             return value
@@ -202,7 +201,7 @@ class Checker:
             engine = engine_term(name, span)
             return self._reading(engine, engine.latest)
         if name == "graph":
-            signature = Signature((), GRAPH, lambda world: world.plan.graph)
+            signature = Signature((), GRAPH, lambda context: context.plan.graph)
             graph = terms.Apply(span, GRAPH, (), signature)
             return self._reading(graph, Read(GRAPH_KNOWN, "the graph", span))
         known = [*self.locals, *self.names.visible(Term), *self.names.engines, "graph"]

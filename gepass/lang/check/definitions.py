@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from gepass.diagnostics import did_you_mean
+from gepass.ir.phases import ENGINES_KNOWN, GRAPH_KNOWN
 from gepass.lang import limits
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.params import SETTABLE, Overrides
 from gepass.lang.check.terms import Function, Term, invalid
-from gepass.lang.library.signatures import ENGINES_KNOWN, GRAPH_KNOWN
 from gepass.lang.library.types import INVALID, NEVER, SIMPLE, Type, list_of
 from gepass.lang.syntax import tree as syntax
 

@@ -8,19 +8,20 @@ from attrs import field, frozen
 
 from gepass.diagnostics import Span
 from gepass.ir import Origin
+from gepass.ir.phases import GROUPED, Phase
+from gepass.lang.actions import ACTIONS
 from gepass.lang.check import terms
-from gepass.lang.check.actions import PHASE_OF, ActionTerms, check_action
-from gepass.lang.check.checker import LAST_PHASE, Checker
+from gepass.lang.check.actions import CheckedAction, check_action
+from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.patterns import Pattern, check_pattern
 from gepass.lang.check.terms import Term
-from gepass.lang.library.signatures import GROUPED
 from gepass.lang.library.types import BOOL
 from gepass.lang.syntax import tree as syntax
 
 
 @frozen
-class Step:
+class Premise:
     """A `let`, whose value goes to `slot`, or a condition: a `where`, or a part of its `and`."""
 
     term: Term
@@ -36,13 +37,13 @@ class Rule:
     text: str = field(repr=False)
     priority: int
     optional: bool
-    phase: int
+    phase: Phase
     op_types: list[tuple[str, Span]] = field(repr=False)
     pattern: Pattern = field(repr=False)
     match_span: Span = field(repr=False)
-    steps: tuple[Step, ...] = field(repr=False)
+    premises: tuple[Premise, ...] = field(repr=False)
     lets: tuple[Term, ...] = field(repr=False)
-    actions: tuple[ActionTerms, ...] = field(repr=False)
+    actions: tuple[CheckedAction, ...] = field(repr=False)
 
 
 def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
@@ -73,13 +74,13 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
             hint=hint,
         )
 
-    steps: list[Step] = []
+    premises: list[Premise] = []
     actions = []
     for clause in rule.clauses:
         if isinstance(clause, syntax.Let):
-            steps += _check_let(clause, checker)
+            premises += _check_let(clause, checker)
         elif isinstance(clause, syntax.Where):
-            steps += map(Step, _conjuncts(checker.expect(clause.condition, BOOL)))
+            premises += map(Premise, _conjuncts(checker.expect(clause.condition, BOOL)))
         elif isinstance(clause, syntax.Action):
             actions.append(check_action(clause, Origin(name.text, clause.span, priority), checker))
 
@@ -96,7 +97,7 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
         op_types=[(word.text, word.span) for word in words],
         pattern=pattern,
         match_span=matches[0].span if matches else name.span,
-        steps=tuple(steps),
+        premises=tuple(premises),
         lets=tuple(checker.locals.values())[len(pattern.names) :],
         actions=tuple(actions),
     )
@@ -104,16 +105,17 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
 
 def _checker_for(verbs: list[str], names: Namespace) -> Checker:
     if not verbs:
-        return Checker(names, LAST_PHASE)
-    first = min(verbs, key=PHASE_OF.__getitem__)
+        return Checker(names)
+    first = min(verbs, key=lambda verb: ACTIONS[verb].phase)
+    phase = ACTIONS[first].phase
     why = (
-        f"`{first}` runs in phase {PHASE_OF[first]}; engines and marks can be read from phase 4, "
+        f"`{first}` runs in phase {phase}; engines and marks can be read from phase 4, "
         "and streams, scopes and kernels from phase 6"
     )
-    return Checker(names, PHASE_OF[first], f"a rule with `{first}`", why)
+    return Checker(names, phase, f"a rule with `{first}`", why)
 
 
-def _check_let(let: syntax.Let, checker: Checker) -> list[Step]:
+def _check_let(let: syntax.Let, checker: Checker) -> list[Premise]:
     term, name = checker.check(let.value), let.name
     if name.text in checker.locals:
         hint = "a name keeps one value for the whole rule"
@@ -121,7 +123,7 @@ def _check_let(let: syntax.Let, checker: Checker) -> list[Step]:
     variable = checker.declare(name, term.type)
     variable.marks = term.marks
     if term.variables:
-        return [Step(term, variable.slot)]
+        return [Premise(term, variable.slot)]
     checker.locals[name.text] = term
     return []
 

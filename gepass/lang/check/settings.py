@@ -14,11 +14,11 @@ from attrs import evolve, frozen
 from gepass.diagnostics import InputError, Span, did_you_mean
 from gepass.engines import catalog
 from gepass.ir import EngineSpec
+from gepass.ir.phases import Phase
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.library.display import plain, written
-from gepass.lang.library.signatures import ENGINES_KNOWN
 from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
@@ -62,7 +62,7 @@ class EngineDeclarations:
             self._problems.error("an engine cannot be named `graph`", engine.name.span)
         self._spans.setdefault(name, engine.name.span)
         settings = self._settings.setdefault(name, {})
-        checker = Checker(names, ENGINES_KNOWN - 1, "an engine's setting", "use a `param`")
+        checker = Checker(names, Phase.SETTINGS, "an engine's setting", "use a `param`")
         for entry in checker.entries(engine.settings):
             key = entry.key.text
             if key not in _TYPES:

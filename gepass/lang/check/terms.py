@@ -7,7 +7,8 @@ from typing import Any
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
-from gepass.lang.library.signatures import PLACED, Signature
+from gepass.ir.phases import PLACED, Phase
+from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import INVALID, Type
 
 
@@ -15,7 +16,7 @@ from gepass.lang.library.types import INVALID, Type
 class Read:
     """A use of something that is not there before `phase`."""
 
-    phase: int
+    phase: Phase
     what: str
     span: Span
 

@@ -10,22 +10,22 @@ from gepass.diagnostics import GepassError
 from gepass.ir import EngineSpec, Graph, Plan
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Term
-from gepass.lang.library.context import Fault, World
+from gepass.lang.library.context import Context, Fault
 from gepass.lang.library.display import Indexed, present
 from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.operators import Written
 from gepass.lang.library.types import TENSOR
 
-Frame = dict[int, Any]
+Environment = dict[int, Any]
 """The values of the matched names, `let`s, parameters and loop variables, by slot."""
-Closure = Callable[[Frame], Any]
+Closure = Callable[[Environment], Any]
 
 _QUANTIFIERS = {FUNCTIONS["all"][0].run: False, FUNCTIONS["any"][0].run: True}
 
 
 class Compiler:
-    def __init__(self, world: World) -> None:
-        self.world = world
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self._closures: dict[Term, Closure] = {}
         self._hoisted: dict[Term, Any] = {}
         self._globals: dict[Term, Any] = {}
@@ -34,11 +34,11 @@ class Compiler:
     @classmethod
     def without_graph(cls, engines: Mapping[str, EngineSpec] | None = None) -> Compiler:
         """For constants: parameters, engines' settings and regular expressions."""
-        return cls(World(Plan(Graph("", "onnx"), {}), engines or {}, lambda *_: False))
+        return cls(Context(Plan(Graph("", "onnx"), {}), engines or {}, lambda *_: False))
 
-    def evaluate(self, term: Term, frame: Frame | None = None) -> Any:
-        self.world.steps_left = self.world.step_limit
-        return self.compile(term)(frame or {})
+    def evaluate(self, term: Term, env: Environment | None = None) -> Any:
+        self.context.steps_left = self.context.step_limit
+        return self.compile(term)(env or {})
 
     def keep(self, term: Term) -> None:
         """Fix a top-level `let`'s value now. If that fails, only a rule that uses it does."""
@@ -61,35 +61,35 @@ class Compiler:
 
     def _hoist(self, term: Term, closure: Closure) -> Closure:
         """Evaluate `term` once for all candidates, or once until what it read changes."""
-        world, failed = self.world, self._failed
+        context, failed = self.context, self._failed
         values = self._globals if isinstance(term, terms.Global) else self._hoisted
 
         def compute() -> Any:
             value = closure({})
             return Indexed(value) if type(value) is list else value
 
-        def lasting(_: Frame) -> Any:
+        def lasting(_: Environment) -> Any:
             if term not in values:
                 if term in failed:
                     raise failed[term]
                 values[term] = compute()
             return values[term]
 
-        def changing(_: Frame) -> Any:
-            readings = world.readings
-            readings.note(term)
-            if term not in readings.hoisted:
-                reader, readings.reader = readings.reader, term
+        def changing(_: Environment) -> Any:
+            dependencies = context.dependencies
+            dependencies.note(term)
+            if term not in dependencies.hoisted:
+                reader, dependencies.reader = dependencies.reader, term
                 try:
-                    readings.hoisted[term] = compute()
+                    dependencies.hoisted[term] = compute()
                 finally:
-                    readings.reader = reader
-            return readings.hoisted[term]
+                    dependencies.reader = reader
+            return dependencies.hoisted[term]
 
         return changing if term.reads_decisions else lasting
 
     def _translate(self, term: Term) -> Closure:
-        world = self.world
+        context = self.context
         parts = list(map(self.compile, term.parts))
         match term:
             case terms.Constant(value=value):
@@ -102,11 +102,11 @@ class Compiler:
                 term.signature.run in _QUANTIFIERS
             ):
                 decisive = _QUANTIFIERS[term.signature.run]
-                return _quantifier(world, loop, decisive, *map(self.compile, loop.parts))
+                return _quantifier(context, loop, decisive, *map(self.compile, loop.parts))
             case terms.Apply():
-                return _apply(world, term, parts)
+                return _apply(context, term, parts)
             case terms.Chain():
-                return _chain(world, term, parts)
+                return _chain(context, term, parts)
             case terms.Logic():
                 return _logic(term.decisive, parts)
             case terms.Conditional():
@@ -114,23 +114,23 @@ class Compiler:
             case terms.Default():
                 return _default(*parts)
             case terms.ListOf():
-                return lambda frame: [part(frame) for part in parts]
+                return lambda env: [part(env) for part in parts]
             case terms.MapOf(keys=keys):
-                return lambda frame: Written(zip(keys, [p(frame) for p in parts], strict=True))
+                return lambda env: Written(zip(keys, [p(env) for p in parts], strict=True))
             case terms.Loop():
-                return _loop(world, term, *parts)
+                return _loop(context, term, *parts)
             case terms.Call():
-                return _call(world, term, self.compile(term.function.body), parts)
+                return _call(context, term, self.compile(term.function.body), parts)
         raise NotImplementedError(type(term))
 
 
-def _apply(world: World, term: terms.Apply, parts: list[Closure]) -> Closure:
+def _apply(context: Context, term: terms.Apply, parts: list[Closure]) -> Closure:
     run, span, sees_unknown = term.signature.run, term.span, term.signature.sees_unknown
 
-    def of_any(frame: Frame) -> Any:
-        arguments = [part(frame) for part in parts]
+    def of_any(env: Environment) -> Any:
+        arguments = [part(env) for part in parts]
         try:
-            return run(world, *arguments) if sees_unknown or None not in arguments else None
+            return run(context, *arguments) if sees_unknown or None not in arguments else None
         except Fault as fault:
             raise fault.at(span) from None
 
@@ -138,33 +138,33 @@ def _apply(world: World, term: terms.Apply, parts: list[Closure]) -> Closure:
         return of_any
     first, last = parts[0], parts[-1]
 
-    def of_one(frame: Frame) -> Any:
-        value = first(frame)
+    def of_one(env: Environment) -> Any:
+        value = first(env)
         try:
-            return None if value is None else run(world, value)
+            return None if value is None else run(context, value)
         except Fault as fault:
             raise fault.at(span) from None
 
-    def of_two(frame: Frame) -> Any:
-        left, right = first(frame), last(frame)
+    def of_two(env: Environment) -> Any:
+        left, right = first(env), last(env)
         try:
-            return None if left is None or right is None else run(world, left, right)
+            return None if left is None or right is None else run(context, left, right)
         except Fault as fault:
             raise fault.at(span) from None
 
     return of_one if len(parts) == 1 else of_two
 
 
-def _chain(world: World, term: terms.Chain, parts: list[Closure]) -> Closure:
+def _chain(context: Context, term: terms.Chain, parts: list[Closure]) -> Closure:
     links = [(form.run, part) for form, part in zip(term.signatures, parts[1:], strict=True)]
 
-    def chain(frame: Frame) -> bool | None:
+    def chain(env: Environment) -> bool | None:
         result: bool | None = True
-        left = parts[0](frame)
+        left = parts[0](env)
         for run, part in links:
-            right = part(frame)
+            right = part(env)
             try:
-                holds = None if left is None or right is None else run(world, left, right)
+                holds = None if left is None or right is None else run(context, left, right)
             except Fault as fault:
                 raise fault.at(term.span) from None
             if holds is False:
@@ -176,10 +176,10 @@ def _chain(world: World, term: terms.Chain, parts: list[Closure]) -> Closure:
 
 
 def _logic(decisive: bool, parts: list[Closure]) -> Closure:
-    def logic(frame: Frame) -> bool | None:
+    def logic(env: Environment) -> bool | None:
         result: bool | None = not decisive
         for part in parts:
-            value = part(frame)
+            value = part(env)
             if value == decisive:
                 return decisive
             if value is None:
@@ -190,28 +190,28 @@ def _logic(decisive: bool, parts: list[Closure]) -> Closure:
 
 
 def _conditional(condition: Closure, then: Closure, otherwise: Closure) -> Closure:
-    def conditional(frame: Frame) -> Any:
-        holds = condition(frame)
-        return None if holds is None else then(frame) if holds else otherwise(frame)
+    def conditional(env: Environment) -> Any:
+        holds = condition(env)
+        return None if holds is None else then(env) if holds else otherwise(env)
 
     return conditional
 
 
 def _default(value: Closure, fallback: Closure) -> Closure:
-    return lambda frame: fallback(frame) if (found := value(frame)) is None else found
+    return lambda env: fallback(env) if (found := value(env)) is None else found
 
 
-def _items(world: World, loop: terms.Loop, source: Closure) -> Closure:
+def _items(context: Context, loop: terms.Loop, source: Closure) -> Closure:
     """The list that a loop goes through, with the work for all of it paid in advance."""
     each = 1 + sum(part.size if part.variables else 1 for part in loop.parts[1:])
     of_tensors = loop.parts[0].type.item == TENSOR
 
-    def items(frame: Frame) -> Any:
-        found = source(frame)
+    def items(env: Environment) -> Any:
+        found = source(env)
         if found is None:
             return None
         try:
-            world.spend(len(found) * each)
+            context.spend(len(found) * each)
         except Fault as fault:
             raise fault.at(loop.span) from None
         return present(found) if of_tensors else found
@@ -220,48 +220,48 @@ def _items(world: World, loop: terms.Loop, source: Closure) -> Closure:
 
 
 def _loop(
-    world: World, loop: terms.Loop, source: Closure, item: Closure, keep: Closure | None = None
+    context: Context, loop: terms.Loop, source: Closure, item: Closure, keep: Closure | None = None
 ) -> Closure:
-    items, slot = _items(world, loop, source), loop.slot
+    items, slot = _items(context, loop, source), loop.slot
 
-    def made(frame: Frame) -> list[Any] | None:
-        values, result = items(frame), []
+    def made(env: Environment) -> list[Any] | None:
+        values, result = items(env), []
         if values is None:
             return None
-        for frame[slot] in values:
-            kept = keep(frame) if keep else True
+        for env[slot] in values:
+            kept = keep(env) if keep else True
             if kept:
-                result.append(item(frame))
+                result.append(item(env))
             elif kept is None:
                 return None
         if not loop.flattens:
             return result
-        return None if None in result else _flat(world, loop, result)
+        return None if None in result else _flat(context, loop, result)
 
     return made
 
 
-def _flat(world: World, loop: terms.Loop, lists: list[list[Any]]) -> list[Any]:
+def _flat(context: Context, loop: terms.Loop, lists: list[list[Any]]) -> list[Any]:
     try:
-        world.spend(sum(map(len, lists)))
+        context.spend(sum(map(len, lists)))
     except Fault as fault:
         raise fault.at(loop.span) from None
     return [item for items in lists for item in items]
 
 
 def _quantifier(
-    world: World, loop: terms.Loop, decisive: bool, source: Closure, item: Closure
+    context: Context, loop: terms.Loop, decisive: bool, source: Closure, item: Closure
 ) -> Closure:
     """`all` or `any` of a loop, which stops at the first item that decides it."""
-    items, slot = _items(world, loop, source), loop.slot
+    items, slot = _items(context, loop, source), loop.slot
 
-    def quantified(frame: Frame) -> bool | None:
-        values = items(frame)
+    def quantified(env: Environment) -> bool | None:
+        values = items(env)
         if values is None:
             return None
         result: bool | None = not decisive
-        for frame[slot] in values:
-            value = item(frame)
+        for env[slot] in values:
+            value = item(env)
             if value == decisive:
                 return decisive
             if value is None:
@@ -271,14 +271,14 @@ def _quantifier(
     return quantified
 
 
-def _call(world: World, term: terms.Call, body: Closure, parts: list[Closure]) -> Closure:
+def _call(context: Context, term: terms.Call, body: Closure, parts: list[Closure]) -> Closure:
     arguments, size = list(enumerate(parts)), term.function.body.size
 
-    def call(frame: Frame) -> Any:
+    def call(env: Environment) -> Any:
         try:
-            world.spend(size)
+            context.spend(size)
         except Fault as fault:
             raise fault.at(term.span) from None
-        return body({slot: part(frame) for slot, part in arguments})
+        return body({slot: part(env) for slot, part in arguments})
 
     return call

@@ -1,4 +1,4 @@
-"""Keeps the outcomes of rules up to date while engines and marks change."""
+"""Dependency tracking, which keeps rules' outcomes up to date while engines and marks change."""
 
 from __future__ import annotations
 
@@ -13,39 +13,39 @@ from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
 from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.eval.outcomes import Decide
-from gepass.lang.library.context import Readings
+from gepass.lang.library.context import Dependencies
 from gepass.lang.library.types import ANY, FLOAT
 
 _FAILED = object()
 
 
-class Watch:
+class IncrementalMatcher:
     """Each evaluation notes the decisions that it reads, so a change costs only its readers."""
 
     def __init__(
         self,
         candidates: list[tuple[Decide, Bound]],
         compiler: Compiler,
-        working: Callable[[Readings], AbstractContextManager[None]],
+        working: Callable[[Dependencies], AbstractContextManager[None]],
     ) -> None:
         self._candidates = candidates
         self._compiler = compiler
         self._working = working
-        self._readings = Readings(tracked=True)
+        self._dependencies = Dependencies(tracked=True)
         self._started = False
 
     def update(
         self, changed_engines: Collection[Node], changed_marks: Collection[Node]
     ) -> list[Match | Failure]:
         """At first every outcome, and later those of the candidates that read what changed."""
-        readings, outcomes = self._readings, []
-        with self._working(readings):
+        dependencies, outcomes = self._dependencies, []
+        with self._working(dependencies):
             due: Iterable[int] = range(len(self._candidates))
             if self._started:
                 due = sorted(self._readers_of([*changed_engines, *zip(changed_marks)]))
             self._started = True
             for number in due:
-                readings.reader = number
+                dependencies.reader = number
                 decide, bound = self._candidates[number]
                 outcomes.append(decide(bound))
         return outcomes
@@ -57,7 +57,7 @@ class Watch:
         seen: set[Term] = set()
         while changed or stale:
             if changed:
-                for reader in self._readings.readers.pop(changed.pop(), ()):
+                for reader in self._dependencies.readers.pop(changed.pop(), ()):
                     if isinstance(reader, int):
                         due.add(reader)
                     elif reader is not None and reader not in seen:
@@ -69,8 +69,8 @@ class Watch:
 
     def _refresh(self, term: Term) -> bool:
         """Evaluate a hoisted term again. True if its value may have changed."""
-        old = self._readings.hoisted.pop(term, _FAILED)
-        self._readings.reader = None
+        old = self._dependencies.hoisted.pop(term, _FAILED)
+        self._dependencies.reader = None
         try:
             new: Any = self._compiler.evaluate(term)
         except GepassError:

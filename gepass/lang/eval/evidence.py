@@ -9,7 +9,7 @@ from typing import Any
 from gepass.diagnostics import GepassError
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Term
-from gepass.lang.eval.compiler import Compiler, Frame
+from gepass.lang.eval.compiler import Compiler, Environment
 from gepass.lang.library.display import present, written
 from gepass.lang.library.types import BOOL, GRAPH, TENSOR
 
@@ -20,10 +20,10 @@ _MOST_PARTS = 200
 Evidence = tuple[tuple[str, str], ...]
 
 
-def gather_evidence(roots: Sequence[Term], frame: Frame, compiler: Compiler) -> Evidence:
+def gather_evidence(roots: Sequence[Term], env: Environment, compiler: Compiler) -> Evidence:
     """The telling parts of `roots`, each as it is written and with its value."""
     witness = _Witness(compiler)
-    parts = (found for root in roots for found in witness.explain(root, frame))
+    parts = (found for root in roots for found in witness.explain(root, env))
     shown = ((" ".join(text.split()), written(value)) for text, value in islice(parts, _MOST_PARTS))
     telling = dict.fromkeys((text, value) for text, value in shown if text != value)
     return tuple(telling)[:_MOST_VALUES]
@@ -32,50 +32,50 @@ def gather_evidence(roots: Sequence[Term], frame: Frame, compiler: Compiler) -> 
 class _Witness:
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
-        compiler.world.steps_left = compiler.world.step_limit
+        compiler.context.steps_left = compiler.context.step_limit
 
-    def _value(self, term: Term, frame: Frame) -> Any:
+    def _value(self, term: Term, env: Environment) -> Any:
         try:
-            return self._compiler.compile(term)(frame)
+            return self._compiler.compile(term)(env)
         except GepassError:
             return None  # A part that the real evaluation never reached.
 
-    def explain(self, term: Term, frame: Frame) -> Iterator[tuple[str, Any]]:
+    def explain(self, term: Term, env: Environment) -> Iterator[tuple[str, Any]]:
         if isinstance(term, terms.Constant) or term.type == GRAPH:
             return
         if term.is_constant and not isinstance(term, terms.Use):
             return
         match term:
             case terms.Logic():
-                outcome = self._value(term, frame)
+                outcome = self._value(term, env)
                 for part in term.parts:
-                    if self._value(part, frame) is outcome:
-                        yield from self.explain(part, frame)
+                    if self._value(part, env) is outcome:
+                        yield from self.explain(part, env)
             case terms.Apply(parts=(terms.Loop(type=kind) as loop,)) if (
                 kind.item == term.type == BOOL
             ):
-                yield from self._deciding_item(loop, self._value(term, frame), frame)
+                yield from self._deciding_item(loop, self._value(term, env), env)
             case terms.Call() if term.type == BOOL:
-                yield term.span.text, self._value(term, frame)
-                arguments = dict(enumerate(self._value(part, frame) for part in term.parts))
+                yield term.span.text, self._value(term, env)
+                arguments = dict(enumerate(self._value(part, env) for part in term.parts))
                 yield from self.explain(term.function.body, arguments)
             case terms.Apply() | terms.Chain() if _is_test(term):
                 for part in term.parts:
-                    yield from self.explain(part, frame)
+                    yield from self.explain(part, env)
             case _:
-                value = self._value(term, frame)
+                value = self._value(term, env)
                 yield term.span.text, value
                 if value is None:
-                    yield from self._first_unknown(term, frame)
+                    yield from self._first_unknown(term, env)
 
     def _deciding_item(
-        self, loop: terms.Loop, outcome: bool | None, frame: Frame
+        self, loop: terms.Loop, outcome: bool | None, env: Environment
     ) -> Iterator[tuple[str, Any]]:
         source, item, *filters = loop.parts
-        items = self._value(source, frame) or []
+        items = self._value(source, env) or []
         items = present(items) if source.type.item == TENSOR else items
         for value in items[:_MOST_ITEMS_TRIED]:
-            inner = {**frame, loop.slot: value}
+            inner = {**env, loop.slot: value}
             kept = self._value(filters[0], inner) if filters else True
             result = self._value(item, inner) if kept else None
             if loop.flattens and result is not None:
@@ -87,12 +87,12 @@ class _Witness:
                 else:
                     yield from self.explain(item if kept else filters[0], inner)
                 return
-        yield from self.explain(source, frame)
+        yield from self.explain(source, env)
 
-    def _first_unknown(self, term: Term, frame: Frame) -> Iterator[tuple[str, Any]]:
+    def _first_unknown(self, term: Term, env: Environment) -> Iterator[tuple[str, Any]]:
         """The part from which an unknown spread."""
         while isinstance(term, terms.Apply):
-            unknown = [part for part in term.parts if self._value(part, frame) is None]
+            unknown = [part for part in term.parts if self._value(part, env) is None]
             if not unknown:
                 break
             term = unknown[0]

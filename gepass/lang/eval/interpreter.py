@@ -1,4 +1,4 @@
-"""Runs a program's rules on a plan, as far as matches. The passes apply those."""
+"""Runs a program's rules on a plan, as far as matches. The planner applies those."""
 
 from __future__ import annotations
 
@@ -13,15 +13,13 @@ from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.record import Miss
 from gepass.lang.check.terms import Global, Term
 from gepass.lang.eval.compiler import Compiler
-from gepass.lang.eval.dependencies import Watch
+from gepass.lang.eval.dependencies import IncrementalMatcher
 from gepass.lang.eval.evidence import Evidence, gather_evidence
 from gepass.lang.eval.matcher import find_candidates
 from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.eval.outcomes import Decide, compile_rule
-from gepass.lang.library.context import Fault, Readings, World
+from gepass.lang.library.context import Context, Dependencies, Fault
 from gepass.lang.program import Program, Rule
-
-__all__ = ["Interpreter", "Watch"]
 
 
 class Interpreter:
@@ -33,8 +31,8 @@ class Interpreter:
         self.program, self.plan = program, plan
         self.seconds = 0.0
         """All the time spent matching and evaluating."""
-        self._world = World(plan, {**program.engines, **plan.engines}, supports)
-        self._compiler = Compiler(self._world)
+        self._context = Context(plan, {**program.engines, **plan.engines}, supports)
+        self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}
 
     def run(self, rule: Rule) -> Iterator[Match | Failure]:
@@ -43,12 +41,12 @@ class Interpreter:
             decide, candidates = self._prepare(rule)
             return iter(list(map(decide, candidates)))
 
-    def watch(self, rules: Iterable[Rule]) -> Watch:
+    def incremental(self, rules: Iterable[Rule]) -> IncrementalMatcher:
         with self._working():
             candidates = [
                 (decide, bound) for decide, bounds in map(self._prepare, rules) for bound in bounds
             ]
-        return Watch(candidates, self._compiler, self._working)
+        return IncrementalMatcher(candidates, self._compiler, self._working)
 
     def keep_as_read(self) -> None:
         """Evaluate the top-level `let`s, before `set` changes the graph under them."""
@@ -63,18 +61,18 @@ class Interpreter:
         self._compiler.forget()
 
     def describe(self, failure: Failure) -> Miss:
-        rule, frame = failure.rule, dict(enumerate(failure.bound))
+        rule, env = failure.rule, dict(enumerate(failure.bound))
         roots = [term for act in rule.actions if act.span is failure.clause for term in act.terms]
         with self._working():
-            for step in rule.steps:
-                if step.slot is not None:
-                    frame[step.slot] = None
+            for premise in rule.premises:
+                if premise.slot is not None:
+                    env[premise.slot] = None
                     with suppress(GepassError):  # The real run may have stopped before this `let`.
-                        frame[step.slot] = self._compiler.evaluate(step.term, frame)
-                elif step.term.span is failure.clause:
-                    roots = [step.term]
+                        env[premise.slot] = self._compiler.evaluate(premise.term, env)
+                elif premise.term.span is failure.clause:
+                    roots = [premise.term]
                     break
-            values = gather_evidence(roots, frame, self._compiler)
+            values = gather_evidence(roots, env, self._compiler)
         names = tuple(each.name for each in failure.bound)
         return Miss(names, failure.clause, failure.unknown, values)
 
@@ -84,12 +82,12 @@ class Interpreter:
             return self._compiler.evaluate(term)
 
     def values_of_lets(self, match: Match) -> list[Any]:
-        frame = dict(enumerate(match.bound))
+        env = dict(enumerate(match.bound))
         with self._working():
-            for step in match.rule.steps:
-                if step.slot is not None:
-                    frame[step.slot] = self._compiler.evaluate(step.term, frame)
-            return [self._compiler.evaluate(term, frame) for term in match.rule.lets]
+            for premise in match.rule.premises:
+                if premise.slot is not None:
+                    env[premise.slot] = self._compiler.evaluate(premise.term, env)
+            return [self._compiler.evaluate(term, env) for term in match.rule.lets]
 
     def evidence(self, term: Term) -> Evidence:
         with self._working():
@@ -101,21 +99,22 @@ class Interpreter:
         if self._is_switched_off(rule):
             return self._compiled[rule], [()]
         try:
-            return self._compiled[rule], find_candidates(rule.pattern, self._world)
+            return self._compiled[rule], find_candidates(rule.pattern, self._context)
         except Fault as fault:
             raise fault.at(rule.match_span) from None
 
     def _is_switched_off(self, rule: Rule) -> bool:
         """Whether it fails before it looks at a matched name, so one failure can stand for all."""
-        leading = takewhile(lambda s: not (s.term.variables or s.term.reads_decisions), rule.steps)
+        terms = (premise.term for premise in rule.premises)
+        leading = takewhile(lambda term: not (term.variables or term.reads_decisions), terms)
         with suppress(GepassError):  # Only a candidate, if there is one, may raise it.
-            return any(self._compiler.evaluate(step.term) is False for step in leading)
+            return any(self._compiler.evaluate(term) is False for term in leading)
         return False
 
     @contextmanager
-    def _working(self, readings: Readings | None = None) -> Iterator[None]:
-        self._world.readings = readings or Readings(tracked=False)
-        self._world.targets = 0
+    def _working(self, dependencies: Dependencies | None = None) -> Iterator[None]:
+        self._context.dependencies = dependencies or Dependencies(tracked=False)
+        self._context.targets = 0
         start = perf_counter()
         try:
             yield

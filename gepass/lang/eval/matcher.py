@@ -11,17 +11,17 @@ from gepass.ir.graph import file_order
 from gepass.lang import limits
 from gepass.lang.check.patterns import OpType, Pattern
 from gepass.lang.eval.matches import Bound
-from gepass.lang.library.context import OverLimit, World
+from gepass.lang.library.context import Context, OverLimit
 
 
-def find_candidates(pattern: Pattern, world: World) -> list[Bound]:
+def find_candidates(pattern: Pattern, context: Context) -> list[Bound]:
     """In file order: by the first name's node, then by the second's."""
     if pattern.of_kernels:
-        kernels = sorted(world.plan.kernels, key=lambda kernel: kernel.nodes[0].index)
+        kernels = sorted(context.plan.kernels, key=lambda kernel: kernel.nodes[0].index)
         return [(kernel,) for kernel in kernels]
     if not pattern.names:
         return [()]
-    pools = [_of_types(op_types, world) for op_types in pattern.op_types]
+    pools = [_of_types(op_types, context) for op_types in pattern.op_types]
     order = [min(range(len(pools)), key=lambda name: len(pools[name]))]
     found: list[Bound] = [(node,) for node in pools[order[0]]]
     if len(pools) == 1:
@@ -34,19 +34,19 @@ def find_candidates(pattern: Pattern, world: World) -> list[Bound]:
             for a, b in pattern.edges
             if name in (a, b) and (a in order or b in order)
         ]
-        found = _extended(found, links, limits.candidates(len(world.nodes)))
+        found = _extended(found, links, limits.candidates(len(context.nodes)))
         order.append(name)
     found = list(map(itemgetter(*map(order.index, range(len(order)))), found))
     return sorted(found, key=lambda bound: tuple(map(file_order, bound)))
 
 
-def _of_types(op_types: frozenset[OpType], world: World) -> list[Node]:
+def _of_types(op_types: frozenset[OpType], context: Context) -> list[Node]:
     if not op_types:
-        return world.nodes
+        return context.nodes
     nodes = [
         node
         for domain, op in op_types
-        for node in world.nodes_by_op.get(op, ())
+        for node in context.nodes_by_op.get(op, ())
         if domain is None or node.domain == domain
     ]
     return nodes if len(op_types) == 1 else sorted(set(nodes), key=file_order)

@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from attrs import evolve
 
 from gepass.diagnostics import GepassError
-from gepass.lang.check.actions import ActionTerms
+from gepass.lang.actions import Action
+from gepass.lang.check.actions import Argument, CheckedAction, Distinct, Message
 from gepass.lang.check.rules import Rule
-from gepass.lang.check.terms import Term
-from gepass.lang.eval.compiler import Closure, Compiler, Frame
-from gepass.lang.eval.matches import Action, Bound, Failure, Match
+from gepass.lang.check.terms import Constant, Term
+from gepass.lang.eval.compiler import Closure, Compiler, Environment
+from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.library.context import Fault
 from gepass.lang.library.display import is_known, plain, written
+from gepass.lang.library.types import SIMPLE
 
 Decide = Callable[[Bound], Match | Failure]
 
 
 def compile_rule(rule: Rule, compiler: Compiler) -> Decide:
-    world = compiler.world
-    steps = [(compiler.compile(step.term), step.slot, step.term.span) for step in rule.steps]
+    context = compiler.context
+    premises = [(compiler.compile(each.term), each.slot, each.term.span) for each in rule.premises]
     actions = [(_compile_action(action, compiler), action.span) for action in rule.actions]
-    step_limit = world.step_limit
+    step_limit = context.step_limit
 
     def decide(bound: Bound) -> Match | Failure:
-        frame = dict(enumerate(bound))
-        world.steps_left = step_limit
+        env = dict(enumerate(bound))
+        context.steps_left = step_limit
         held, unknown = 0, None
         try:
-            for closure, slot, span in steps:
-                value = closure(frame)
+            for closure, slot, span in premises:
+                value = closure(env)
                 if slot is not None:
-                    frame[slot] = value
+                    env[slot] = value
                 elif value:
                     held += 1
                 elif value is None:
@@ -45,7 +46,7 @@ def compile_rule(rule: Rule, compiler: Compiler) -> Decide:
                 return Failure(rule, bound, unknown, True, held)
             evaluated = []
             for closure, span in actions:
-                action = closure(frame)
+                action = closure(env)
                 if action is None:
                     return Failure(rule, bound, span, True, held)
                 evaluated.append(action)
@@ -62,46 +63,42 @@ def _in_context(error: GepassError, rule: Rule, bound: Bound) -> GepassError:
     return type(error)(evolve(each, notes=(note,)) for each in error.diagnostics)
 
 
-def _compile_action(action: ActionTerms, compiler: Compiler) -> Closure:
+def _compile_action(action: CheckedAction, compiler: Compiler) -> Closure:
     """Gives an `Action`, or None if one of its arguments is unknown."""
-    verb, origin = action.verb, action.origin
-    arguments: dict[str, Closure] = {}
-    if action.targets:
-        arguments["targets"] = _each_once(action.targets, compiler)
-    if action.engines:
-        arguments["engines"] = _each_once(action.engines, compiler)
-    if verb in ("warn", "error"):
-        arguments["text"] = _message(action.text, compiler)
-    elif action.text:
-        arguments["text"] = compiler.compile(action.text[0])
-    if action.value:
-        arguments["value"] = _data(action.value, compiler)
-    if action.options:
-        arguments["options"] = _data(action.options, compiler)
-    named = list(arguments.items())
+    kind, origin = action.kind, action.origin
+    closures = [_compile_argument(argument, compiler) for argument in action.arguments]
 
-    def evaluate(frame: Frame) -> Action | None:
-        evaluated = Action(verb, origin)
-        for name, closure in named:
-            value = closure(frame)
-            if value is None:
+    def evaluate(env: Environment) -> Action | None:
+        arguments = []
+        for closure in closures:
+            if (value := closure(env)) is None:
                 return None
-            setattr(evaluated, name, value)
-        return evaluated
+            arguments.append(value)
+        return kind(origin, *arguments)
 
     return evaluate
+
+
+def _compile_argument(argument: Argument, compiler: Compiler) -> Closure:
+    if isinstance(argument, Distinct):
+        return _each_once(argument, compiler)
+    if isinstance(argument, Message):
+        parts = [compiler.compile(part) for part in argument]
+        return lambda env: "".join(["?" if (text := part(env)) is None else text for part in parts])
+    is_plain = argument.type in SIMPLE or isinstance(argument, Constant)
+    return compiler.compile(argument) if is_plain else _data(argument, compiler)
 
 
 def _each_once(terms: tuple[Term, ...], compiler: Compiler) -> Closure:
     closures = [(compiler.compile(term), term.span) for term in terms]
 
-    def gather(frame: Frame) -> tuple[Any, ...] | None:
-        found: dict[Any, None] = {}
+    def gather(env: Environment) -> tuple[object, ...] | None:
+        found: dict[object, None] = {}
         for closure, span in closures:
-            value = closure(frame)
+            value = closure(env)
             if isinstance(value, list):
                 try:
-                    compiler.world.count_targets(len(value))
+                    compiler.context.count_targets(len(value))
                 except Fault as fault:
                     raise fault.at(span) from None
                 found.update(dict.fromkeys(value))
@@ -112,18 +109,13 @@ def _each_once(terms: tuple[Term, ...], compiler: Compiler) -> Closure:
     return gather
 
 
-def _message(parts: tuple[Term, ...], compiler: Compiler) -> Closure:
-    closures = [compiler.compile(part) for part in parts]
-    return lambda frame: "".join(["?" if (t := part(frame)) is None else t for part in closures])
-
-
 def _data(term: Term, compiler: Compiler) -> Closure:
     closure = compiler.compile(term)
 
-    def data(frame: Frame) -> Any:
-        value = closure(frame)
+    def data(env: Environment) -> object:
+        value = closure(env)
         try:
-            compiler.world.spend_on(value)
+            compiler.context.spend_on(value)
         except Fault as fault:
             raise fault.at(term.span) from None
         return plain(value) if is_known(value) else None

@@ -1,4 +1,4 @@
-"""What expressions run against: the plan, indexes of its graph, and a budget of work."""
+"""The evaluation context: the plan, indexes of its graph, and a budget of work."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class OverLimit(Fault):
     error = InputError
 
 
-class Readings:
+class Dependencies:
     """Which decisions were read, and by whom, while the plan stood as it does."""
 
     def __init__(self, *, tracked: bool) -> None:
@@ -44,7 +44,7 @@ class Readings:
             self.readers[subject][self.reader] = None
 
 
-class World:
+class Context:
     def __init__(
         self,
         plan: Plan,
@@ -54,7 +54,7 @@ class World:
         self.plan = plan
         self.engines = engines
         self.supports = supports
-        self.readings = Readings(tracked=False)
+        self.dependencies = Dependencies(tracked=False)
         self.steps_left = 0
         self.targets = 0
 

@@ -7,10 +7,11 @@ from operator import attrgetter
 from typing import Any
 
 from gepass.ir import EngineSpec, Graph, Node, Tensor
+from gepass.ir.phases import GROUPED, PLACED, Phase
 from gepass.lang import limits
-from gepass.lang.library.context import World
+from gepass.lang.library.context import Context
 from gepass.lang.library.display import ABSENT
-from gepass.lang.library.signatures import GROUPED, PLACED, Signature
+from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import (
     ANY,
     BOOL,
@@ -32,14 +33,14 @@ from gepass.lang.library.types import (
 NODES, TENSORS = list_of(NODE), list_of(TENSOR)
 
 
-def _field(type: Type, read: Callable[[World, Any], Any], phase: int | None = None) -> Signature:
+def _field(type: Type, read: Callable[..., object], phase: Phase | None = None) -> Signature:
     return Signature((), type, read, phase)
 
 
 def _stored(**types: Type) -> dict[str, Signature]:
     """Fields that the IR has under the same names."""
 
-    def reader(name: str) -> Callable[[World, Any], Any]:
+    def reader(name: str) -> Callable[[Context, Any], Any]:
         get = attrgetter(name)
         return lambda _, owner: get(owner)
 
@@ -50,39 +51,39 @@ def _ports(tensors: list[Tensor | None]) -> list[Any]:
     return [tensor or ABSENT for tensor in tensors] if None in tensors else tensors
 
 
-def _paid(world: World, items: list[Any]) -> list[Any]:
-    world.spend(len(items))
+def _paid(context: Context, items: list[Any]) -> list[Any]:
+    context.spend(len(items))
     return items
 
 
-def _engine(world: World, node: Node) -> EngineSpec | None:
-    world.readings.note(node)
-    return world.plan.engine_of.get(node)
+def _engine(context: Context, node: Node) -> EngineSpec | None:
+    context.dependencies.note(node)
+    return context.plan.engine_of.get(node)
 
 
-def _marks(world: World, node: Node) -> list[str]:
-    world.readings.note((node,))
-    return list(world.plan.marks.get(node, ()))
+def _marks(context: Context, node: Node) -> list[str]:
+    context.dependencies.note((node,))
+    return list(context.plan.marks.get(node, ()))
 
 
-def _scope(world: World, node: Node) -> str | None:
-    kernel = world.plan.kernel_of.get(node)
+def _scope(context: Context, node: Node) -> str | None:
+    kernel = context.plan.kernel_of.get(node)
     return kernel.scope if kernel else None
 
 
-def _shape(_: World, tensor: Tensor) -> list[int | None] | None:
+def _shape(_: Context, tensor: Tensor) -> list[int | None] | None:
     if tensor.shape is None:
         return None
     return [dim if isinstance(dim, int) else None for dim in tensor.shape]
 
 
-def _value(world: World, tensor: Tensor) -> Any:
+def _value(context: Context, tensor: Tensor) -> Any:
     elements = tensor.elements
     if tensor.constant is None or tensor.is_input:
         return None
     if elements is None or elements > limits.VALUE_ELEMENTS:
         return None
-    world.spend(elements)
+    context.spend(elements)
     array = tensor.constant.array()
     return None if array is None else as_data(array.tolist())
 
@@ -98,47 +99,47 @@ def as_data(value: Any) -> Any:
     return value if isinstance(value, dict) else None
 
 
-def _producer(_: World, tensor: Tensor) -> Node | None:
+def _producer(_: Context, tensor: Tensor) -> Node | None:
     return tensor.producer if tensor.producer and tensor.producer.compute else None
 
 
-def _consumers(world: World, tensor: Tensor) -> list[Node]:
-    return _paid(world, [node for node in tensor.consumers if node.compute])
+def _consumers(context: Context, tensor: Tensor) -> list[Node]:
+    return _paid(context, [node for node in tensor.consumers if node.compute])
 
 
-def _outermost(_: World, tensor: Tensor) -> Tensor:
+def _outermost(_: Context, tensor: Tensor) -> Tensor:
     while tensor.outer:
         tensor = tensor.outer
     return tensor
 
 
-def _nodes(world: World, graph: Graph) -> list[Node]:
-    return world.nodes if graph is world.plan.graph else _paid(world, graph.compute_nodes())
+def _nodes(context: Context, graph: Graph) -> list[Node]:
+    return context.nodes if graph is context.plan.graph else _paid(context, graph.compute_nodes())
 
 
 def _within(
-    world: World, graph: Graph, items: list[Any], graph_of: Callable[[Any], Graph]
+    context: Context, graph: Graph, items: list[Any], graph_of: Callable[[Any], Graph]
 ) -> list[Any]:
-    if graph is world.plan.graph:
+    if graph is context.plan.graph:
         return items
     graphs = set(graph.graphs())
-    return [item for item in _paid(world, items) if graph_of(item) in graphs]
+    return [item for item in _paid(context, items) if graph_of(item) in graphs]
 
 
-def _kernels(world: World, graph: Graph) -> list[Any]:
-    return _within(world, graph, world.plan.kernels, attrgetter("graph"))
+def _kernels(context: Context, graph: Graph) -> list[Any]:
+    return _within(context, graph, context.plan.kernels, attrgetter("graph"))
 
 
-def _copies(world: World, graph: Graph) -> list[Any]:
-    return _within(world, graph, world.plan.copies, attrgetter("tensor.graph"))
+def _copies(context: Context, graph: Graph) -> list[Any]:
+    return _within(context, graph, context.plan.copies, attrgetter("tensor.graph"))
 
 
-def _events(world: World, graph: Graph) -> list[Any]:
-    return _within(world, graph, world.plan.events, attrgetter("before.graph"))
+def _events(context: Context, graph: Graph) -> list[Any]:
+    return _within(context, graph, context.plan.events, attrgetter("before.graph"))
 
 
-def _streams(world: World, graph: Graph) -> list[int]:
-    return sorted({kernel.stream for kernel in _paid(world, _kernels(world, graph))})
+def _streams(context: Context, graph: Graph) -> list[int]:
+    return sorted({kernel.stream for kernel in _paid(context, _kernels(context, graph))})
 
 
 FIELDS: dict[Type, dict[str, Signature]] = {
@@ -147,14 +148,14 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(static=BOOL, graph=GRAPH, parent=NODE),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
-        "producers": _field(NODES, lambda world, node: _paid(world, node.producers)),
-        "consumers": _field(NODES, lambda world, node: _paid(world, node.consumers)),
-        "body": _field(NODES, lambda world, node: _paid(world, node.body)),
+        "producers": _field(NODES, lambda context, node: _paid(context, node.producers)),
+        "consumers": _field(NODES, lambda context, node: _paid(context, node.consumers)),
+        "body": _field(NODES, lambda context, node: _paid(context, node.body)),
         "engine": _field(ENGINE, _engine, PLACED),
         "marks": _field(list_of(STR), _marks, PLACED),
-        "stream": _field(INT, lambda world, n: world.plan.stream_of.get(n, n.stream), GROUPED),
+        "stream": _field(INT, lambda context, n: context.plan.stream_of.get(n, n.stream), GROUPED),
         "scope": _field(STR, _scope, GROUPED),
-        "kernel": _field(KERNEL, lambda world, node: world.plan.kernel_of.get(node), GROUPED),
+        "kernel": _field(KERNEL, lambda context, node: context.plan.kernel_of.get(node), GROUPED),
     },
     TENSOR: {
         **_stored(name=STR, dtype=STR, format=STR, attrs=map_of(ANY), rank=INT, bytes=INT),

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 from gepass.ir import EngineSpec, Node, Tensor
 from gepass.ir.graph import file_order
-from gepass.lang.library.context import World
+from gepass.ir.phases import GRAPH_KNOWN
+from gepass.lang.library.context import Context
 from gepass.lang.library.display import ABSENT, Indexed, written
 from gepass.lang.library.fields import NODES
 from gepass.lang.library.operators import LIST, bounded
 from gepass.lang.library.regexes import search
-from gepass.lang.library.signatures import GRAPH_KNOWN, Signature
+from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import BOOL, ENGINE, FLOAT, INT, NODE, STR, T, Type, list_of, map_of
 
 FUNCTIONS: defaultdict[str, list[Signature]] = defaultdict(list)
@@ -33,38 +34,38 @@ def builtin(name: str, parameters: list[Type], result: Type, **traits: Any) -> C
 
 
 @builtin("all", [list_of(BOOL)], BOOL)
-def _all(world: World, items: list[bool | None]) -> bool | None:
-    world.spend(len(items))
+def _all(context: Context, items: list[bool | None]) -> bool | None:
+    context.spend(len(items))
     return False if False in items else None if None in items else True
 
 
 @builtin("any", [list_of(BOOL)], BOOL)
-def _any(world: World, items: list[bool | None]) -> bool | None:
-    world.spend(len(items))
+def _any(context: Context, items: list[bool | None]) -> bool | None:
+    context.spend(len(items))
     return True if True in items else None if None in items else False
 
 
 @builtin("sum", [list_of(INT)], INT)
 @builtin("sum", [list_of(FLOAT)], FLOAT)
 @builtin("sum", [list_of(BOOL)], INT)
-def _sum(world: World, items: list[Any]) -> Any:
-    world.spend(len(items))
+def _sum(context: Context, items: list[Any]) -> Any:
+    context.spend(len(items))
     return None if None in items else bounded(sum(items))
 
 
 @builtin("min", [list_of(INT)], INT)
 @builtin("min", [list_of(FLOAT)], FLOAT)
 @builtin("min", [list_of(STR)], STR)
-def _min(world: World, items: list[Any]) -> Any:
-    world.spend(len(items))
+def _min(context: Context, items: list[Any]) -> Any:
+    context.spend(len(items))
     return None if None in items else min(items, default=None)
 
 
 @builtin("max", [list_of(INT)], INT)
 @builtin("max", [list_of(FLOAT)], FLOAT)
 @builtin("max", [list_of(STR)], STR)
-def _max(world: World, items: list[Any]) -> Any:
-    world.spend(len(items))
+def _max(context: Context, items: list[Any]) -> Any:
+    context.spend(len(items))
     return None if None in items else max(items, default=None)
 
 
@@ -75,27 +76,27 @@ TAKE_SEVERAL = ("min", "max")
 @builtin("len", [LIST], INT)
 @builtin("len", [STR], INT)
 @builtin("len", [map_of(T)], INT)
-def _len(_: World, items: Any) -> int:
+def _len(_: Context, items: Any) -> int:
     return len(items)
 
 
 @builtin("abs", [INT], INT)
 @builtin("abs", [FLOAT], FLOAT)
-def _abs(_: World, number: float) -> float:
+def _abs(_: Context, number: float) -> float:
     return abs(number)
 
 
 @builtin("str", [T], STR)
-def _str(world: World, value: Any) -> str:
-    text = value if isinstance(value, str) else written(value, world.steps_left)
-    world.spend(len(text))
+def _str(context: Context, value: Any) -> str:
+    text = value if isinstance(value, str) else written(value, context.steps_left)
+    context.spend(len(text))
     return text
 
 
 @builtin("int", [FLOAT], INT)
 @builtin("int", [STR], INT)
 @builtin("int", [BOOL], INT)
-def _int(_: World, value: Any) -> Any:
+def _int(_: Context, value: Any) -> Any:
     try:
         return bounded(int(value))
     except (ValueError, OverflowError):
@@ -103,9 +104,9 @@ def _int(_: World, value: Any) -> Any:
 
 
 @builtin("unique", [LIST], LIST)
-def _unique(world: World, items: list[Any]) -> list[Any]:
+def _unique(context: Context, items: list[Any]) -> list[Any]:
     def key(item: Any) -> Any:
-        world.spend(1)
+        context.spend(1)
         if isinstance(item, list):
             return tuple(map(key, item))
         return item if item.__hash__ else id(item)
@@ -117,48 +118,48 @@ def _unique(world: World, items: list[Any]) -> list[Any]:
 
 
 @builtin("known", [T], BOOL, sees_unknown=True)
-def _known(_: World, value: Any) -> bool:
+def _known(_: Context, value: Any) -> bool:
     return value is not None
 
 
 @builtin("node", [STR], NODE, phase=GRAPH_KNOWN)
-def _node(world: World, name: str) -> Node | None:
-    return world.nodes_by_name.get(name)
+def _node(context: Context, name: str) -> Node | None:
+    return context.nodes_by_name.get(name)
 
 
 @builtin("supports", [ENGINE, NODE], BOOL, phase=GRAPH_KNOWN)
-def _supports(world: World, engine: EngineSpec, node: Node) -> bool:
-    return bool(world.supports(engine, node))
+def _supports(context: Context, engine: EngineSpec, node: Node) -> bool:
+    return bool(context.supports(engine, node))
 
 
 @builtin("matches", [STR, STR], BOOL, regex=1)
-def _matches(world: World, text: str, pattern: str) -> bool:
-    return search(world, pattern, text) is not None
+def _matches(context: Context, text: str, pattern: str) -> bool:
+    return search(context, pattern, text) is not None
 
 
 @builtin("capture", [STR, STR], STR, regex=1, groups=1)
-def _capture(world: World, text: str, pattern: str) -> str | None:
-    found = search(world, pattern, text, groups=1)
+def _capture(context: Context, text: str, pattern: str) -> str | None:
+    found = search(context, pattern, text, groups=1)
     return found[1] if found else None
 
 
 @builtin("downstream", [NODES], NODES)
 @builtin("downstream", [NODE], NODES)
-def _downstream(world: World, start: Any) -> list[Node] | None:
-    return _reach(world, start, _after)
+def _downstream(context: Context, start: Any) -> list[Node] | None:
+    return _reach(context, start, _after)
 
 
 @builtin("upstream", [NODES], NODES)
 @builtin("upstream", [NODE], NODES)
-def _upstream(world: World, start: Any) -> list[Node] | None:
-    return _reach(world, start, _before)
+def _upstream(context: Context, start: Any) -> list[Node] | None:
+    return _reach(context, start, _before)
 
 
 Place = Node | Tensor
 
 
 def _reach(
-    world: World, start: Any, neighbours: Callable[[Place], Iterable[Place | None]]
+    context: Context, start: Any, neighbours: Callable[[Place], Iterable[Place | None]]
 ) -> list[Node] | None:
     pending: list[Any] = list(start) if isinstance(start, list) else [start]
     if None in pending:
@@ -169,7 +170,7 @@ def _reach(
             if place not in seen:
                 seen.add(place)
                 pending.append(place)
-    world.spend(len(seen))
+    context.spend(len(seen))
     return Indexed(sorted((n for n in seen if isinstance(n, Node) and n.compute), key=file_order))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gepass.lang import limits
-from gepass.lang.library.context import Fault, OverLimit, World
+from gepass.lang.library.context import Context, Fault, OverLimit
 from gepass.lang.library.display import ABSENT, OMITTED, Indexed, written
 from gepass.lang.library.fields import as_data
 from gepass.lang.library.signatures import ATTRIBUTE_HINT, Signature
@@ -25,7 +25,7 @@ def bounded(number: Any) -> Any:
 
 
 def _arithmetic(apply: Callable[[Any, Any], Any], *, whole: bool = True) -> list[Signature]:
-    def run(_: World, left: Any, right: Any) -> Any:
+    def run(_: Context, left: Any, right: Any) -> Any:
         try:
             return bounded(apply(left, right))
         except (ZeroDivisionError, OverflowError, ValueError):
@@ -35,7 +35,7 @@ def _arithmetic(apply: Callable[[Any, Any], Any], *, whole: bool = True) -> list
     return [Signature((INT, INT), INT, run), real] if whole else [real]
 
 
-def _whole_power(_: World, base: int, exponent: int) -> int:
+def _whole_power(_: Context, base: int, exponent: int) -> int:
     if exponent < 0:
         raise Fault(f"an Int has no power of {exponent}", f"write the base as a Float: {base}.0")
     if (abs(base).bit_length() - 1) * exponent > limits.INT_BITS:
@@ -43,18 +43,18 @@ def _whole_power(_: World, base: int, exponent: int) -> int:
     return int(bounded(base**exponent))
 
 
-def _concatenate(world: World, left: Any, right: Any) -> Any:
-    world.spend(len(left) + len(right))
+def _concatenate(context: Context, left: Any, right: Any) -> Any:
+    context.spend(len(left) + len(right))
     return left + right
 
 
-def _repeat(world: World, items: Any, times: int) -> Any:
+def _repeat(context: Context, items: Any, times: int) -> Any:
     times = max(times, 0) if items else 0
-    world.spend(len(items) * times)
+    context.spend(len(items) * times)
     return items * times
 
 
-def equal(world: World, left: Any, right: Any) -> bool | None:
+def equal(context: Context, left: Any, right: Any) -> bool | None:
     if left is None or right is None:
         return None
     if not (isinstance(left, list) and isinstance(right, list)):
@@ -62,10 +62,10 @@ def equal(world: World, left: Any, right: Any) -> bool | None:
         return bool(left == right)
     if len(left) != len(right):
         return False
-    world.spend(len(left))
+    context.spend(len(left))
     result: bool | None = True
     for pair in zip(left, right, strict=True):
-        same = equal(world, *pair)
+        same = equal(context, *pair)
         if same is False:
             return False
         result = result and same
@@ -78,17 +78,17 @@ def _need_same_kind(left: Any, right: Any) -> None:
         raise Fault(f"cannot compare {written(left, 40)} with {written(right, 40)}", ATTRIBUTE_HINT)
 
 
-def _negated(run: Callable[[World, Any, Any], bool | None]) -> Callable[..., bool | None]:
-    def negated(world: World, left: Any, right: Any) -> bool | None:
-        result = run(world, left, right)
+def _negated(run: Callable[[Context, Any, Any], bool | None]) -> Callable[..., bool | None]:
+    def negated(context: Context, left: Any, right: Any) -> bool | None:
+        result = run(context, left, right)
         return None if result is None else not result
 
     return negated
 
 
 def _ordering(holds: Callable[[Any, Any], bool]) -> list[Signature]:
-    def on_lists(world: World, left: list[Any], right: list[Any]) -> bool | None:
-        world.spend(len(left))
+    def on_lists(context: Context, left: list[Any], right: list[Any]) -> bool | None:
+        context.spend(len(left))
         for pair in zip(left, right, strict=False):
             if None in pair:
                 return None
@@ -102,37 +102,37 @@ def _ordering(holds: Callable[[Any, Any], bool]) -> list[Signature]:
     ]
 
 
-def _in_list(world: World, item: Any, items: list[Any]) -> bool | None:
+def _in_list(context: Context, item: Any, items: list[Any]) -> bool | None:
     searched: Any = items
     if type(items) is Indexed:
         searched = items.members
     else:
-        world.spend(len(items))
+        context.spend(len(items))
     return True if item in searched else None if None in searched else False
 
 
-def _in_lists(world: World, item: list[Any], items: list[Any]) -> bool | None:
-    world.spend(len(items))
-    found = {equal(world, item, other) for other in items}
+def _in_lists(context: Context, item: list[Any], items: list[Any]) -> bool | None:
+    context.spend(len(items))
+    found = {equal(context, item, other) for other in items}
     return True if True in found else None if None in found else False
 
 
-def _in_text(world: World, part: str, text: str) -> bool:
-    world.spend(len(text))
+def _in_text(context: Context, part: str, text: str) -> bool:
+    context.spend(len(text))
     return part in text
 
 
-def _item(_: World, items: Any, index: int) -> Any:
+def _item(_: Context, items: Any, index: int) -> Any:
     item = items[index] if -len(items) <= index < len(items) else None
     return None if item is ABSENT else item
 
 
-def _entry(world: World, entries: Mapping[str, Any], key: str) -> Any:
+def _entry(context: Context, entries: Mapping[str, Any], key: str) -> Any:
     value = entries.get(key)
     if type(entries) is Written:
         return value
     if isinstance(value, list | tuple):
-        world.spend(len(value))
+        context.spend(len(value))
     return as_data(value)
 
 
@@ -140,12 +140,12 @@ class Written(dict[str, Any]):
     """A map that a rule wrote, whose values need no converting."""
 
 
-def _slice(world: World, items: Any, *bounds: Any) -> Any:
+def _slice(context: Context, items: Any, *bounds: Any) -> Any:
     start, end, step = (None if bound is OMITTED else bound for bound in bounds)
     if step == 0:
         return None
     part = items[start:end:step]
-    world.spend(len(part))
+    context.spend(len(part))
     return part
 
 

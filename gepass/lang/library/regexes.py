@@ -10,7 +10,7 @@ from functools import lru_cache
 import regex
 
 from gepass.lang import limits
-from gepass.lang.library.context import Fault, OverLimit, World
+from gepass.lang.library.context import Context, Fault, OverLimit
 
 
 @lru_cache(maxsize=256)
@@ -41,8 +41,8 @@ def _repeats(pattern: str) -> int:
     return of_groups * max((count for close, count in counts if not close), default=1)
 
 
-def search(world: World, pattern: str, text: str, groups: int = 0) -> regex.Match[str] | None:
-    world.spend(len(text) + len(pattern))
+def search(context: Context, pattern: str, text: str, groups: int = 0) -> regex.Match[str] | None:
+    context.spend(len(text) + len(pattern))
     try:
         return _compiled(pattern, groups).search(text, timeout=limits.REGEX_SECONDS)
     except (TimeoutError, MemoryError):

@@ -7,15 +7,10 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from gepass.lang.library.context import Fault, World
+from gepass.ir.phases import Phase
+from gepass.lang.library.context import Context, Fault
 from gepass.lang.library.display import OMITTED, written
 from gepass.lang.library.types import ANY, NEVER, T, Type, fits, join, type_of
-
-ENGINES_KNOWN = 0
-GRAPH_KNOWN = 1
-PLACED = 4
-GROUPED = 6
-"""Each of these is the first phase that can read what it stands for."""
 
 
 @frozen
@@ -25,8 +20,8 @@ class Signature:
     parameters: tuple[Type, ...]
     result: Type
     run: Callable[..., Any]
-    """Is given the `World` and the arguments."""
-    phase: int | None = None
+    """Is given the `Context` and the arguments."""
+    phase: Phase | None = None
     """The first phase that can use it, unless the arguments alone decide its value."""
     sees_unknown: bool = False
     """Otherwise an unknown argument makes the result unknown, and `run` is not called."""
@@ -44,11 +39,11 @@ def choose(name: str, forms: Sequence[Signature], given: Sequence[Type]) -> Sign
     if not fitting or not open_:
         return fitting[0] if fitting else None
 
-    def run(world: World, *arguments: Any) -> Any:
-        kinds = {position: _type_read(world, arguments[position]) for position in open_}
+    def run(context: Context, *arguments: Any) -> Any:
+        kinds = {position: _type_read(context, arguments[position]) for position in open_}
         for form in fitting:
             if all(_is_surely(kind, form.parameters[at]) for at, kind in kinds.items()):
-                return form.run(world, *arguments)
+                return form.run(context, *arguments)
         found = " and ".join(
             f"{written(value, 40)} ({kinds.get(position, given[position])})"
             for position, value in enumerate(arguments)
@@ -66,8 +61,8 @@ ATTRIBUTE_HINT = "an attribute's type depends on the op; narrow the match to the
 def checked_as(wanted: Type) -> Signature:
     """Lets an attribute's value through if it is of the type that its place needs."""
 
-    def run(world: World, value: Any) -> Any:
-        kind = _type_read(world, value)
+    def run(context: Context, value: Any) -> Any:
+        kind = _type_read(context, value)
         if not _is_surely(kind, wanted):
             message = f"expected {wanted.with_article}, but this is {written(value, 40)} ({kind})"
             raise Fault(message, ATTRIBUTE_HINT)
@@ -76,8 +71,8 @@ def checked_as(wanted: Type) -> Signature:
     return Signature((ANY,), wanted, run)
 
 
-def _type_read(world: World, value: Any) -> Type:
-    world.spend_on(value)
+def _type_read(context: Context, value: Any) -> Type:
+    context.spend_on(value)
     return NEVER if value is None else type_of(value)
 
 

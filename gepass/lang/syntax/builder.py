@@ -12,7 +12,7 @@ from gepass.diagnostics import Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.tree import Expr, Word
+from gepass.lang.syntax.tree import Expr, TypeName, Word
 
 LANGUAGE_VERSION = 1
 
@@ -20,7 +20,10 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 _ESCAPE = re.compile(r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)")
 
 
-def _word(key: syntax.Name | syntax.Literal) -> Word:
+_Key = syntax.Name | syntax.Literal
+
+
+def _word(key: _Key) -> Word:
     return Word(key.span, key.text if isinstance(key, syntax.Name) else str(key.value))
 
 
@@ -45,7 +48,7 @@ class TreeBuilder:
             return LANGUAGE_VERSION
         return int(digits)
 
-    def file(self, span: Span, _: None, *declarations: Any) -> tuple[Any, ...]:
+    def file(self, span: Span, _: None, *declarations: object) -> tuple[object, ...]:
         return declarations
 
     def query(self, span: Span, expr: Expr) -> Expr:
@@ -59,33 +62,33 @@ class TreeBuilder:
             message = f"this gepass reads version {LANGUAGE_VERSION} of the language, not {number}"
             self.problems.error(message, span, hint="a later version needs a newer gepass")
 
-    def import_(self, span: Span, path: Any) -> syntax.Import:
+    def import_(self, span: Span, path: _Key) -> syntax.Import:
         return syntax.Import(span, _word(path))
 
-    def param(self, span: Span, name: Any, type: Any, value: Expr) -> syntax.Param:
+    def param(self, span: Span, name: _Key, type: TypeName | None, value: Expr) -> syntax.Param:
         return syntax.Param(span, _word(name), type, value)
 
-    def let(self, span: Span, name: Any, value: Expr) -> syntax.Let:
+    def let(self, span: Span, name: _Key, value: Expr) -> syntax.Let:
         return syntax.Let(span, _word(name), value)
 
-    def def_(self, span: Span, name: Any, *rest: Any) -> syntax.Def:
+    def def_(self, span: Span, name: _Key, *rest: Any) -> syntax.Def:
         return syntax.Def(span, _word(name), rest[:-1], rest[-1])
 
-    def parameter(self, span: Span, name: Any, type: Any) -> syntax.Parameter:
+    def parameter(self, span: Span, name: _Key, type: TypeName) -> syntax.Parameter:
         return syntax.Parameter(span, _word(name), type)
 
-    def type(self, span: Span, name: Any, item: Any) -> syntax.TypeName:
-        return syntax.TypeName(span, _word(name), item)
+    def type(self, span: Span, name: _Key, item: TypeName | None) -> TypeName:
+        return TypeName(span, _word(name), item)
 
-    def engine(self, span: Span, name: Any, *settings: syntax.Entry) -> syntax.Engine:
+    def engine(self, span: Span, name: _Key, *settings: syntax.Entry) -> syntax.Engine:
         return syntax.Engine(span, _word(name), settings)
 
-    def entry(self, span: Span, key: Any, value: Expr) -> syntax.Entry:
+    def entry(self, span: Span, key: _Key, value: Expr) -> syntax.Entry:
         return syntax.Entry(span, _word(key), value)
 
     setting = entry
 
-    def rule(self, span: Span, name: Any, description: Any, *clauses: Any) -> syntax.Rule:
+    def rule(self, span: Span, name: _Key, description: Any, *clauses: Any) -> syntax.Rule:
         return syntax.Rule(span, _word(name), description.value if description else "", clauses)
 
     def priority(self, span: Span, *tokens: str) -> syntax.Priority:
@@ -101,13 +104,13 @@ class TreeBuilder:
     def match(self, span: Span, *chains: syntax.Chain) -> syntax.Match:
         return syntax.Match(span, chains)
 
-    def match_kernel(self, span: Span, name: Any) -> syntax.MatchKernel:
+    def match_kernel(self, span: Span, name: _Key) -> syntax.MatchKernel:
         return syntax.MatchKernel(span, _word(name))
 
     def chain(self, span: Span, *bindings: syntax.Binding) -> syntax.Chain:
         return syntax.Chain(span, bindings)
 
-    def binding(self, span: Span, name: Any, *op_types: Any) -> syntax.Binding:
+    def binding(self, span: Span, name: _Key, *op_types: _Key) -> syntax.Binding:
         return syntax.Binding(span, _word(name), tuple(map(_word, op_types)))
 
     def action(self, span: Span, keyword: Token, *rest: Any) -> syntax.Action:
@@ -126,7 +129,7 @@ class TreeBuilder:
     def several(self, span: Span, *exprs: Expr) -> tuple[Expr, ...]:
         return exprs
 
-    def test(self, span: Span, name: Any, graph: Any, params: Any, *expected: Any) -> syntax.Test:
+    def test(self, span: Span, name: _Key, graph: Any, params: Any, *expected: Any) -> syntax.Test:
         inline = isinstance(graph, Word)
         return syntax.Test(
             span, _word(name), graph if inline else _word(graph), inline, params, expected
@@ -135,8 +138,8 @@ class TreeBuilder:
     def expect(self, span: Span, condition: Expr) -> syntax.Expect:
         return syntax.Expect(span, condition)
 
-    def expect_message(self, span: Span, kind: Any, text: Any) -> syntax.ExpectMessage:
-        return syntax.ExpectMessage(span, _word(kind), text.value)
+    def expect_message(self, span: Span, kind: _Key, text: syntax.Literal) -> syntax.ExpectMessage:
+        return syntax.ExpectMessage(span, _word(kind), str(text.value))
 
     def conditional(self, span: Span, then: Expr, condition: Expr, otherwise: Expr) -> Expr:
         return syntax.Conditional(span, then, condition, otherwise)
@@ -167,7 +170,7 @@ class TreeBuilder:
             return syntax.Literal(span, -operand.value)
         return syntax.Operation(span, "-", (operand,))
 
-    def field(self, span: Span, owner: Expr, name: Any) -> Expr:
+    def field(self, span: Span, owner: Expr, name: _Key) -> Expr:
         return syntax.Field(span, owner, _word(name))
 
     def index(self, span: Span, owner: Expr, index: Expr) -> Expr:
@@ -189,7 +192,7 @@ class TreeBuilder:
     def false(self, span: Span) -> Expr:
         return syntax.Literal(span, False)
 
-    def call(self, span: Span, function: Any, *arguments: Expr) -> Expr:
+    def call(self, span: Span, function: _Key, *arguments: Expr) -> Expr:
         return syntax.Call(span, _word(function), arguments)
 
     def list(self, span: Span, *items: Expr) -> Expr:
@@ -201,7 +204,7 @@ class TreeBuilder:
     def comprehension(self, span: Span, item: Expr, *loops: syntax.Loop) -> Expr:
         return syntax.Comprehension(span, item, loops)
 
-    def loop(self, span: Span, name: Any, items: Expr, filter: Expr | None) -> syntax.Loop:
+    def loop(self, span: Span, name: _Key, items: Expr, filter: Expr | None) -> syntax.Loop:
         return syntax.Loop(span, _word(name), items, filter)
 
     def map(self, span: Span, *entries: syntax.Entry) -> Expr:

@@ -12,7 +12,13 @@ from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.builder import TreeBuilder
-from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS, Slip, explain_slip, text_to_skip
+from gepass.lang.syntax.recovery import (
+    CLAUSES,
+    DECLARATIONS,
+    ParseError,
+    explain_error,
+    text_to_skip,
+)
 from gepass.lang.syntax.tables import lark_parser
 
 
@@ -27,9 +33,9 @@ def parse_file(source: Source, problems: Problems) -> syntax.File:
     while len(skipped) < limits.SYNTAX_ERRORS:
         try:
             tree = _parse(text, "file")
-        except Slip as slip:
-            start, end = text_to_skip(text, slip)
-            problems.add(explain_slip(source, slip))
+        except ParseError as error:
+            start, end = text_to_skip(text, error)
+            problems.add(explain_error(source, error))
             skipped.append(Span(source, start, end))
             text = text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]
         else:
@@ -43,8 +49,8 @@ def parse_query(source: Source) -> syntax.Expr | syntax.Rule:
     is_pattern = re.match(r"\s*match\s+\w", source.text)
     try:
         tree = _parse(source.text, "pattern_query" if is_pattern else "query")
-    except Slip as slip:
-        raise InputError([explain_slip(source, slip)]) from None
+    except ParseError as error:
+        raise InputError([explain_error(source, error)]) from None
     problems = Problems()
     query: syntax.Expr | syntax.Rule = TreeBuilder(source, problems).build(tree)
     problems.raise_any()
@@ -70,7 +76,7 @@ def _parse(text: str, start: str, taken: list[Token] | None = None) -> Tree[Toke
             taken.append(token)
         tree: Tree[Token] = parser.feed_eof()  # type: ignore[no-untyped-call]
     except UnexpectedCharacters as error:
-        raise Slip(error.pos_in_stream or 0, None, taken, set()) from None
+        raise ParseError(error.pos_in_stream or 0, None, taken, set()) from None
     except UnexpectedToken as error:
         found: Any = error.token
         # An unfinished line takes the next one's keyword as a name, and any takes `//` as a sign.
@@ -79,7 +85,7 @@ def _parse(text: str, start: str, taken: list[Token] | None = None) -> Tree[Toke
         elif len(taken) > 1 and taken[-2] == "//" and _starts_line(taken[-2], text):
             found, taken = taken[-2], taken[:-2]
         position = len(text) if found.type == "$END" else found.start_pos
-        raise Slip(position, found, taken, _acceptable(start, taken)) from None
+        raise ParseError(position, found, taken, _acceptable(start, taken)) from None
     return tree
 
 

@@ -1,4 +1,4 @@
-"""Syntax errors: what to say about one, and where to read on."""
+"""Recovery from syntax errors: what to say about one, and where to read on."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from attrs import define
 from lark import Token
 
 from gepass.diagnostics import Diagnostic, Source, Span, did_you_mean
-from gepass.lang.check.actions import PHASE_OF
+from gepass.lang.actions import ACTIONS
 from gepass.lang.syntax.tables import lark_parser
 
 DECLARATIONS = ("import", "param", "let", "def", "engine", "rule", "test")
-CLAUSES = ("priority", "optional", "match", "let", "where", *PHASE_OF)
+CLAUSES = ("priority", "optional", "match", "let", "where", *ACTIONS)
 
 _DECLARATION_LINE = re.compile(
     rf"^(?:{'|'.join(DECLARATIONS)})\b|^[ \t]+(?:rule|def|param|test|import) ", re.MULTILINE
@@ -50,7 +50,7 @@ _FOREIGN = {
 
 
 @define
-class Slip(Exception):
+class ParseError(Exception):
     """The parser could not go on at `position`."""
 
     position: int
@@ -60,24 +60,24 @@ class Slip(Exception):
     expected: set[str]
 
 
-def explain_slip(source: Source, slip: Slip) -> Diagnostic:
-    start, text = slip.position, source.text
+def explain_error(source: Source, error: ParseError) -> Diagnostic:
+    start, text = error.position, source.text
     foreign = next((hint for bad, hint in _FOREIGN.items() if text.startswith(bad, start)), None)
-    if slip.found is None:
+    if error.found is None:
         message, length, hint = _explain_characters(text, start)
         return Diagnostic("error", message, (Span(source, start, start + length),), hint or foreign)
 
-    wanted, words = _expected(slip.expected)
-    if slip.found.type == "$END":
-        last = slip.taken[-1] if slip.taken else None
+    wanted, words = _expected(error.expected)
+    if error.found.type == "$END":
+        last = error.taken[-1] if error.taken else None
         span = Span(source, last.start_pos or 0, last.end_pos or 0) if last else Span(source, 0, 0)
         return Diagnostic(
-            "error", f"expected {wanted}, but the text ends", (span,), _unclosed(slip)
+            "error", f"expected {wanted}, but the text ends", (span,), _unclosed(error)
         )
-    found = str(slip.found).partition("\n")[0][:40]
-    hint = foreign or _hint(found, slip, words)
+    found = str(error.found).partition("\n")[0][:40]
+    hint = foreign or _hint(found, error, words)
     if found in DECLARATIONS + CLAUSES:
-        hint = _unclosed(slip, found in DECLARATIONS) or hint
+        hint = _unclosed(error, found in DECLARATIONS) or hint
     span = Span(source, start, start + len(found))
     return Diagnostic("error", f"expected {wanted}, but found `{found}`", (span,), hint)
 
@@ -121,10 +121,10 @@ def _expected(terminals: set[str]) -> tuple[str, set[str]]:
     return f"{', '.join(first)} or {last}" if first else last, words
 
 
-def _hint(found: str, slip: Slip, words: set[str]) -> str | None:
-    if found == "=" and "PLUS" in slip.expected:
+def _hint(found: str, error: ParseError, words: set[str]) -> str | None:
+    if found == "=" and "PLUS" in error.expected:
         return "to compare, write `==`"
-    if found == "|" and "PLUS" in slip.expected:
+    if found == "|" and "PLUS" in error.expected:
         return "write `or`; `|` joins op types in a pattern only"
     if found in ("to", "in", "at") and "on" in words:
         return "write `on`"
@@ -136,9 +136,9 @@ def _hint(found: str, slip: Slip, words: set[str]) -> str | None:
     return did_you_mean(found, keywords) if found.isidentifier() else None
 
 
-def _unclosed(slip: Slip, braces_too: bool = True) -> str | None:
+def _unclosed(error: ParseError, braces_too: bool = True) -> str | None:
     opened: list[Token] = []
-    for token in slip.taken:
+    for token in error.taken:
         if token in ("(", "[", "{"):
             opened.append(token)
         elif token in (")", "]", "}"):
@@ -148,20 +148,20 @@ def _unclosed(slip: Slip, braces_too: bool = True) -> str | None:
     return f"the `{opened[-1]}` on line {opened[-1].line} is never closed"
 
 
-def text_to_skip(text: str, slip: Slip) -> tuple[int, int]:
-    """The clause that holds the slip if one can be told apart, or else the whole declaration."""
-    last = (slip.taken[-1].start_pos or 0) if slip.taken else -1
+def text_to_skip(text: str, error: ParseError) -> tuple[int, int]:
+    """The clause that holds the error if one can be told apart, or else the whole declaration."""
+    last = (error.taken[-1].start_pos or 0) if error.taken else -1
     starts = [found.start() for found in _DECLARATION_LINE.finditer(text)]
     # An unfinished declaration is noticed only at the next one's first word.
-    unfinished = slip.position in starts or not text[slip.position :].strip()
-    at = last if unfinished else slip.position
+    unfinished = error.position in starts or not text[error.position :].strip()
+    at = last if unfinished else error.position
     start = max((each for each in starts if each <= at), default=0)
     end = min((each for each in starts if each > at), default=len(text))
     line = text.rfind("\n", 0, at) + 1
-    if "RULE" in slip.expected and start < line > last and not text[line].isspace():
+    if "RULE" in error.expected and start < line > last and not text[line].isspace():
         return line, end
     clauses = [found.start() for found in _CLAUSE_LINE.finditer(text, start, end)]
-    if line > last and "PLACE" in slip.expected and not unfinished:
+    if line > last and "PLACE" in error.expected and not unfinished:
         clauses = sorted({*clauses, line})
     elif line > last and _CLAUSE_LINE.match(text, line):
         at = last

@@ -1,18 +1,21 @@
-"""Runs rules for the phases, and keeps the account of what each did."""
+"""The decision log: runs the rules of each phase, and records what they did."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from attrs import define
 
 from gepass.ir import Node, Plan, Remark, RuleTally
+from gepass.ir.phases import Phase
+from gepass.lang.actions import Action
 from gepass.lang.eval.interpreter import Interpreter
-from gepass.lang.eval.matches import Action, Bound, Failure, Match
+from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.program import Program, Rule
 
-ANNOTATE, CONSTRAIN, PLACE, REASSIGN, GROUP, REVIEW, CHECK = range(1, 8)
+Kind = TypeVar("Kind", bound=Action)
 
 
 @define(eq=False, weakref_slot=False)
@@ -24,22 +27,22 @@ class Firing:
     actions: tuple[Action, ...]
 
 
-class Ledger:
-    """All that it holds is filed under a phase, so that a review can take phases back."""
+class DecisionLog:
+    """All that it holds is filed under a phase, so that a review can roll phases back."""
 
     def __init__(self, program: Program, interpreter: Interpreter, plan: Plan) -> None:
         self.interpreter = interpreter
         self.tallies = {rule: _new_tally(rule) for rule in program.rules}
         self._record = plan.record
         self._record.rules = list(self.tallies.values())
-        self._firings: defaultdict[int, list[Firing]] = defaultdict(list)
-        self._drops: defaultdict[int, dict[Firing, str]] = defaultdict(dict)
-        self._remarks: defaultdict[int, list[tuple[Node, Remark]]] = defaultdict(list)
+        self._firings: defaultdict[Phase, list[Firing]] = defaultdict(list)
+        self._drops: defaultdict[Phase, dict[Firing, str]] = defaultdict(dict)
+        self._remarks: defaultdict[Phase, list[tuple[Node, Remark]]] = defaultdict(list)
 
-    def rules(self, phase: int) -> list[Rule]:
+    def rules(self, phase: Phase) -> list[Rule]:
         return [rule for rule in self.tallies if rule.phase == phase]
 
-    def evaluate(self, phase: int) -> list[Firing]:
+    def evaluate(self, phase: Phase) -> list[Firing]:
         """The matches of a phase's rules on the plan as it stands."""
         firings: list[Firing] = []
         for rule in self.rules(phase):
@@ -59,36 +62,36 @@ class Ledger:
         nearest = max(failures, key=lambda f: (f.progress, not f.unknown), default=None)
         tally.nearest_miss = None if nearest is None else self.interpreter.describe(nearest)
 
-    def keep(self, phase: int, firings: Iterable[Firing]) -> None:
+    def keep(self, phase: Phase, firings: Iterable[Firing]) -> None:
         for firing in firings:
             self._firings[phase].append(firing)
             firing.tally.fired = True
 
-    def fire(self, phase: int) -> None:
+    def fire(self, phase: Phase) -> None:
         self.keep(phase, self.evaluate(phase))
 
-    def drop(self, phase: int, firing: Firing, reason: str) -> None:
+    def drop(self, phase: Phase, firing: Firing, reason: str) -> None:
         self._drops[phase][firing] = reason
 
     def firings(self) -> Iterator[Firing]:
         """The matches so far that were not dropped, whose later actions are therefore due."""
-        dropped = self._drops[REASSIGN]
+        dropped = self._drops[Phase.REASSIGN]
         for phase in sorted(self._firings):
             yield from (firing for firing in self._firings[phase] if firing not in dropped)
 
-    def actions(self, *verbs: str) -> list[Action]:
-        return [a for firing in self.firings() for a in firing.actions if a.verb in verbs]
+    def actions(self, *kinds: type[Kind]) -> list[Kind]:
+        return [a for firing in self.firings() for a in firing.actions if isinstance(a, kinds)]
 
-    def remark(self, phase: int, nodes: Iterable[Node], remark: Remark) -> None:
+    def remark(self, phase: Phase, nodes: Iterable[Node], remark: Remark) -> None:
         self._remarks[phase] += [(node, remark) for node in nodes]
 
-    def drop_overridden(self, phase: int, overridden: dict[Action, str]) -> None:
+    def drop_overridden(self, phase: Phase, overridden: Mapping[Action, str]) -> None:
         """Count as dropped the matches of `phase` of which every action lost on every node."""
         for firing in self._firings[phase]:
             if all(action in overridden for action in firing.actions):
                 self.drop(phase, firing, overridden[firing.actions[0]])
 
-    def take_back(self, *phases: int) -> None:
+    def rollback(self, *phases: Phase) -> None:
         for phase in phases:
             self._firings[phase].clear()
             self._drops[phase].clear()
@@ -96,7 +99,7 @@ class Ledger:
 
     def close(self) -> None:
         """Write what stands into the plan's record."""
-        for phase in range(ANNOTATE, CHECK + 1):
+        for phase in Phase:
             for firing in self._firings[phase]:
                 firing.tally.matches.append(firing.bound)
             for firing, reason in self._drops[phase].items():

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan
-from gepass.lang.library.display import show
-from gepass.planner.decisions.log import ANNOTATE, Ledger
-from gepass.planner.decisions.priorities import Ballot, Vote, about_node, record_votes
+from gepass.ir.phases import Phase
+from gepass.lang import actions
+from gepass.planner.decisions.log import DecisionLog
+from gepass.planner.decisions.priorities import Claim, Resolver, about_node, record_claims
 from gepass.targets import apply_attributes
 
 
-def annotate(plan: Plan, ledger: Ledger, registry: EngineRegistry) -> None:
-    ledger.fire(ANNOTATE)
-    ballot = Ballot[tuple[Node, str]](lambda key: f"the attribute {key[1]} of {about_node(key[0])}")
-    votes = {
-        action: Vote(action.value, action.origin, f"set {action.text} = {show(action.value)}")
-        for action in ledger.actions("set")
-    }
-    for action, vote in votes.items():
-        ballot.cast([(node, action.text) for node in action.targets], vote)
-    winners = ballot.winners()
-    overridden = record_votes(ledger, ANNOTATE, votes, lambda a, node: winners[node, a.text])
-    ledger.drop_overridden(ANNOTATE, overridden)
+def annotate(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
+    log.fire(Phase.ANNOTATE)
+    resolver = Resolver[tuple[Node, str]](
+        lambda key: f"the attribute {key[1]} of {about_node(key[0])}"
+    )
+    claims = {a: Claim(a.value, a.origin, str(a)) for a in log.actions(actions.Set)}
+    for action, claim in claims.items():
+        resolver.add([(node, action.attribute) for node in action.nodes], claim)
+    winners = resolver.winners()
+    overridden = record_claims(log, Phase.ANNOTATE, claims, lambda a, n: winners[n, a.attribute])
+    log.drop_overridden(Phase.ANNOTATE, overridden)
 
     changes: dict[Node, dict[str, object]] = {}
-    for (node, name), vote in winners.items():
-        changes.setdefault(node, {})[name] = vote.value
+    for (node, name), claim in winners.items():
+        changes.setdefault(node, {})[name] = claim.value
     if changes:
-        ledger.interpreter.keep_as_read()
+        log.interpreter.keep_as_read()
         apply_attributes(plan.graph, changes)
-        ledger.interpreter.forget()
+        log.interpreter.forget()
         registry.forget_answers()

@@ -7,27 +7,29 @@ from collections.abc import Iterator, Sequence
 from gepass.diagnostics import Diagnostic, counted, did_you_mean
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan, RuleTally
+from gepass.ir.phases import Phase
 from gepass.ir.record import Miss
+from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
 from gepass.lang.program import Rule
-from gepass.planner.decisions.log import CHECK, Ledger
+from gepass.planner.decisions.log import DecisionLog
 
 
-def check(plan: Plan, ledger: Ledger, registry: EngineRegistry) -> None:
-    ledger.fire(CHECK)
+def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
+    log.fire(Phase.CHECK)
     said = (
         Diagnostic(
-            "error" if action.verb == "error" else "warning",
-            action.text,
+            "error" if isinstance(action, actions.Error) else "warning",
+            action.message,
             (action.origin.span,) if action.origin.span else (),
         )
-        for action in ledger.actions("warn", "error")
+        for action in log.actions(actions.Warn)
     )
     plan.diagnostics += dict.fromkeys(said)
     plan.diagnostics += (
         _never_matched(plan, rule, tally)
-        for rule, tally in ledger.tallies.items()
-        if not tally.fired and not rule.optional and rule.phase != CHECK
+        for rule, tally in log.tallies.items()
+        if not tally.fired and not rule.optional and rule.phase != Phase.CHECK
     )
     plan.diagnostics += _lost_precision(plan, registry)
     plan.diagnostics += _rounding_cuts(plan)

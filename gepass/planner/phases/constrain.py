@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 
 from attrs import frozen
 
 from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Origin, Plan, Remark
+from gepass.ir.phases import Phase
+from gepass.lang import actions
 from gepass.planner.decisions.disjoint import DisjointSets
-from gepass.planner.decisions.log import CONSTRAIN, Ledger
+from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.partition.kernels import has_lowerable_bodies
 
 Unit = tuple[Node, ...]
@@ -18,7 +21,7 @@ Unit = tuple[Node, ...]
 
 
 @frozen
-class Pin:
+class PinnedNode:
     node: Node
     engine: EngineSpec
     origin: Origin | None
@@ -53,7 +56,7 @@ class Constraints:
             (spec for spec in plan.engines.values() if registry.reads_format(spec)),
             key=lambda spec: (spec.cost, spec.name),
         )
-        self.pins: dict[Node, Pin] = {}
+        self.pins: dict[Node, PinnedNode] = {}
         self.tied_by: dict[Node, Origin] = {}
         self._units: dict[Node, Unit] = {}
         self._bans: dict[tuple[Node, EngineSpec], Refusal] = {}
@@ -89,31 +92,28 @@ class Constraints:
 
 
 def constrain(
-    plan: Plan, ledger: Ledger, registry: EngineRegistry, excluded: Collection[EngineSpec]
+    plan: Plan, log: DecisionLog, registry: EngineRegistry, excluded: Collection[EngineSpec]
 ) -> Constraints:
-    ledger.fire(CONSTRAIN)
+    log.fire(Phase.CONSTRAIN)
     constraints = Constraints(plan, registry, excluded)
     groups: list[Sequence[Node]] = []
     pins = []
     for node in constraints.nodes:
         if node.pinned_engine is not None:
-            pins.append(Pin(node, plan.engines[node.pinned_engine], None))
+            pins.append(PinnedNode(node, plan.engines[node.pinned_engine], None))
         if node.bodies and not has_lowerable_bodies(node):
             groups.append([node, *node.body])
 
-    for action in ledger.actions("pin", "forbid", "together"):
-        engines = ", ".join(engine.name for engine in action.engines)
-        said = f"{action.verb} on {engines}" if engines else action.verb
-        ledger.remark(CONSTRAIN, action.targets, Remark(action.origin, said))
-        if action.verb == "together":
-            groups.append(action.targets)
-        for node in action.targets:
-            if action.verb == "pin":
-                pins.append(Pin(node, action.engines[0], action.origin))
-            elif action.verb == "forbid":
-                for engine in action.engines:
-                    constraints.ban(node, engine, "forbidden", action.origin)
-            else:
+    for action in log.actions(actions.Pin, actions.Forbid, actions.Together):
+        log.remark(Phase.CONSTRAIN, action.nodes, Remark(action.origin, str(action)))
+        if isinstance(action, actions.Pin):
+            pins += (PinnedNode(node, action.engine, action.origin) for node in action.nodes)
+        elif isinstance(action, actions.Forbid):
+            for node, engine in product(action.nodes, action.engines):
+                constraints.ban(node, engine, "forbidden", action.origin)
+        else:
+            groups.append(action.nodes)
+            for node in action.nodes:
                 constraints.tied_by.setdefault(node, action.origin)
 
     constraints.tie(groups)
@@ -122,7 +122,7 @@ def constrain(
     return constraints
 
 
-def _add_pin(constraints: Constraints, pin: Pin) -> None:
+def _add_pin(constraints: Constraints, pin: PinnedNode) -> None:
     unit = constraints.unit(pin.node)
     earlier = constraints.pins.get(unit[0])
     if earlier is not None and earlier.engine is not pin.engine:
@@ -135,7 +135,7 @@ def _add_pin(constraints: Constraints, pin: Pin) -> None:
 
 
 def _broken_pin(
-    constraints: Constraints, pin: Pin, node: Node, problem: str, cause: Origin | None
+    constraints: Constraints, pin: PinnedNode, node: Node, problem: str, cause: Origin | None
 ) -> PlanError:
     subject, origins = "it", [pin.origin, cause]
     if node is not pin.node:

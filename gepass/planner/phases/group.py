@@ -9,11 +9,12 @@ from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan, Remark, Scope, Split
 from gepass.ir.graph import file_order
-from gepass.lang.eval.matches import Action
+from gepass.ir.phases import Phase
+from gepass.lang import actions
 from gepass.lang.library.display import show
 from gepass.planner.decisions.disjoint import DisjointSets
-from gepass.planner.decisions.log import GROUP, Ledger
-from gepass.planner.decisions.priorities import Ballot, Vote, about_node, record_votes
+from gepass.planner.decisions.log import DecisionLog
+from gepass.planner.decisions.priorities import Claim, Resolver, about_node, record_claims
 from gepass.planner.partition import convex as partition
 from gepass.planner.partition.copies import find_copies
 from gepass.planner.partition.events import find_events
@@ -22,13 +23,13 @@ from gepass.targets.ge import kernels as ge
 
 
 def group(
-    plan: Plan, ledger: Ledger, registry: EngineRegistry, dissolved: Collection[Node]
+    plan: Plan, log: DecisionLog, registry: EngineRegistry, dissolved: Collection[Node]
 ) -> None:
-    ledger.fire(GROUP)
-    overridden = _assign_streams(plan, ledger)
-    scopes, overridden_scopes = _collect_scopes(plan, ledger)
-    ledger.drop_overridden(GROUP, overridden | overridden_scopes)
-    splits = _collect_splits(ledger)
+    log.fire(Phase.GROUP)
+    overridden = _assign_streams(plan, log)
+    scopes, overridden_scopes = _collect_scopes(plan, log)
+    log.drop_overridden(Phase.GROUP, overridden | overridden_scopes)
+    splits = _collect_splits(log)
 
     taken_out = []
     for scope in scopes:
@@ -51,57 +52,57 @@ def group(
     plan.copies = find_copies(plan)
 
 
-def _assign_streams(plan: Plan, ledger: Ledger) -> dict[Action, str]:
-    ballot = Ballot[Node](lambda node: f"the stream of {about_node(node)}")
-    votes = {}
-    for action in ledger.actions("stream"):
-        if action.targets and plan.graph.format == "ge":
+def _assign_streams(plan: Plan, log: DecisionLog) -> dict[actions.Action, str]:
+    resolver = Resolver[Node](lambda node: f"the stream of {about_node(node)}")
+    claims = {}
+    for action in log.actions(actions.Stream):
+        if action.nodes and plan.graph.format == "ge":
             raise PlanError(
                 "`stream` cannot be used on a GE graph, which brings its own streams",
                 *filter(None, [action.origin.span]),
                 hint='add `where graph.format == "onnx"` to the rule',
             )
-        votes[action] = Vote(action.text, action.origin, f'stream as "{action.text}"')
-        ballot.cast(action.targets, votes[action])
-    winners = ballot.winners()
-    labels = sorted({vote.value for vote in winners.values()})
+        claims[action] = Claim(action.label, action.origin, str(action))
+        resolver.add(action.nodes, claims[action])
+    winners = resolver.winners()
+    labels = sorted({claim.value for claim in winners.values()})
     numbers = {label: number for number, label in enumerate(labels, 1)}
     plan.stream_of = {node: node.stream for node in plan.engine_of}
-    plan.stream_of.update((node, numbers[vote.value]) for node, vote in winners.items())
-    return record_votes(ledger, GROUP, votes, lambda _, node: winners[node])
+    plan.stream_of.update((node, numbers[claim.value]) for node, claim in winners.items())
+    return record_claims(log, Phase.GROUP, claims, lambda _, node: winners[node])
 
 
-def _collect_scopes(plan: Plan, ledger: Ledger) -> tuple[list[Scope], dict[Action, str]]:
+def _collect_scopes(plan: Plan, log: DecisionLog) -> tuple[list[Scope], dict[actions.Action, str]]:
     """A scope is known by its name, or, if `fuse` made it, by one of its nodes."""
-    actions = [action for action in ledger.actions("scope", "fuse") if action.targets]
-    fused = DisjointSets(action.targets for action in actions if action.verb == "fuse")
-    ballot = Ballot[Node](lambda node: f"the scope of {about_node(node)}")
-    votes = {}
-    for action in actions:
-        if action.verb == "scope":
-            votes[action] = Vote(action.text, action.origin, f'scope as "{action.text}"', weight=1)
-        else:
-            votes[action] = Vote(fused.leader(action.targets[0]), action.origin, "fuse")
-        ballot.cast(action.targets, votes[action])
-    winners = ballot.winners()
+    fused = DisjointSets(action.nodes for action in log.actions(actions.Fuse))
+    resolver = Resolver[Node](lambda node: f"the scope of {about_node(node)}")
+    claims: dict[actions.Grouping, Claim] = {}
+    for action in log.actions(actions.Grouping):
+        if isinstance(action, actions.Scope):
+            claims[action] = Claim(action.name, action.origin, str(action), weight=1)
+        elif action.nodes:
+            claims[action] = Claim(fused.leader(action.nodes[0]), action.origin, "fuse")
+    for action, claim in claims.items():
+        resolver.add(action.nodes, claim)
+    winners = resolver.winners()
 
     marked = ge.marked_scopes(plan.graph) if plan.graph.format == "ge" else []
     scopes: dict[Hashable, Scope] = {scope.name: scope for scope in marked}
     for scope in marked:
         scope.members = [node for node in scope.members if node not in winners]
     for node in sorted(winners, key=file_order):
-        vote = winners[node]
-        if vote.value not in scopes:
-            scopes[vote.value] = Scope(vote.value if vote.weight else "", [])
-        scope = scopes[vote.value]
+        claim = winners[node]
+        if claim.value not in scopes:
+            scopes[claim.value] = Scope(claim.value if claim.weight else "", [])
+        scope = scopes[claim.value]
         scope.members.append(node)
-        if scope.origin is None or vote.origin.priority > scope.origin.priority:
-            scope.origin = vote.origin
+        if scope.origin is None or claim.origin.priority > scope.origin.priority:
+            scope.origin = claim.origin
     for scope in marked:
         scope.members.sort(key=file_order)
     _name_fused([s for key, s in scopes.items() if isinstance(key, Node)], taken=scopes)
-    _set_options(scopes, votes)
-    overridden = record_votes(ledger, GROUP, votes, lambda _, node: winners[node])
+    _set_options(scopes, claims)
+    overridden = record_claims(log, Phase.GROUP, claims, lambda _, node: winners[node])
     return list(scopes.values()), overridden
 
 
@@ -115,22 +116,22 @@ def _name_fused(scopes: Iterable[Scope], taken: Collection[Hashable]) -> None:
             scope.name = f"{rule}#{count[rule]}"
 
 
-def _set_options(scopes: dict[Hashable, Scope], votes: dict[Action, Vote]) -> None:
-    ballot = Ballot[tuple[Scope, str]](lambda key: f'`{key[1]}` of the scope "{key[0].name}"')
-    for action, vote in votes.items():
-        if scope := scopes.get(vote.value):
+def _set_options(scopes: dict[Hashable, Scope], claims: dict[actions.Grouping, Claim]) -> None:
+    resolver = Resolver[tuple[Scope, str]](lambda key: f'`{key[1]}` of the scope "{key[0].name}"')
+    for action, claim in claims.items():
+        if action.nodes and (scope := scopes.get(claim.value)):
             for option, value in action.options.items():
                 said = f"{option}: {show(value)}"
-                ballot.cast([(scope, option)], Vote(value, action.origin, said))
-    for (scope, option), vote in ballot.winners().items():
-        setattr(scope, option, vote.value)
+                resolver.add([(scope, option)], Claim(value, action.origin, said))
+    for (scope, option), claim in resolver.winners().items():
+        setattr(scope, option, claim.value)
 
 
-def _collect_splits(ledger: Ledger) -> SplitRequests:
+def _collect_splits(log: DecisionLog) -> SplitRequests:
     splits = SplitRequests()
-    for action in ledger.actions("split"):
-        side = getattr(splits, action.text)
-        for node in action.targets:
+    for action in log.actions(actions.Split):
+        side = getattr(splits, action.side)
+        for node in action.nodes:
             side.setdefault(node, action.origin)
-        ledger.remark(GROUP, action.targets, Remark(action.origin, f"split {action.text}"))
+        log.remark(Phase.GROUP, action.nodes, Remark(action.origin, str(action)))
     return splits

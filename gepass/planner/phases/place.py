@@ -21,16 +21,16 @@ class Choice:
 
 def place(plan: Plan, constraints: Constraints) -> None:
     plan.marks.clear()
-    homeless = []
+    unplaced = []
     for unit in constraints.units(constraints.nodes):
         choice = choose(plan, constraints, unit)
         if choice is None:
-            homeless.append(unit)
+            unplaced.append(unit)
         else:
             assign(plan, unit, choice)
-    if homeless:
-        nodes = counted(sum(map(len, homeless)), "node")
-        raise PlanError(f"no engine can run {nodes}", notes=_refusals(constraints, homeless))
+    if unplaced:
+        nodes = counted(sum(map(len, unplaced)), "node")
+        raise PlanError(f"no engine can run {nodes}", notes=_refusals(constraints, unplaced))
 
 
 def assign(plan: Plan, unit: Unit, choice: Choice) -> None:

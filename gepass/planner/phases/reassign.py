@@ -6,28 +6,28 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from gepass.ir import EngineSpec, Node, Origin, Plan, Remark
-from gepass.lang.eval.matches import Action, Bound, Failure, Match
+from gepass.ir.phases import Phase
+from gepass.lang.actions import Mark, Place
+from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.program import Rule
 from gepass.planner.custom import Proposer
-from gepass.planner.decisions.log import REASSIGN, Firing, Ledger
-from gepass.planner.decisions.priorities import Vote, about_node, conflict
+from gepass.planner.decisions.log import DecisionLog, Firing
+from gepass.planner.decisions.priorities import Claim, about_node, conflict
 from gepass.planner.phases.constrain import Constraints, Unit
 from gepass.planner.phases.place import Choice, assign, choose
 
-_VERBS = ("place", "mark")
-
 
 def reassign(
-    plan: Plan, ledger: Ledger, constraints: Constraints, proposers: Sequence[Proposer]
+    plan: Plan, log: DecisionLog, constraints: Constraints, proposers: Sequence[Proposer]
 ) -> None:
-    rules = ledger.rules(REASSIGN)
-    carried = [f for f in ledger.firings() if any(a.verb in _VERBS for a in f.actions)]
+    rules = log.rules(Phase.REASSIGN)
+    carried = [f for f in log.firings() if any(a.phase == Phase.REASSIGN for a in f.actions)]
     priorities = {rule.priority for rule in rules}
     priorities.update(firing.tally.priority for firing in carried)
     priorities.update(proposer.tally.priority for proposer in proposers)
-    settled: dict[Node, Vote] = {}
+    settled: dict[Node, Claim] = {}
     for priority in sorted(priorities, reverse=True):
-        _Fixpoint(plan, ledger, constraints, settled).reach(
+        _Fixpoint(plan, log, constraints, settled).reach(
             [rule for rule in rules if rule.priority == priority],
             [firing for firing in carried if firing.tally.priority == priority],
             [proposer for proposer in proposers if proposer.tally.priority == priority],
@@ -42,20 +42,20 @@ class _Fixpoint:
     """
 
     def __init__(
-        self, plan: Plan, ledger: Ledger, constraints: Constraints, settled: dict[Node, Vote]
+        self, plan: Plan, log: DecisionLog, constraints: Constraints, settled: dict[Node, Claim]
     ) -> None:
         self._plan = plan
-        self._ledger = ledger
+        self._log = log
         self._constraints = constraints
         self._settled = settled
-        self._claims: dict[Node, Vote] = {}
+        self._claims: dict[Node, Claim] = {}
         self._refusals: dict[tuple[Node, EngineSpec], str | None] = {}
         self._holding: dict[Hashable, Firing] = {}
         self._standing: dict[Firing, Hashable] = {}
         self._idle_on: defaultdict[Node, list[Hashable]] = defaultdict(list)
 
     def reach(self, rules: list[Rule], carried: list[Firing], proposers: list[Proposer]) -> None:
-        watch = self._ledger.interpreter.watch(rules)
+        matcher = self._log.interpreter.incremental(rules)
         failures: dict[Rule, dict[Bound, Failure]] = {rule: {} for rule in rules}
         self._holding.update((firing, firing) for firing in carried)
         due: list[Hashable] = [*carried]
@@ -63,10 +63,10 @@ class _Fixpoint:
         moved: list[Node] = []
         marked: list[Node] = []
         while True:
-            for outcome in watch.update(moved, marked):
+            for outcome in matcher.update(moved, marked):
                 key = outcome.rule, outcome.bound
                 if isinstance(outcome, Match):
-                    tally = self._ledger.tallies[outcome.rule]
+                    tally = self._log.tallies[outcome.rule]
                     self._holding[key] = Firing(tally, outcome.bound, outcome.actions)
                     failures[outcome.rule].pop(outcome.bound, None)
                     due.append(key)
@@ -82,7 +82,7 @@ class _Fixpoint:
         stood = set(self._standing.values())
         for rule, failed in failures.items():
             never_stood = [f for bound, f in failed.items() if (rule, bound) not in stood]
-            self._ledger.note_failures(rule, never_stood)
+            self._log.note_failures(rule, never_stood)
         self._settle(stood)
 
     def _propose(
@@ -90,11 +90,7 @@ class _Fixpoint:
     ) -> dict[Hashable, Firing]:
         for key in earlier:
             del self._holding[key]
-        proposed: dict[Hashable, Firing] = {
-            (proposer, firing.bound, firing.actions[0].engines): firing
-            for proposer in proposers
-            for firing in proposer.firings()
-        }
+        proposed = {key: firing for each in proposers for key, firing in each.firings().items()}
         self._holding.update(proposed)
         return proposed
 
@@ -109,45 +105,45 @@ class _Fixpoint:
                 self._standing[firing] = key
                 acting.append(firing)
             else:
-                for unit, _ in self._wishes(firing):
+                for unit, _ in self._placements(firing):
                     self._idle_on[unit[0]].append(key)
         moved = [node for firing in acting for node in self._claim(firing)]
         marked = [node for firing in acting for node in self._mark(firing)]
         return self._with_followers(moved), marked
 
-    def _wishes(self, firing: Firing) -> Iterator[tuple[Unit, Action]]:
+    def _placements(self, firing: Firing) -> Iterator[tuple[Unit, Place]]:
         for action in firing.actions:
-            if action.verb == "place":
-                for unit in self._constraints.units(action.targets):
+            if isinstance(action, Place):
+                for unit in self._constraints.units(action.nodes):
                     yield unit, action
 
     def _why_dropped(self, firing: Firing) -> str | None:
-        for unit, action in self._wishes(firing):
-            key = unit[0], action.engines[0]
+        for unit, action in self._placements(firing):
+            key = unit[0], action.engine
             if key not in self._refusals:
-                self._refusals[key] = self._refusal(unit, action.engines[0])
+                self._refusals[key] = self._refusal(unit, action.engine)
             if reason := self._refusals[key]:
                 return reason
         return None
 
     def _refusal(self, unit: Unit, engine: EngineSpec) -> str | None:
-        pin, vote = self._constraints.pins.get(unit[0]), self._settled.get(unit[0])
+        pin, claim = self._constraints.pins.get(unit[0]), self._settled.get(unit[0])
         if pin is not None and pin.engine is not engine:
             return f'"{pin.node.name}" is {pin}'
-        if vote is not None and vote.value is not engine:
-            by = f"`{vote.origin.rule}` (priority {vote.origin.priority})"
-            return f'"{unit[0].name}" is settled on {vote.value.name} by {by}'
+        if claim is not None and claim.value is not engine:
+            by = f"`{claim.origin.rule}` (priority {claim.origin.priority})"
+            return f'"{unit[0].name}" is settled on {claim.value.name} by {by}'
         refusal = self._constraints.refusal(unit, engine)
         return None if refusal is None else f"{engine.name} refuses {refusal}"
 
     def _changes_something(self, firing: Firing) -> bool:
         engine_of, marks = self._plan.engine_of, self._plan.marks
         for action in firing.actions:
-            if action.verb == "place":
-                if any(engine_of[node] is not action.engines[0] for node in action.targets):
+            if isinstance(action, Place):
+                if any(engine_of[node] is not action.engine for node in action.nodes):
                     return True
-            elif action.verb == "mark" and any(
-                action.text not in marks.get(node, ()) for node in action.targets
+            elif isinstance(action, Mark) and any(
+                action.label not in marks.get(node, ()) for node in action.nodes
             ):
                 return True
         return False
@@ -155,14 +151,14 @@ class _Fixpoint:
     def _claim(self, firing: Firing) -> list[Node]:
         """Put the match's targets on their engines for good. Returns those that moved."""
         moved: list[Node] = []
-        for unit, action in self._wishes(firing):
-            engine, first = action.engines[0], unit[0]
-            vote = Vote(engine, action.origin, _said(action))
-            claim = self._claims.setdefault(first, vote)
-            if claim.value is not engine:
-                subject = next(node for node in action.targets if node in unit)
-                raise conflict(about_node(subject), claim, vote)
-            if claim is vote and first not in self._settled and first not in self._constraints.pins:
+        for unit, action in self._placements(firing):
+            engine, first = action.engine, unit[0]
+            claim = Claim(engine, action.origin, str(action))
+            held = self._claims.setdefault(first, claim)
+            if held.value is not engine:
+                subject = next(node for node in action.nodes if node in unit)
+                raise conflict(about_node(subject), held, claim)
+            if held is claim and first not in self._settled and first not in self._constraints.pins:
                 if self._plan.engine_of[first] is not engine:
                     moved += unit
                 assign(self._plan, unit, _placed(engine, action.origin))
@@ -171,10 +167,10 @@ class _Fixpoint:
     def _mark(self, firing: Firing) -> Iterator[Node]:
         marks = self._plan.marks
         for action in firing.actions:
-            if action.verb == "mark":
-                for node in action.targets:
-                    if action.text not in marks.get(node, ()):
-                        marks[node] = tuple(sorted((*marks.get(node, ()), action.text)))
+            if isinstance(action, Mark):
+                for node in action.nodes:
+                    if action.label not in marks.get(node, ()):
+                        marks[node] = tuple(sorted((*marks.get(node, ()), action.label)))
                         yield node
 
     def _with_followers(self, moved: list[Node]) -> list[Node]:
@@ -200,24 +196,18 @@ class _Fixpoint:
             if key not in stood:
                 counted[firing] = reason or ""
         for firing, reason in counted.items():
-            if firing.tally.phase == REASSIGN:
-                self._ledger.keep(REASSIGN, [firing])
+            if firing.tally.phase == Phase.REASSIGN:
+                self._log.keep(Phase.REASSIGN, [firing])
             if reason:
-                self._ledger.drop(REASSIGN, firing, reason)
+                self._log.drop(Phase.REASSIGN, firing, reason)
             for action in firing.actions:
-                if action.verb in _VERBS:
-                    remark = Remark(action.origin, _said(action))
+                if isinstance(action, Place | Mark):
+                    remark = Remark(action.origin, str(action))
                     if reason:
                         remark.outcome, remark.reason = "dropped", reason
-                    self._ledger.remark(REASSIGN, action.targets, remark)
-        for node, vote in self._claims.items():
-            self._settled.setdefault(node, vote)
-
-
-def _said(action: Action) -> str:
-    if action.verb == "mark":
-        return f'mark as "{action.text}"'
-    return f"place on {action.engines[0].name}"
+                    self._log.remark(Phase.REASSIGN, action.nodes, remark)
+        for node, claim in self._claims.items():
+            self._settled.setdefault(node, claim)
 
 
 def _placed(engine: EngineSpec, origin: Origin) -> Choice:

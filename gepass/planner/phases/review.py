@@ -3,51 +3,52 @@
 from __future__ import annotations
 
 from gepass.ir import Kernel, Node, Remark
-from gepass.lang.eval.matches import Action
-from gepass.planner.decisions.log import GROUP, PLACE, REVIEW, Firing, Ledger
+from gepass.ir.phases import Phase
+from gepass.lang.actions import Dissolve, Evict, KernelAction
+from gepass.planner.decisions.log import DecisionLog, Firing
 from gepass.planner.phases.constrain import Constraints
 
 _NO_EFFECT = {
-    "evict": "its nodes are pinned, or have no other engine",
-    "dissolve": "it is no super kernel",
+    Evict: "its nodes are pinned, or have no other engine",
+    Dissolve: "it is no super kernel",
 }
 
 
-def review(ledger: Ledger, constraints: Constraints, dissolved: set[Node]) -> int | None:
+def review(log: DecisionLog, constraints: Constraints, dissolved: set[Node]) -> Phase | None:
     """Apply one round. Returns the phase to repeat from, or None if nothing would change."""
-    firings = ledger.evaluate(REVIEW)
+    firings = log.evaluate(Phase.REVIEW)
     for firing in firings:
         firing.tally.fired = True
     affected = _Affected(constraints)
     for priority in sorted({firing.tally.priority for firing in firings}, reverse=True):
         peers = [firing for firing in firings if firing.tally.priority == priority]
-        for verb, phase in (("evict", PLACE), ("dissolve", GROUP)):
+        for kind, phase in ((Evict, Phase.PLACE), (Dissolve, Phase.GROUP)):
             changes = [
                 (firing, action, kernel, nodes)
                 for firing in peers
                 for action in firing.actions
-                if action.verb == verb
-                for kernel in action.targets
+                if isinstance(action, kind)
+                for kernel in action.kernels
                 if (nodes := affected.by(action, kernel))
             ]
             # `evict n.kernel` names a kernel once for each of its nodes.
             distinct = {(action.origin, kernel): nodes for _, action, kernel, nodes in changes}
             for (origin, kernel), nodes in distinct.items():
-                if verb == "evict":
+                if kind is Evict:
                     said = f"evict from {kernel.engine.name}"
                     for node in nodes:
                         constraints.ban(node, kernel.engine, "evicted", origin)
                 else:
                     said = f'dissolve out of "{kernel.scope}"'
                     dissolved.update(nodes)
-                ledger.remark(REVIEW, nodes, Remark(origin, said))
+                log.remark(Phase.REVIEW, nodes, Remark(origin, said))
             if changes:
-                ledger.keep(REVIEW, dict.fromkeys(firing for firing, *_ in changes))
+                log.keep(Phase.REVIEW, dict.fromkeys(firing for firing, *_ in changes))
                 return phase
 
-    ledger.keep(REVIEW, firings)
+    log.keep(Phase.REVIEW, firings)
     for firing in firings:
-        ledger.drop(REVIEW, firing, _why_no_effect(firing))
+        log.drop(Phase.REVIEW, firing, _why_no_effect(firing))
     return None
 
 
@@ -57,8 +58,8 @@ class _Affected:
         self._can_leave: dict[Node, bool] = {}
         self._evictable: dict[Kernel, list[Node]] = {}
 
-    def by(self, action: Action, kernel: Kernel) -> list[Node]:
-        if action.verb == "dissolve":
+    def by(self, action: KernelAction, kernel: Kernel) -> list[Node]:
+        if isinstance(action, Dissolve):
             return [] if kernel.scope is None else kernel.members
         if kernel not in self._evictable:
             self._evictable[kernel] = [n for n in kernel.nodes if self._is_evictable(n, kernel)]
@@ -80,5 +81,5 @@ class _Affected:
 
 
 def _why_no_effect(firing: Firing) -> str:
-    action = next(action for action in firing.actions if action.verb in _NO_EFFECT)
-    return _NO_EFFECT[action.verb] if action.targets else "it names no kernel"
+    action = next(action for action in firing.actions if isinstance(action, KernelAction))
+    return _NO_EFFECT[type(action)] if action.kernels else "it names no kernel"

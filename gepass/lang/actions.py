@@ -1,0 +1,143 @@
+"""The actions, with their arguments evaluated for one match. Each is named after its keyword."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from attrs import define
+
+from gepass.ir import EngineSpec, Kernel, Node, Origin
+from gepass.ir.phases import Phase
+from gepass.lang.library.display import show
+
+
+@define(eq=False, weakref_slot=False)
+class Action:
+    """Its `str` is what `explain` quotes."""
+
+    phase: ClassVar[Phase]
+    origin: Origin
+    """One object for all matches of this action of this rule."""
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+
+@define(eq=False)
+class NodeAction(Action):
+    nodes: tuple[Node, ...]
+
+
+@define(eq=False)
+class Set(NodeAction):
+    phase = Phase.ANNOTATE
+    attribute: str
+    value: object
+
+    def __str__(self) -> str:
+        return f"set {self.attribute} = {show(self.value)}"
+
+
+@define(eq=False)
+class Pin(NodeAction):
+    phase = Phase.CONSTRAIN
+    engine: EngineSpec
+
+    def __str__(self) -> str:
+        return f"pin on {self.engine.name}"
+
+
+@define(eq=False)
+class Forbid(NodeAction):
+    phase = Phase.CONSTRAIN
+    engines: tuple[EngineSpec, ...]
+
+    def __str__(self) -> str:
+        return f"forbid on {', '.join(e.name for e in self.engines)}" if self.engines else "forbid"
+
+
+class Together(NodeAction):
+    phase = Phase.CONSTRAIN
+
+
+@define(eq=False)
+class Place(NodeAction):
+    phase = Phase.REASSIGN
+    engine: EngineSpec
+
+    def __str__(self) -> str:
+        return f"place on {self.engine.name}"
+
+
+@define(eq=False)
+class Labelling(NodeAction):
+    label: str
+
+    def __str__(self) -> str:
+        return f'{type(self).__name__.lower()} as "{self.label}"'
+
+
+class Mark(Labelling):
+    phase = Phase.REASSIGN
+
+
+class Stream(Labelling):
+    phase = Phase.GROUP
+
+
+@define(eq=False)
+class Grouping(NodeAction):
+    phase = Phase.GROUP
+    options: Mapping[str, object]
+
+
+@define(eq=False)
+class Scope(Grouping):
+    name: str
+
+    def __str__(self) -> str:
+        return f'scope as "{self.name}"'
+
+
+class Fuse(Grouping):
+    """A scope without a name."""
+
+
+@define(eq=False)
+class Split(NodeAction):
+    phase = Phase.GROUP
+    side: str
+
+    def __str__(self) -> str:
+        return f"split {self.side}"
+
+
+@define(eq=False)
+class KernelAction(Action):
+    phase = Phase.REVIEW
+    kernels: tuple[Kernel, ...]
+
+
+class Evict(KernelAction):
+    """Forbids the kernels' nodes on their engine."""
+
+
+class Dissolve(KernelAction):
+    """Takes the kernels' nodes out of their scope."""
+
+
+@define(eq=False)
+class Warn(Action):
+    phase = Phase.CHECK
+    message: str
+
+
+class Error(Warn):
+    """A warning that fails the run."""
+
+
+_ON_NODES = Set, Pin, Forbid, Together, Place, Mark, Stream, Scope, Fuse, Split
+ACTIONS: dict[str, type[Action]] = {
+    kind.__name__.lower(): kind for kind in (*_ON_NODES, Evict, Dissolve, Warn, Error)
+}
