@@ -17,7 +17,7 @@ from gepass.targets.onnx.loading import TEXT_FORMS
 from gepass.targets.onnx.pieces import nested_nodes, whole_outline
 from gepass.targets.onnx.providers import CPU_PROVIDER, provider_of, used_engines
 from gepass.targets.onnx.source import model_source
-from gepass.targets.onnx.storing import Depot
+from gepass.targets.onnx.storing import ContentStore
 from gepass.targets.onnx.weights import stored_tensors
 
 LABEL_KEY = "layer_ann"
@@ -38,18 +38,18 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
     extents = [(t, extent) for t in stored_tensors(model) if (extent := weights.locate(t))]
     weights.embed(tensor for tensor, extent in extents if extent.embedded)
     external = [tensor for tensor, extent in extents if not extent.embedded]
-    depot = Depot(path.parent)
+    store = ContentStore(path.parent)
     try:
         if Path(os.path.realpath(path.parent)) != weights.folder:
-            depot.put_weights(path.stem, external, weights)
+            store.put_weights(path.stem, external, weights)
         content = _serialised(model, path)
         with writing(path) as file:
             file.write(content)
     except BaseException:
-        depot.undo()
+        store.undo()
         raise
     return [
-        *(f"Its weights are in {path.parent / name}" for name in depot.names),
+        *(f"Its weights are in {path.parent / name}" for name in store.names),
         "Stock ONNX Runtime 1.25 or later obeys its labels when it is run so:",
         "",
         *(f"    {line}" for line in _recipe(plan, path, settings)),

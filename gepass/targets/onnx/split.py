@@ -16,7 +16,7 @@ from gepass.ir import Graph, Kernel, Plan
 from gepass.targets.onnx.pieces import constants_outline, kernel_outline
 from gepass.targets.onnx.providers import provider_of, used_engines
 from gepass.targets.onnx.source import input_files, model_source
-from gepass.targets.onnx.storing import Depot
+from gepass.targets.onnx.storing import ContentStore
 from gepass.targets.onnx.weights import stored_tensors
 
 MANIFEST = "manifest.json"
@@ -38,20 +38,20 @@ def write_split(plan: Plan, folder: Path) -> list[str]:
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}") from error
     older = _older_files(folder / MANIFEST)
-    depot = Depot(folder)
+    store = ContentStore(folder)
     try:
-        manifest = _Splitter(plan, depot).manifest()
+        manifest = _Splitter(plan, store).manifest()
         with writing(folder / MANIFEST) as file:
             file.write(json.dumps(manifest, indent=1).encode() + b"\n")
     except BaseException:
-        depot.undo()
+        store.undo()
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
         raise
-    kept = {*depot.names, *(path.name for path in input_files(plan.graph))}
+    kept = {*store.names, *(path.name for path in input_files(plan.graph))}
     for name in older:
-        if name not in kept and depot.wrote(name):
+        if name not in kept and store.wrote(name):
             with suppress(OSError):
                 (folder / name).unlink()
     return [f"Wrote {counted(len(plan.kernels), 'kernel')} and {MANIFEST} to {folder}"]
@@ -82,9 +82,9 @@ def _loadable_outline(kernel: Kernel) -> ModelProto:
 
 
 class _Splitter:
-    def __init__(self, plan: Plan, depot: Depot) -> None:
+    def __init__(self, plan: Plan, store: ContentStore) -> None:
         self._plan = plan
-        self._depot = depot
+        self._store = store
         self._weights = model_source(plan.graph).weights
         self._kernels = defaultdict(list)
         for kernel in plan.kernels:
@@ -100,7 +100,7 @@ class _Splitter:
             for engine in used_engines(self._plan)
         }
         graph = self._graph(self._plan.graph)
-        files = sorted(set(self._depot.names))
+        files = sorted(set(self._store.names))
         return {"format": FORMAT, "producer": "gepass", "engines": engines, **graph, "files": files}
 
     def _graph(self, graph: Graph) -> dict[str, Any]:
@@ -144,8 +144,8 @@ class _Splitter:
         tensors = list(stored_tensors(outline))
         extents = filter(None, map(self._weights.locate, tensors))
         if sum(extent.length for extent in extents) > MOST_EMBEDDED:
-            self._depot.put_weights(stem, tensors, self._weights)
+            self._store.put_weights(stem, tensors, self._weights)
         else:
             self._weights.embed(tensors)
         content = outline.SerializeToString()
-        return self._depot.put(stem, ".onnx", lambda: [content])
+        return self._store.put(stem, ".onnx", lambda: [content])

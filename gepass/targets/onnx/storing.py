@@ -19,8 +19,8 @@ _ALIGNMENT = 4096
 _OWN_NAME = re.compile(rf"[A-Za-z0-9_-]+\.([0-9a-f]{{{_DIGITS}}})\.(?:onnx|data)")
 
 
-class Depot:
-    """Files in one folder, each named after its content.
+class ContentStore:
+    """A content-addressed store: the files in one folder, each named after its hash.
 
     So a new file never changes what an older model or manifest refers to, and replacing that one
     file switches over to all the new ones at once.
@@ -48,7 +48,7 @@ class Depot:
         return name
 
     def wrote(self, name: object) -> bool:
-        """Whether a depot made this file, and nothing has changed it since."""
+        """Whether a store made this file, and nothing has changed it since."""
         own = _OWN_NAME.fullmatch(name) if isinstance(name, str) else None
         if own is None or not (path := self.folder / own[0]).is_file() or path.is_symlink():
             return False
