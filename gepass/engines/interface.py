@@ -8,7 +8,9 @@ from typing import ClassVar
 
 from attrs import frozen
 
-from gepass.engines.tasks import Bin, BufferTask, ShapeFunction, Task
+from gepass.engines.executable import Bin, Executable
+from gepass.engines.layouts import ExecutableShapes, ShapeFunction
+from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 
 
@@ -56,8 +58,10 @@ class Engine(ABC):
     """The names and types that a plug-in's `options = {...}` takes."""
     composite: ClassVar[bool] = False
     """Whether a plug-in's unscoped nodes are grouped into kernels, unless the rules say."""
-    many_bins: ClassVar[bool] = False
-    """Whether a kernel has a binary per bin of shapes, or one for all shapes."""
+    many_bins: bool = False
+    """Whether a kernel is compiled for each bin of shapes, or once for all shapes."""
+    _compiles_executables: ClassVar[bool] = False
+    """Whether `compile` gives `Executable`s, which are fed plain arrays and fill gepass's own."""
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         self.spec = spec
@@ -71,8 +75,8 @@ class Engine(ABC):
         """For a node with bodies, whether it can own them; their nodes are asked about apart."""
 
     @abstractmethod
-    def compile(self, kernel: Kernel, bin: Bin | None) -> Task | BufferTask:
-        """A task for the shapes of `bin`, or for every shape where that is None."""
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Task | Executable:
+        """The kernel, compiled for the shapes of `bin`, or for every shape where that is None."""
 
     def keeps_precision(self, node: Node) -> Support:
         """Whether it computes a node that it supports in the node's own precision."""
@@ -91,15 +95,13 @@ class Engine(ABC):
         return False
 
     def slice_axes(self, kernel: Kernel) -> tuple[int, ...]:
-        """The axes along which a launch may be cut and spread over threads.
-
-        For a `Task` they are axes that all feeds and outputs share. A `BufferTask` has the one
-        axis 0, its `Launch.extent`.
-        """
+        """The axes, shared by all feeds and outputs, along which threads may split a `Task`."""
         return ()
 
     def shape_function(self, kernel: Kernel) -> ShapeFunction | None:
-        """How the outputs' shapes follow from the feeds, if its tasks are `BufferTask`s."""
+        """How the outputs' shapes follow from the feeds. None if its tasks allocate them."""
+        if self._compiles_executables:
+            return ExecutableShapes(lambda: self.compile(kernel, None))
         return None
 
     def initialise(self) -> None:  # noqa: B027

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
-from gepass.diagnostics import InputError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Kernel, Node, Plan, Tensor
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
-from gepass.lowering.generators import Generators
+from gepass.lowering.generators import CheckedGenerators, Generators
 from gepass.lowering.graph import ExecutionGraph
-from gepass.lowering.guards import Stage, add_guards
 from gepass.lowering.interleaving import interleave
+from gepass.lowering.liveness import StepGroup, add_frees
 from gepass.lowering.steps import Block, Buffer, Step
-
-_G = TypeVar("_G")
+from gepass.planner.partition.copies import memory_reads
 
 
 def lower(
@@ -28,17 +25,9 @@ def lower(
     return _Builder(plan, registry, generators or Generators()).build()
 
 
-def _required(generator: _G | None, name: str) -> _G:
-    if generator is None:
-        raise InputError(f"cannot lower the plan: the generator `{name}` is missing")
-    return generator
-
-
 class _Builder:
     def __init__(self, plan: Plan, registry: EngineRegistry, generators: Generators) -> None:
-        self._infer_shape = _required(generators.infer_shape, "infer_shape")
-        self._calculate_size = _required(generators.calculate_size, "calculate_size")
-        self._allocate_output = _required(generators.allocate_output, "allocate_output")
+        self._generators = CheckedGenerators(generators)
         self._plan = plan
         self._is_ge = plan.graph.format == "ge"
         specs = {kernel.engine: None for kernel in plan.kernels}
@@ -53,7 +42,13 @@ class _Builder:
 
     def build(self) -> ExecutionGraph:
         plan = self._plan
-        self._find_readers()
+        # Each tensor gets a buffer in each memory that reads it, before any is defined.
+        for tensor, memory, _ in memory_reads(plan):
+            buffer = self._buffer(tensor, memory)
+            if self._is_resident(tensor):
+                self._constants[tensor.graph][buffer] = None
+        for kernel in plan.kernels:
+            self._kernels[kernel.graph].append(kernel)
         for number, event in enumerate(plan.events):
             # The return from a block waits for every stream, so an event to NetOutput adds nothing.
             if event.after.compute and event.before.compute:
@@ -62,27 +57,7 @@ class _Builder:
         root, _ = self._block(plan.graph, HOST_MEMORY)
         root.init[:0] = [steps.CreateSession(0, spec) for spec in self._engines]
         root.deinit += [steps.DestroySession(0, spec) for spec in reversed(self._engines)]
-        return ExecutionGraph(root, self._slots, self._calculate_size)
-
-    def _find_readers(self) -> None:
-        """Make a buffer for each tensor in each memory that reads it, before any is defined."""
-        self._want(self._plan.graph.outputs, HOST_MEMORY)
-        for kernel in self._plan.kernels:
-            self._kernels[kernel.graph].append(kernel)
-            memory = kernel.engine.memory
-            if kernel.runs_bodies:
-                owner = kernel.members[0]
-                self._want(filter(None, owner.operands), memory)
-                for body in owner.bodies.values():
-                    self._want(body.outputs, memory)
-            else:
-                self._want(kernel.feeds, memory)
-
-    def _want(self, tensors: Iterable[Tensor], memory: str) -> None:
-        for tensor in tensors:
-            buffer = self._buffer(tensor, memory)
-            if self._is_resident(tensor):
-                self._constants[tensor.graph][buffer] = None
+        return ExecutionGraph(root, self._slots, self._generators.calculate_size)
 
     def _is_resident(self, tensor: Tensor) -> bool:
         """Whether it is there before any run: a constant, or a GE variable."""
@@ -108,29 +83,29 @@ class _Builder:
         block.outputs = [self._buffer(tensor, memory) for tensor in graph.outputs]
         constants = list(self._constants[graph])
         self._folded.update(constants)
-        init = [Stage(0, [steps.Const(0, buffer) for buffer in constants], writes=constants)]
-        start = Stage(0)
+        init = [StepGroup(0, [steps.Const(0, buffer) for buffer in constants], writes=constants)]
+        start = StepGroup(0)
         self._define(start, block.inputs)
         main, loaded = [], []
         for kernel in self._kernels[graph]:
-            stage = self._control(kernel) if kernel.runs_bodies else self._launch(kernel)
-            if self._folds(kernel, stage.reads):
-                stage.steps.append(steps.Unload(kernel.stream, [kernel]))
-                self._folded.update(stage.writes)
-                init.append(stage)
+            group = self._control(kernel) if kernel.runs_bodies else self._launch(kernel)
+            if self._folds(kernel, group.reads):
+                group.steps.append(steps.Unload(kernel.stream, [kernel]))
+                self._folded.update(group.writes)
+                init.append(group)
                 # Its events stay, since they may also order the kernels around it.
-                stage = Stage(kernel.stream)
+                group = StepGroup(kernel.stream)
             elif not kernel.runs_bodies:
                 loaded.append(kernel)
             if self._plan.events:
-                self._add_events(stage, kernel)
-            main.append(stage)
+                self._add_events(group, kernel)
+            main.append(group)
 
         returned = dict.fromkeys(block.outputs)
-        read = {buffer: None for stage in main for buffer in stage.reads} | returned
-        add_guards(init, outliving=read)
-        add_guards([start, *main], outliving=returned)
-        block.kept = [buffer for stage in init for buffer in stage.writes if buffer in read]
+        read = {buffer: None for group in main for buffer in group.reads} | returned
+        add_frees(init, outliving=read)
+        add_frees([start, *main], outliving=returned)
+        block.kept = [buffer for group in init for buffer in group.writes if buffer in read]
         block.init, block.start = _steps(init), start.steps
         block.main = interleave(main) if self._is_ge else _steps(main)
         block.finish = [
@@ -141,23 +116,23 @@ class _Builder:
         block.deinit = [steps.Free(0, buffer) for buffer in block.kept]
         if loaded:
             block.deinit.append(steps.Unload(0, loaded))
-        read |= {buffer: None for stage in init for buffer in stage.reads}
+        read |= {buffer: None for group in init for buffer in group.reads}
         return block, [buffer for buffer in read if buffer.tensor.graph is not graph]
 
-    def _add_events(self, stage: Stage, kernel: Kernel) -> None:
+    def _add_events(self, group: StepGroup, kernel: Kernel) -> None:
         before: list[Step] = []
         within: list[Step] = []
         after: list[Step] = []
         for node in kernel.members:
             inside = self._is_ge and node is not kernel.members[0]
             for event in self._recvs.get(node, ()):
-                (within if inside else before).append(steps.Recv(stage.stream, event, inside))
+                (within if inside else before).append(steps.Recv(group.stream, event, inside))
             inside = self._is_ge and node is not kernel.members[-1]
             for event in self._sends.get(node, ()):
-                (within if inside else after).append(steps.Send(stage.stream, event, inside))
-        launch = [step for step in stage.steps if not isinstance(step, steps.Copy)]
-        copies = [step for step in stage.steps if isinstance(step, steps.Copy)]
-        stage.steps = [*before, *launch, *within, *copies, *after]
+                (within if inside else after).append(steps.Send(group.stream, event, inside))
+        launch = [step for step in group.steps if not isinstance(step, steps.Copy)]
+        copies = [step for step in group.steps if isinstance(step, steps.Copy)]
+        group.steps = [*before, *launch, *within, *copies, *after]
 
     def _folds(self, kernel: Kernel, feeds: Sequence[Buffer]) -> bool:
         if self._is_ge or kernel.runs_bodies or not self._folded.issuperset(feeds):
@@ -167,7 +142,7 @@ class _Builder:
         except Exception as error:
             raise kernel_failure(kernel, "could not be lowered", error) from error
 
-    def _launch(self, kernel: Kernel) -> Stage:
+    def _launch(self, kernel: Kernel) -> StepGroup:
         stream, memory = kernel.stream, kernel.engine.memory
         # The members of an Ascend super kernel still hand their values on through memory.
         made = kernel.outputs
@@ -175,30 +150,17 @@ class _Builder:
             made = [t for node in kernel.members for t in node.outputs if t is not None]
         feeds = [self._buffer(tensor, memory) for tensor in kernel.feeds]
         outputs = [self._buffer(tensor, memory) for tensor in made]
-        stage = Stage(stream, reads=feeds)
-        launch = (
-            steps.SelectBin(stream, kernel, feeds),
-            steps.Launch(stream, kernel, feeds, outputs),
-        )
         try:
-            shape_function = self._infer_shape(kernel, self._engines[kernel.engine])
-            if shape_function is None and not self._is_ge:
-                stage.steps = [*launch, steps.Adopt(stream, kernel, outputs)]
-            else:
-                sizes = [self._calculate_size(tensor) for tensor in made]
-                allocators = [self._allocate_output(tensor) for tensor in made]
-                stage.steps = [
-                    steps.InferShape(stream, kernel, feeds, shape_function),
-                    steps.CalcTensorSize(stream, kernel, outputs, sizes),
-                    steps.Alloc(stream, kernel, outputs, allocators),
-                    *launch,
-                ]
+            function = self._generators.infer_shape(kernel, self._engines[kernel.engine])
+            allocates = function is not None or self._is_ge
+            allocation = self._generators.allocation(function, made) if allocates else None
         except Exception as error:
             raise kernel_failure(kernel, "could not be lowered", error) from error
-        self._define(stage, outputs)
-        return stage
+        group = StepGroup(stream, [steps.Launch(stream, kernel, feeds, outputs, allocation)], feeds)
+        self._define(group, outputs)
+        return group
 
-    def _control(self, kernel: Kernel) -> Stage:
+    def _control(self, kernel: Kernel) -> StepGroup:
         owner, memory = kernel.members[0], kernel.engine.memory
         bodies: dict[str, Block] = {}
         captures: dict[Buffer, None] = {}
@@ -209,18 +171,18 @@ class _Builder:
         operands = [self._buffer(t, memory) if t else None for t in owner.operands]
         outputs = [self._buffer(t, memory) if t and t in used else None for t in owner.outputs]
         step = steps.Control(kernel.stream, kernel, operands, list(captures), outputs, bodies)
-        stage = Stage(kernel.stream, [step], [*filter(None, operands), *captures])
-        self._define(stage, list(filter(None, outputs)))
-        return stage
+        group = StepGroup(kernel.stream, [step], [*filter(None, operands), *captures])
+        self._define(group, list(filter(None, outputs)))
+        return group
 
-    def _define(self, stage: Stage, buffers: Sequence[Buffer]) -> None:
+    def _define(self, group: StepGroup, buffers: Sequence[Buffer]) -> None:
         """Copies follow their source at once, so the events that order its readers order them."""
         for source in dict.fromkeys(buffers):
             for buffer in self._buffers[source.tensor].values():
-                stage.writes.append(buffer)
+                group.writes.append(buffer)
                 if buffer is not source:
-                    stage.steps.append(steps.Copy(stage.stream, source, buffer))
+                    group.steps.append(steps.Copy(group.stream, source, buffer))
 
 
-def _steps(stages: Iterable[Stage]) -> list[Step]:
-    return [step for stage in stages for step in stage.steps]
+def _steps(groups: Iterable[StepGroup]) -> list[Step]:
+    return [step for group in groups for step in group.steps]

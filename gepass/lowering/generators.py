@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 
-from attrs import frozen
+from attrs import asdict, frozen
 
+from gepass.diagnostics import InputError, LaunchError
+from gepass.engines.devices import Device
+from gepass.engines.executable import Sizes, Value
 from gepass.engines.interface import Engine
-from gepass.engines.tasks import ShapeFunction, Sizes
-from gepass.ir import Kernel, Tensor
-from gepass.ir.tensor import byte_size
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from gepass.engines.layouts import ExecutableShapes, ShapeFunction
+from gepass.ir import Kernel, Tensor, byte_size
 
 GE_ALIGNMENT = 32
 
-
-class Memory(Protocol):
-    def take(self, shape: Sizes, dtype: str, size: int) -> NDArray[Any]:
-        """An uninitialised array in a buffer of at least `size` bytes."""
-
-
 SizeFunction = Callable[[Sizes], int | None]
 """The bytes to set aside for a shape; None for a type that has no fixed size."""
-Allocator = Callable[[Memory, Sizes, int], "NDArray[Any]"]
-"""A writeable, C-contiguous array of a shape, given the pool and the calculated size."""
+Allocator = Callable[[Device, Sizes, int], Value]
+"""A writeable, C-contiguous array of a shape, given the device and the calculated size."""
 
 
 def _infer_shape(kernel: Kernel, engine: Engine) -> ShapeFunction | None:
@@ -41,6 +33,7 @@ def _calculate_size(tensor: Tensor) -> SizeFunction:
 
 @cache
 def _size_function(dtype: str | None, *, padded: bool) -> SizeFunction:
+    @lru_cache
     def size(shape: Sizes) -> int | None:
         exact = byte_size(dtype, math.prod(shape))
         if exact is None or not padded:
@@ -51,12 +44,12 @@ def _size_function(dtype: str | None, *, padded: bool) -> SizeFunction:
 
 
 def _allocate_output(tensor: Tensor) -> Allocator:
-    return _pool_allocator(tensor.dtype)
+    return _device_allocator(tensor.dtype)
 
 
 @cache
-def _pool_allocator(dtype: str) -> Allocator:
-    return lambda pool, shape, size: pool.take(shape, dtype, size)
+def _device_allocator(dtype: str) -> Allocator:
+    return lambda device, shape, size: device.take(shape, dtype, size)
 
 
 @frozen(kw_only=True)
@@ -67,3 +60,54 @@ class Generators:
     """Gives None for a kernel whose own runtime allocates the outputs."""
     calculate_size: Callable[[Tensor], SizeFunction] | None = _calculate_size
     allocate_output: Callable[[Tensor], Allocator] | None = _allocate_output
+
+
+@frozen
+class Allocation:
+    """How gepass makes the outputs of a kernel that writes into its buffers."""
+
+    shape_function: ShapeFunction | None
+    """A generator's own. None leaves the shapes to the executable, or to a GE file."""
+    sizes: Sequence[SizeFunction]
+    allocators: Sequence[Allocator]
+
+    def check_shapes(self, feeds: Sequence[Value], bound: Sequence[Sizes]) -> None:
+        """Machine code would write past the end of outputs of any other shapes."""
+        if len(bound) != len(self.sizes):
+            raise LaunchError(f"its binding has {len(bound)} outputs, not {len(self.sizes)}")
+        if self.shape_function is not None:
+            shapes = self.shape_function(feeds).output_shapes
+            if list(shapes) != list(bound):
+                raise LaunchError(f"`infer_shape` gave {shapes}, but the kernel writes {bound}")
+
+
+class CheckedGenerators:
+    """Generators of which none is missing, and whose results are safe for machine code."""
+
+    def __init__(self, given: Generators) -> None:
+        if not (given.infer_shape and given.calculate_size and given.allocate_output):
+            name = next(name for name, value in asdict(given, recurse=False).items() if not value)
+            raise InputError(f"cannot lower the plan: the generator `{name}` is missing")
+        self.infer_shape = given.infer_shape
+        self.calculate_size = given.calculate_size
+        self._allocate_output = given.allocate_output
+
+    def allocation(self, function: ShapeFunction | None, outputs: Sequence[Tensor]) -> Allocation:
+        sizes = [self.calculate_size(tensor) for tensor in outputs]
+        allocators = [self._allocate_output(tensor) for tensor in outputs]
+        if self.calculate_size is not _calculate_size:
+            sizes = [partial(lambda size, shape: size(shape) or 0, size) for size in sizes]
+        if self._allocate_output is not _allocate_output:
+            allocators = list(map(_checked, allocators, outputs))
+        own = None if isinstance(function, ExecutableShapes) else function
+        return Allocation(own, sizes, allocators)
+
+
+def _checked(allocator: Allocator, tensor: Tensor) -> Allocator:
+    def allocate(device: Device, shape: Sizes, size: int) -> Value:
+        array = allocator(device, shape, size)
+        if array.shape != shape or array.dtype != tensor.dtype or not array.flags.carray:
+            raise LaunchError(f"the allocator gave no plain {tensor.dtype} array of shape {shape}")
+        return array
+
+    return allocate

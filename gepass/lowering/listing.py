@@ -30,11 +30,27 @@ def list_block(block: Block, indent: str = "") -> Iterator[str]:
 def _list_steps(part: Iterable[Step], indent: str, *, with_streams: bool = False) -> Iterator[str]:
     for step in part:
         lane = f"[{step.stream}] " if with_streams else ""
-        yield printable(f"{indent}{lane}{_title(step):<14} {_details(step)}".rstrip())
+        rows = _launch(step) if isinstance(step, steps.Launch) else {_title(step): _details(step)}
+        for title, details in rows.items():
+            yield printable(f"{indent}{lane}{title:<14} {details}".rstrip())
         if isinstance(step, steps.Control):
             for label, body in step.bodies.items():
                 yield printable(f"{indent}  {label}:")
                 yield from list_block(body, indent + "    ")
+
+
+def _launch(step: steps.Launch) -> dict[str, str]:
+    """What a launch does, in the order and under the names of GE's own steps."""
+    name, outputs = step.kernel.name, step.outputs
+    call = f"{name}({_names(step.feeds)}) -> {_names(outputs) or '()'}  # {_ops(step.kernel)}"
+    launch = {"SelectBin": name, "Launch": call}
+    if step.allocation is None:
+        return launch | {"Adopt": _typed(outputs)}
+    return {
+        "InferShape": name,
+        "CalcTensorSize": _names(outputs),
+        "Alloc": _typed(outputs),
+    } | launch
 
 
 def _title(step: Step) -> str:
@@ -51,15 +67,6 @@ def _details(step: Step) -> str:
             return step.engine.name
         case steps.Const():
             return _typed([step.buffer])
-        case steps.InferShape() | steps.SelectBin():
-            return step.kernel.name
-        case steps.CalcTensorSize():
-            return _names(step.outputs)
-        case steps.Alloc() | steps.Adopt():
-            return _typed(step.outputs)
-        case steps.Launch():
-            call = f"{step.kernel.name}({_names(step.feeds)}) -> {_names(step.outputs) or '()'}"
-            return f"{call}  # {_ops(step.kernel)}"
         case steps.Control():
             return f"{step.kernel.name}({_names(step.operands)}) -> {_names(step.outputs)}"
         case steps.Unload():

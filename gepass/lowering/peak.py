@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from gepass.engines.tasks import Sizes
+from gepass.engines.executable import Sizes
 from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.generators import SizeFunction

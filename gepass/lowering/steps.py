@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import define, field
 
-from gepass.engines.tasks import ShapeFunction
 from gepass.ir import EngineSpec, Graph, Kernel, Tensor
-from gepass.lowering.generators import Allocator, SizeFunction
+from gepass.lowering.generators import Allocation
 
 
 @define(eq=False, weakref_slot=False)
@@ -44,46 +43,14 @@ class Const(Step):
 
 
 @define(eq=False, weakref_slot=False)
-class InferShape(Step):
-    kernel: Kernel
-    feeds: Sequence[Buffer]
-    function: ShapeFunction | None
-    """None in a GE graph, whose file gives the shapes."""
-
-
-@define(eq=False, weakref_slot=False)
-class CalcTensorSize(Step):
-    kernel: Kernel
-    outputs: Sequence[Buffer]
-    functions: Sequence[SizeFunction]
-
-
-@define(eq=False, weakref_slot=False)
-class Alloc(Step):
-    kernel: Kernel
-    outputs: Sequence[Buffer]
-    functions: Sequence[Allocator]
-
-
-@define(eq=False, weakref_slot=False)
-class SelectBin(Step):
-    kernel: Kernel
-    feeds: Sequence[Buffer]
-
-
-@define(eq=False, weakref_slot=False)
 class Launch(Step):
+    """Binds a kernel to its feeds' shapes, makes its outputs, and runs it."""
+
     kernel: Kernel
     feeds: Sequence[Buffer]
     outputs: Sequence[Buffer]
-
-
-@define(eq=False, weakref_slot=False)
-class Adopt(Step):
-    """Takes over what the launch before it allocated."""
-
-    kernel: Kernel
-    outputs: Sequence[Buffer]
+    allocation: Allocation | None
+    """None if the engine's own runtime allocates the outputs."""
 
 
 @define(eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.diagnostics import InputError
-from gepass.engines.tasks import Value
+from gepass.engines.executable import Value
 from gepass.ir import Tensor
 
 Array = NDArray[Any]
@@ -39,8 +39,8 @@ def map_arrays(function: Callable[[Array], Array], value: Value) -> Value:
     return value
 
 
-def lent(array: Array) -> Array:
-    """A read-only view. Its own views are read-only too, which is how `hand_over` knows them."""
+def read_only(array: Array) -> Array:
+    """A read-only view. Its own views are read-only too, which is how `caller_owned` knows them."""
     view = array.view()
     view.setflags(write=False)
     return view
@@ -50,11 +50,11 @@ def constant_value(tensor: Tensor) -> Array:
     array = None if tensor.constant is None else tensor.constant.array()
     if array is None:
         raise InputError(f'the model holds no value for "{tensor.name}"')
-    return lent(array)
+    return read_only(array)
 
 
-def hand_over(values: Iterable[Value]) -> list[Value]:
-    """The values for the caller to keep: copied only where one is lent, or shares its memory."""
+def caller_owned(values: Iterable[Value]) -> list[Value]:
+    """The values for the caller to keep: copied only if read-only, or if they share memory."""
     owners: dict[int, Array] = {}
 
     def own(array: Array) -> Array:

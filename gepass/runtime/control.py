@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gepass.engines.tasks import Value
+from gepass.engines.executable import Value
 from gepass.ir import Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
 

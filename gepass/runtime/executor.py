@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 
 from gepass.diagnostics import InputError
+from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
-from gepass.engines.tasks import Value
 from gepass.lowering import ExecutionGraph
 from gepass.runtime.blocks import Routine
-from gepass.runtime.containers import hand_over
-from gepass.runtime.frame import Frame, Observer
+from gepass.runtime.containers import caller_owned
+from gepass.runtime.frame import Frame, Observer, live_bytes
 from gepass.runtime.inputs import Inputs
-from gepass.runtime.pool import Pool
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.warmup import warm_up
 
@@ -23,33 +22,34 @@ class Executor:
     def __init__(self, lowered: ExecutionGraph, registry: EngineRegistry) -> None:
         self._lowered = lowered
         graph = lowered.root.graph
-        self._pool = Pool()
         self._sessions = Sessions(registry)
+        self._pool = self._sessions.pool
         self._root = Routine(lowered.root, self._sessions)
         self._inputs = Inputs(graph.inputs)
         self._output_names = [tensor.name for tensor in graph.outputs]
         self._closed = False
-        self._users: set[object] = set()
+        self._running: set[Frame] = set()
         """The runs and preparations under way, which `close` waits for."""
         self._changed = threading.Condition()
 
     def run(self, feeds: Mapping[str, Value], observer: Observer | None = None) -> dict[str, Value]:
         """The outputs by name. They share memory with nothing, and no later run changes them."""
-        frame = Frame(self._lowered.slots, self._pool, observer)
+        frame = Frame(self._lowered.slots, self._pool, self._running, observer)
         try:
             self._enter(frame)
-            outputs = self._root(frame, self._inputs.bind(feeds))
+            outputs = self._root.run(frame, self._inputs.bind(feeds))
         except BaseException:
-            frame.free_all()
+            frame.values.clear()  # The traceback keeps the frame.
             raise
         finally:
             self._leave(frame)
-        return dict(zip(self._output_names, hand_over(outputs), strict=True))
+        return dict(zip(self._output_names, caller_owned(outputs), strict=True))
 
     def prepare(self) -> Future[None]:
         """Start compiling in the background. A run that needs a kernel meanwhile waits for it."""
         done: Future[None] = Future()
         done.set_running_or_notify_cancel()
+        frame = Frame(0, self._pool, self._running)
 
         def wanted() -> bool:
             return not self._closed and threading.main_thread().is_alive()
@@ -62,23 +62,24 @@ class Executor:
             else:
                 done.set_result(None)
             finally:
-                self._leave(done)
+                self._leave(frame)
 
         try:
-            self._enter(done)
+            self._enter(frame)
             threading.Thread(target=work, name="gepass-prepare").start()
         except BaseException:
-            self._leave(done)
+            self._leave(frame)
             raise
         return done
 
     def stats(self) -> dict[str, int]:
         selectors = self._sessions.selectors
+        compiles = sum(selector.compiles for selector in selectors)
         return {
-            "compiles": sum(selector.compiles for selector in selectors),
-            "bin_hits": sum(selector.hits for selector in selectors),
-            "bin_misses": sum(selector.misses for selector in selectors),
-            "live_bytes": self._pool.live_bytes,
+            "compiles": compiles,
+            "bin_hits": max(sum(selector.selections for selector in selectors) - compiles, 0),
+            "bin_misses": compiles + sum(selector.failed_compiles for selector in selectors),
+            "live_bytes": live_bytes(self._running),
             "peak_bytes": self._pool.peak_bytes,
         }
 
@@ -86,15 +87,15 @@ class Executor:
         """Wait for the runs under way, and run DeInit."""
         with self._changed:
             self._closed = True
-            self._changed.wait_for(lambda: not self._users)
-            failures = self._root.deinitialise(Frame(self._lowered.slots, self._pool, None))
+            self._changed.wait_for(lambda: not self._running)
+            failures = self._root.deinitialise(Frame(self._lowered.slots, self._pool, set()))
             self._pool.close()
         if failures:
             raise failures[0]
 
-    def _enter(self, user: object) -> None:
-        # In this order, either `close` sees the user or the user sees that the plan is closed.
-        self._users.add(user)
+    def _enter(self, frame: Frame) -> None:
+        # In this order, either `close` sees the run or the run sees that the plan is closed.
+        self._running.add(frame)
         if self._closed:
             raise InputError("the plan is closed")
         if self._lowered.root.graph.format == "ge":
@@ -103,8 +104,8 @@ class Executor:
                 hint="write the plan back with `-o out.air`, and compile that with `atc`",
             )
 
-    def _leave(self, user: object) -> None:
-        self._users.discard(user)
+    def _leave(self, frame: Frame) -> None:
+        self._running.discard(frame)
         if self._closed:
             with self._changed:
                 self._changed.notify_all()

@@ -1,108 +1,99 @@
-"""The state of one run, as one of its threads sees it."""
+"""The state of one run, which its streams share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from gepass.engines.tasks import Value
-from gepass.ir import Kernel
+from gepass.engines.executable import Value
+from gepass.ir import Graph, Kernel
 from gepass.runtime.pool import Pool
-
-if TYPE_CHECKING:
-    from gepass.runtime.selector import Binary, Fit
-    from gepass.runtime.streams import Signals
 
 Observer = Callable[[Kernel, Sequence[Value], Sequence[Value], float], None]
 """Called after each launch, on its stream's thread, with the feeds, outputs and seconds."""
-Action = Callable[["Frame"], None]
+Instruction = Callable[["Frame"], None]
 """A step, ready to run."""
 
 
-class Stopped(Exception):
+class Cancelled(Exception):
     """Ends a stream because another one failed."""
 
 
+class Events:
+    """The events of one entry into a block."""
+
+    def __init__(self) -> None:
+        self._sent: set[int] = set()
+        self._cancelled = False
+        self._changed = threading.Condition()
+
+    def send(self, event: int) -> None:
+        with self._changed:
+            self._sent.add(event)
+            self._changed.notify_all()
+
+    def receive(self, event: int) -> None:
+        with self._changed:
+            while event not in self._sent:
+                if self._cancelled:
+                    raise Cancelled
+                self._changed.wait()
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._cancelled = True
+            self._changed.notify_all()
+
+
 class Frame:
-    __slots__ = (
-        "binary",
-        "failures",
-        "feeds",
-        "fit",
-        "observer",
-        "outputs",
-        "pool",
-        "releases",
-        "signals",
-        "sizes",
-        "stoppers",
-        "values",
-    )
-
-    signals: Signals
-    """The events of the block that this thread is in, if that has several streams."""
-
-    # What one step of a kernel leaves for the next.
-    feeds: Sequence[Value]
-    outputs: Sequence[Value]
-    fit: Fit
-    binary: Binary
-
-    def __init__(self, slots: int, pool: Pool, observer: Observer | None) -> None:
-        self.pool = pool
+    def __init__(
+        self, slots: int, pool: Pool, running: set[Frame], observer: Observer | None = None
+    ) -> None:
+        """`running` holds the frames of all the plan's runs that are under way."""
         self.observer = observer
         self.values: list[Value] = [None] * slots
-        self.sizes = [0] * slots
-        """What each buffer adds to the pool's live bytes."""
-        self.releases: dict[int, int] = {}
-        """How many streams are done with each buffer that several hold."""
+        self.live_bytes = 0
+        self.events: dict[Graph, Events] = {}
+        """For each block with several streams that the run is in."""
         self.failures: list[BaseException] = []
         """Once there is one, every stream stops at its next launch."""
         self.stoppers: list[Callable[[], None]] = []
         """They end the launches under way that might never end by themselves."""
-
-    def fork(self) -> Frame:
-        """The same run, for another thread."""
-        other = Frame(0, self.pool, self.observer)
-        other.values, other.sizes = self.values, self.sizes
-        other.releases, other.failures = self.releases, self.failures
-        other.stoppers = self.stoppers
-        return other
+        self._pool = pool
+        self._running = running
+        self._sizes = [0] * slots
+        self._releases: dict[int, Iterator[int]] = {}
 
     def fail(self, error: BaseException) -> None:
         self.failures.append(error)
         for stop in self.stoppers.copy():
             stop()
 
-    def hold(self, slot: int, value: Value, size: int) -> None:
-        self.values[slot] = value
-        pool = self.pool
-        with pool.counting:
-            self.sizes[slot] = size
-            pool.live_bytes = live = pool.live_bytes + size
-            if live > pool.peak_bytes:
-                pool.peak_bytes = live
+    def hold(self, slots: Sequence[int], values: Sequence[Value], sizes: Sequence[int]) -> None:
+        added = 0
+        for position, slot in enumerate(slots):
+            self.values[slot] = values[position]
+            self._sizes[slot] = size = sizes[position]
+            added += size
+        self.live_bytes = live = self.live_bytes + added
+        if len(self._running) > 1:
+            live = live_bytes(self._running)
+        if live > self._pool.peak_bytes:
+            self._pool.peak_bytes = live
 
-    def free(self, slot: int) -> None:
-        sizes = self.sizes
-        if sizes[slot]:
-            pool = self.pool
-            with pool.counting:
-                pool.live_bytes -= sizes[slot]
-                sizes[slot] = 0
-        self.values[slot] = None
+    def free(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self.values[slot] = None
+            self.live_bytes -= self._sizes[slot]
+            self._sizes[slot] = 0
 
     def release(self, slot: int, holders: int) -> None:
-        with self.pool.counting:
-            done = self.releases.pop(slot, 0) + 1
-            if done < holders:
-                self.releases[slot] = done
-                return
-        self.free(slot)
+        """The last of the streams that hold a buffer frees it."""
+        if next(self._releases.setdefault(slot, itertools.count(1))) == holders:
+            del self._releases[slot]
+            self.free([slot])
 
-    def free_all(self) -> None:
-        """Run the guards that a failure skipped."""
-        self.feeds = self.outputs = ()
-        for slot, value in enumerate(self.values):
-            if value is not None:
-                self.free(slot)
+
+def live_bytes(running: set[Frame]) -> int:
+    return sum([frame.live_bytes for frame in running.copy()])

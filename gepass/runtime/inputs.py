@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gepass.diagnostics import InputError, did_you_mean
-from gepass.engines.tasks import Sizes, Value
+from gepass.engines.executable import Sizes, Value
 from gepass.ir import Tensor
-from gepass.runtime.containers import Array, constant_value, lent, numpy_dtype
+from gepass.runtime.containers import Array, constant_value, numpy_dtype, read_only
 
 
 class Inputs:
@@ -23,7 +23,7 @@ class Inputs:
         """The shapes of the last run, which the next one usually has too."""
 
     def bind(self, feeds: Mapping[str, Value]) -> list[Value]:
-        """The value of each input, in order. Arrays are lent: no kernel can write to them."""
+        """The value of each input, in order. Arrays are read-only views of the caller's."""
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InputError(f"the inputs must be a dict by name, not a {type(feeds).__name__}")
         if not self._names.issuperset(feeds):
@@ -36,7 +36,7 @@ class Inputs:
         for tensor, name, dtype in self._ports:
             value, shape = feeds.get(name), None
             if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
-                value, shape = lent(value), value.shape
+                value, shape = read_only(value), value.shape
             elif value is None:
                 value = self._default(tensor)
             elif tensor.containers:
@@ -57,7 +57,7 @@ class Inputs:
     def _default(self, tensor: Tensor) -> Value:
         if tensor.constant is not None:
             if tensor not in self._defaults:
-                self._defaults[tensor] = constant_value(tensor)
+                self._defaults[tensor] = _array(constant_value(tensor), tensor)
             return self._defaults[tensor]
         if tensor.containers[:1] == ("optional",):
             return None
@@ -94,14 +94,14 @@ def _array(value: Value, tensor: Tensor) -> Array:
     if not isinstance(value, np.ndarray | np.generic):
         value = _from_python(value, tensor)
     if tensor.dtype == "string":
-        return lent(_strings(np.asarray(value), tensor))
+        return read_only(_strings(np.asarray(value), tensor))
     dtype = value.dtype if tensor.dtype is None else numpy_dtype(tensor.dtype)
     if value.dtype != dtype and not np.can_cast(value.dtype, dtype, "equiv"):
         raise InputError(
             f'input "{tensor.name}" is {value.dtype.name}, but the model takes {tensor.dtype}'
         )
     array = np.asarray(value, dtype, order="C")
-    return lent(array if array.flags.aligned else array.copy())
+    return read_only(array if array.flags.aligned else array.copy())
 
 
 def _from_python(value: Value, tensor: Tensor) -> Array:

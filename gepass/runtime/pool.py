@@ -1,4 +1,4 @@
-"""The memory pool, and the count of the bytes that runs hold."""
+"""The host's memory, as a device with a pool of buffers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gepass.engines.tasks import Sizes
+from gepass.engines.devices import Device
+from gepass.engines.executable import Sizes
 from gepass.runtime.containers import Array, numpy_dtype
 
 SMALLEST_POOLED = 32 * 1024
@@ -38,15 +39,14 @@ class _Lease(weakref.ref[Array]):
     __eq__ = object.__eq__
 
 
-class Pool:
+class Pool(Device):
     """A block returns when the last view of its array dies, whether a run or the caller held it."""
 
     def __init__(self) -> None:
-        self.live_bytes = 0
         self.peak_bytes = 0
         self.idle_bytes = 0
-        self.counting = threading.Lock()
-        """Guards `live_bytes` and `peak_bytes`."""
+        self.workspaces: list[Array] = []
+        """Those that no launch is using. A launch puts its own back when it ends."""
         self._lock = threading.Lock()
         self._leases: set[_Lease] = set()
         self._returned: deque[_Block] = deque()
@@ -67,9 +67,31 @@ class Pool:
         self._leases.add(lease)
         return array
 
+    def take_workspace(self, size: int) -> Array:
+        try:
+            workspace = self.workspaces.pop()
+            if workspace.size >= size:
+                return workspace
+            del workspace
+        except IndexError:
+            pass
+        block = _new_block(_capacity(max(size, SMALLEST_POOLED)))
+        return np.ndarray(block.capacity, np.uint8, block, block.offset)
+
+    def upload(self, array: Array) -> Array:
+        if array.nbytes < SMALLEST_POOLED or array.dtype.hasobject:
+            return array.copy()
+        target = self.take(array.shape, array.dtype.name, array.nbytes)
+        np.copyto(target, array)
+        return target
+
+    def download(self, value: Array) -> Array:
+        return value
+
     def close(self) -> None:
         """Arrays that the caller still holds stay valid, and are freed like any other."""
         with self._lock:
+            self.workspaces.clear()
             self._leases.clear()
             self._returned.clear()
             self._idle.clear()

@@ -1,151 +1,166 @@
-"""The bin selector: the binaries of one kernel, and what each set of shapes needs."""
+"""The bin selector: one kernel's executables, and its binding for each set of shapes."""
 
 from __future__ import annotations
 
 import threading
-from collections import deque
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from operator import attrgetter, call
+from typing import NamedTuple
 
 from attrs import define
 
 from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value
 from gepass.engines.interface import Engine
-from gepass.engines.tasks import Bin, BufferTask, Launch, Layout, Task
-from gepass.ir import Kernel
+from gepass.engines.tasks import Task, TaskAdapter
 from gepass.ir.plan import Bins
+from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
-from gepass.runtime.bins import Shapes, exact_bin, fits, generalise, looseness
+from gepass.runtime.bins import bin_around
 
-MAX_BINARIES = 64
-MAX_FITS = 256
+MAX_EXECUTABLES = 64
+MAX_BINDINGS = 256
+
+_shape_of = attrgetter("shape")
 
 
 @define(eq=False)
-class Binary:
-    bin: Bin | None
-    """None if it serves every shape."""
-    task: Task | BufferTask
-    slice_axes: tuple[int, ...]
-    cached: bool = True
-    launches: int = 0
-    """Those under way. It is unloaded once it has left the cache and they have ended."""
+class CacheEntry:
+    """Whoever may launch the executable holds its entry, so it is idle once the entry is gone."""
+
+    executable: Executable
     last_use: int = 0
 
 
-@define(eq=False)
-class Fit:
-    """All that is remembered about one set of feed shapes. The steps fill it in turn."""
+class Selection(NamedTuple):
+    """A binding, with the sizes that the generators gave for its outputs."""
 
-    shapes: Shapes
-    layout: Layout | None = None
-    sizes: Sequence[int] | None = None
-    binary: Binary | None = None
-    bound: tuple[Binary, Launch] | None = None
+    launch: Launch
+    output_shapes: Sequence[Sizes] | None
+    output_sizes: Sequence[int]
+    workspace: int
+    entry: CacheEntry
 
 
 class Selector:
-    def __init__(self, kernel: Kernel, engine: Engine, policy: Bins | None) -> None:
-        """Without a `policy`, the kernel has one binary for all shapes."""
-        self.kernel = kernel
-        self.engine = engine
+    """Only a compile takes the lock: a launch finds its binding with one look-up."""
+
+    def __init__(
+        self, step: steps.Launch, engine: Engine, policy: Bins | None, threads: int
+    ) -> None:
+        """Without a `policy`, the kernel has one executable for all shapes."""
+        self.kernel = step.kernel
         self.policy = policy
-        self.compiles = self.hits = self.misses = 0
-        self.fits: dict[Hashable, Fit] = {}
-        self._binaries: list[Binary] = []
-        self._refused: deque[Bin] = deque(maxlen=MAX_BINARIES)
-        self._lock = threading.Lock()
+        self.selections = self.failed_compiles = 0
+        self._engine = engine
+        self._threads = threads
+        self._allocation = step.allocation
+        self._value_feeds: Sequence[int] = ()
+        self._bindings: OrderedDict[Hashable, Selection] = OrderedDict()
+        self._entries: dict[Bin | None, CacheEntry] = {}
+        self._loaded: dict[weakref.ref[CacheEntry], Executable] = {}
+        """Those in the cache, and those that have left it but may still be running."""
+        self._unloaded_compiles = 0
+        self._refused: deque[Bin] = deque(maxlen=MAX_EXECUTABLES)
         self._compiling = threading.Lock()
 
-    def remember(self, key: Hashable, fit: Fit) -> Fit:
-        with self._lock:
-            if len(self.fits) >= MAX_FITS:
-                del self.fits[next(iter(self.fits))]
-            self.fits[key] = fit
-        return fit
+    @property
+    def compiles(self) -> int:
+        return self._unloaded_compiles + sum(e.compiles for e in list(self._loaded.values()))
 
-    def acquire(self, fit: Fit) -> Binary:
-        """The binary for a launch, which stays loaded until `release`."""
-        with self._lock:
-            binary = fit.binary
-            if binary is not None and binary.cached:
-                self.hits += 1
-                binary.launches += 1
-                binary.last_use = self.hits + self.misses
-                return binary
-        binary = self._tightest(fit.shapes)
-        if binary is None:
-            with self._compiling:
-                # The compile that this thread waited for may serve it too.
-                binary = self._tightest(fit.shapes) or self._add(fit)
-        fit.binary = binary
-        return binary
+    def select(self, feeds: Sequence[Value]) -> Selection:
+        key: tuple[Hashable, ...] = ()
+        if self._allocation is not None:
+            key = tuple(map(_shape_of, feeds))
+            for position in self._value_feeds:
+                key += (feeds[position].tobytes(),)
+        elif self.policy is not None:
+            key = tuple(_shapes(feeds))
+        selection = self._bindings.get(key) or self._bind(feeds, key)
+        self.selections = selection.entry.last_use = self.selections + 1
+        return selection
 
-    def release(self, binary: Binary) -> None:
-        with self._lock:
-            binary.launches -= 1
-            if binary.cached or binary.launches:
-                return
-        self._unload(binary)
-
-    def clear(self) -> None:
+    def entry(self, feeds: Sequence[Value]) -> CacheEntry:
+        """The executable for the feeds' shapes, compiled if need be."""
+        bins: Sequence[Bin | None] = (None,)
+        if self.policy is not None:
+            shapes, tensors = _shapes(feeds), self.kernel.feeds
+            bins = [bin_around(shapes, tensors, policy) for policy in (self.policy, "exact")]
+        if entry := self._cached(bins):
+            return entry
         with self._compiling:
-            while self._binaries:
-                self._evict(self._binaries[-1])
+            # The compile that this thread waited for may serve it too.
+            return self._cached(bins) or self._add(bins[0], bins[-1])
 
-    def _tightest(self, shapes: Shapes) -> Binary | None:
-        with self._lock:
-            for binary in self._binaries:
-                if binary.bin is None or fits(binary.bin, shapes):
-                    self.hits += 1
-                    binary.launches += 1
-                    binary.last_use = self.hits + self.misses
-                    return binary
-        return None
+    def unload(self) -> None:
+        """For when no launch is under way, or will be."""
+        with self._compiling:
+            self._entries.clear()
+            self._bindings.clear()
+            self._unload(list(self._loaded))
 
-    def _add(self, fit: Fit) -> Binary:
-        self.misses += 1
-        if len(self._binaries) >= MAX_BINARIES:
-            self._evict(min(self._binaries, key=lambda binary: binary.last_use))
+    def _bind(self, feeds: Sequence[Value], key: tuple[Hashable, ...]) -> Selection:
+        entry, allocation = self.entry(feeds), self._allocation
+        sizes: Sequence[int] = ()
         try:
-            bin, task = self._compile(fit.shapes)
-            kind = BufferTask if fit.layout else Task
-            if not isinstance(task, kind):
-                raise LaunchError(f"its engine gave a {type(task).__name__}, not a {kind.__name__}")
-            binary = Binary(bin, task, tuple(self.engine.slice_axes(self.kernel)), launches=1)
-            task.load()
+            launch, shapes, workspace = entry.executable.bind(feeds)
+            if allocation is not None and shapes is not None:
+                allocation.check_shapes(feeds, shapes)
+                sizes = list(map(call, allocation.sizes, shapes))  # type: ignore[arg-type]
         except Exception as error:
-            raise kernel_failure(self.kernel, "could not be compiled", error) from error
-        with self._lock:
-            self.compiles += 1
-            binary.last_use = self.hits + self.misses
-            self._binaries.append(binary)
-            self._binaries.sort(key=lambda other: looseness(other.bin) if other.bin else (0, 0))
-        return binary
+            raise kernel_failure(self.kernel, "cannot take its inputs", error) from error
+        if len(key) == len(feeds):  # It was made before the first compile named the value feeds.
+            key += tuple([feeds[position].tobytes() for position in self._value_feeds])
+        if len(self._bindings) >= MAX_BINDINGS:
+            with suppress(KeyError):
+                self._bindings.popitem(last=False)
+        selection = self._bindings[key] = Selection(launch, shapes, sizes, workspace, entry)
+        return selection
 
-    def _compile(self, shapes: Shapes) -> tuple[Bin | None, Task | BufferTask]:
-        if self.policy is None:
-            return None, self.engine.compile(self.kernel, None)
-        exact = exact_bin(shapes)
-        wide = generalise(shapes, [tensor.shape for tensor in self.kernel.feeds], self.policy)
-        if wide != exact and wide not in self._refused:
+    def _cached(self, bins: Sequence[Bin | None]) -> CacheEntry | None:
+        return self._entries.get(bins[-1]) or self._entries.get(bins[0])
+
+    def _add(self, wide: Bin | None, exact: Bin | None) -> CacheEntry:
+        if len(self._entries) >= MAX_EXECUTABLES:
+            del self._entries[min(self._entries, key=lambda bin: self._entries[bin].last_use)]
+            self._bindings.clear()
+            self._unload([entry for entry in self._loaded if entry() is None])
+        try:
+            bin, executable = self._compile(wide, exact)
+            if isinstance(executable, Task):
+                axes = self._engine.slice_axes(self.kernel)
+                executable = TaskAdapter(executable, len(self.kernel.outputs), axes, self._threads)
+            elif not isinstance(executable, Executable) or self._allocation is None:
+                raise LaunchError(f"its engine gave a {type(executable).__name__}, not a Task")
+        except Exception as error:
+            self.failed_compiles += 1
+            raise kernel_failure(self.kernel, "could not be compiled", error) from error
+        entry = CacheEntry(executable, self.selections)
+        self._value_feeds = executable.value_feeds
+        self._loaded[weakref.ref(entry)] = executable
+        self._entries[bin] = entry
+        return entry
+
+    def _compile(self, wide: Bin | None, exact: Bin | None) -> tuple[Bin | None, Task | Executable]:
+        if wide is not None and wide != exact and wide not in self._refused:
             try:
-                return wide, self.engine.compile(self.kernel, wide)
+                return wide, self._engine.compile(self.kernel, wide)
             except Exception:
                 self._refused.append(wide)
-        return exact, self.engine.compile(self.kernel, exact)
+        return exact, self._engine.compile(self.kernel, exact)
 
-    def _evict(self, binary: Binary) -> None:
-        with self._lock:
-            self._binaries.remove(binary)
-            binary.cached = False
-            for key in [key for key, fit in self.fits.items() if fit.binary is binary]:
-                del self.fits[key]
-            if binary.launches:
-                return
-        self._unload(binary)
+    def _unload(self, entries: Sequence[weakref.ref[CacheEntry]]) -> None:
+        for entry in entries:
+            executable = self._loaded.pop(entry)
+            self._unloaded_compiles += executable.compiles
+            try:
+                executable.unload()
+            except Exception as error:
+                raise kernel_failure(self.kernel, "could not be unloaded", error) from error
 
-    def _unload(self, binary: Binary) -> None:
-        try:
-            binary.task.unload()
-        except Exception as error:
-            raise kernel_failure(self.kernel, "could not be unloaded", error) from error
+
+def _shapes(feeds: Sequence[Value]) -> list[Sizes | None]:
+    return [getattr(feed, "shape", None) for feed in feeds]

@@ -1,25 +1,29 @@
-"""The engines' sessions, and the selectors of the kernels that run in them."""
+"""The engines' sessions and devices, and the selectors of the kernels that run in them."""
 
 from __future__ import annotations
 
 import threading
 
+from gepass.engines.devices import Device
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
+from gepass.lowering import steps
 from gepass.lowering.failures import failure
+from gepass.runtime.pool import Pool
 from gepass.runtime.selector import Selector
 
 
 class Sessions:
     def __init__(self, registry: EngineRegistry) -> None:
+        self.pool = Pool()
         self._registry = registry
         self._created: set[EngineSpec] = set()
         self._selectors: dict[Kernel, Selector] = {}
         self._lock = threading.Lock()
 
-    @property
-    def threads(self) -> int:
-        return self._registry.threads
+    def device(self, memory: str) -> Device:
+        """Every engine so far keeps its values in the host's RAM, whatever its memory is called."""
+        return self.pool
 
     @property
     def selectors(self) -> list[Selector]:
@@ -41,26 +45,22 @@ class Sessions:
                 return
             self._created.remove(spec)
             try:
-                # DeInit misses what was only prepared in a body, or failed in Init.
-                for selector in self.selectors:
-                    if selector.kernel.engine is spec:
-                        selector.clear()
                 self._registry[spec].destroy_session()
             except Exception as error:
                 raise failure(f"engine {spec.name} could not end its session", error) from error
 
-    def selector(self, kernel: Kernel) -> Selector:
-        selector = self._selectors.get(kernel)
-        if selector is not None:
-            return selector
-        spec = kernel.engine
-        engine = self._registry[spec]
-        if any(self._registry.supports(spec, node).static_only for node in kernel.nodes):
-            selector = Selector(kernel, engine, "exact")
-        else:
-            selector = Selector(kernel, engine, spec.bins if engine.many_bins else None)
-        return self._selectors.setdefault(kernel, selector)
+    def selector(self, step: steps.Launch) -> Selector:
+        kernel, spec = step.kernel, step.kernel.engine
+        if kernel not in self._selectors:
+            engine = self._registry[spec]
+            policy = spec.bins if engine.many_bins else None
+            if any(self._registry.supports(spec, node).static_only for node in kernel.nodes):
+                policy = "exact"
+            self._selectors.setdefault(
+                kernel, Selector(step, engine, policy, self._registry.threads)
+            )
+        return self._selectors[kernel]
 
     def unload(self, kernel: Kernel) -> None:
         if kernel in self._selectors:
-            self._selectors[kernel].clear()
+            self._selectors[kernel].unload()

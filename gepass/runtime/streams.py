@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from gepass.diagnostics import LaunchError
-from gepass.runtime.frame import Action, Frame, Stopped
+from gepass.runtime.frame import Events, Frame, Instruction
 
 MAX_THREADS = 32
 """For one block. Further streams share threads, in launch order, which cannot deadlock."""
@@ -20,55 +20,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-class Signals:
-    """The events of one entry into a block."""
-
-    def __init__(self) -> None:
-        self._sent: set[int] = set()
-        self._aborted = False
-        self._changed = threading.Condition()
-
-    def send(self, event: int) -> None:
-        with self._changed:
-            self._sent.add(event)
-            self._changed.notify_all()
-
-    def receive(self, event: int) -> None:
-        with self._changed:
-            while event not in self._sent:
-                if self._aborted:
-                    raise Stopped
-                self._changed.wait()
-
-    def abort(self) -> None:
-        with self._changed:
-            self._aborted = True
-            self._changed.notify_all()
-
-
-def run_lanes(lanes: Sequence[Sequence[Action]], frame: Frame) -> None:
-    """Run the first lane here and each other on a thread. All have ended when this returns."""
-    signals = Signals()
+def run_streams(streams: Sequence[Sequence[Instruction]], frame: Frame, events: Events) -> None:
+    """Run the first here and each other on a thread. All have ended when this returns."""
 
     def fail(error: BaseException) -> None:
         frame.fail(error)
-        signals.abort()
+        events.cancel()
 
-    def run(lane: Sequence[Action]) -> None:
-        own = frame.fork()
-        own.signals = signals
+    def run(stream: Sequence[Instruction]) -> None:
         try:
-            for action in lane:
-                action(own)
+            for instruction in stream:
+                instruction(frame)
         except BaseException as error:
-            own.feeds = own.outputs = ()
             fail(error)
 
     started: list[threading.Event] = []
     try:
-        for lane in lanes[1:]:
-            started.append(_start(partial(run, lane)))
-        run(lanes[0])
+        for stream in streams[1:]:
+            started.append(_start(partial(run, stream)))
+        run(streams[0])
         for ended in started:
             ended.wait()
     except BaseException as error:
@@ -81,14 +51,14 @@ def run_lanes(lanes: Sequence[Sequence[Action]], frame: Frame) -> None:
         raise next(interrupts, frame.failures[0])
 
 
-def off_the_main_thread(action: Action) -> Action:
+def off_the_main_thread(instruction: Instruction) -> Instruction:
     """Only the main thread hears Ctrl-C, and only while it is not inside an engine."""
 
     def moved(frame: Frame) -> None:
         if threading.current_thread() is threading.main_thread():
-            run_lanes([(), [lambda _: action(frame)]], frame)
+            run_streams([(), [instruction]], frame, Events())
         else:
-            action(frame)
+            instruction(frame)
 
     return moved
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gepass.engines.tasks import Value
+from gepass.engines.executable import Value
 from gepass.runtime.containers import Array
 
 

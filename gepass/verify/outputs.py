@@ -9,7 +9,7 @@ import numpy as np
 from attrs import frozen
 
 from gepass.diagnostics import PlanError, counted
-from gepass.engines.tasks import Value
+from gepass.engines.executable import Value
 from gepass.ir import Kernel, Plan, Tensor
 from gepass.lowering.failures import describe_kernel
 from gepass.runtime import Executor

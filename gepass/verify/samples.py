@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gepass.diagnostics import InputError
-from gepass.engines.tasks import Sizes, Value
+from gepass.engines.executable import Sizes, Value
 from gepass.ir import NOTHING, Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
 

@@ -9,7 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from gepass.engines.tasks import BufferTask, Task
+from gepass.engines.executable import Binding, Executable
+from gepass.engines.tasks import Task
 from tests.support.models import real_inputs, real_model
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, install
@@ -31,14 +32,9 @@ class Idle(Task):
         return feeds
 
 
-class IdleInBuffers(BufferTask):
-    extent = grain = 1
-
-    def bind(self, layout):
-        return self
-
-    def __call__(self, feeds, outputs, begin, end):
-        pass
+class IdleInBuffers(Executable):
+    def bind(self, feeds):
+        return Binding(lambda feeds, outputs, workspace, on_stop: outputs, [feeds[0].shape])
 
 
 @pytest.mark.parametrize("runs", [1, 25], ids=["after a pause", "in a row"])

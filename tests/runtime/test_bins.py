@@ -1,16 +1,16 @@
-import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Bin
 from gepass.engines.interface import Support
-from gepass.engines.tasks import Bin, Layout
 from gepass.runtime import selector
-from gepass.runtime.bins import Shapes, fits, generalise
+from gepass.runtime.bins import bin_around
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, install
 
@@ -29,28 +29,16 @@ def negate(plan, *lengths):
 
 
 @pytest.mark.parametrize("policy", ["any", "pow2", "exact", (4, 100), (100, 4), (0,), ()])
-def test_a_generalised_bin_holds_the_shapes_it_came_from(policy):
-    draw = random.Random(0)
-    for _ in range(300):
-        sizes = [
-            tuple(draw.choices([0, 1, 2, 3, 4, 5, 100, 101], k=draw.randrange(4))) for _ in "abc"
-        ]
-        shapes = Shapes((sizes[0], None, sizes[1]), (sizes[2],), "variant")
-        assert fits(generalise(shapes, [None] * 3, policy), shapes)
+def test_a_bin_holds_its_shape_and_is_the_bin_of_all_that_it_holds(policy):
+    def around(size):
+        [[bounds]] = bin_around([(size,)], [SimpleNamespace(shape=None)], policy).ranges
+        return bounds
 
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        (Shapes(((1,), (2, 3))), Shapes(((1, 2), (3,)))),
-        (Shapes(((2,), None, (3,))), Shapes(((2,), (3,), None))),
-        (Shapes((None,)), Shapes(((),))),
-        (Shapes(((2,),), ((2,),)), Shapes(((2,),), ((2, 1),))),
-        (Shapes(((2,),), variant="a"), Shapes(((2,),), variant="b")),
-    ],
-)
-def test_keys_do_not_collide(one, other):
-    assert not fits(generalise(one, [None] * len(one.logical), "any"), other)
+    for size in range(140):
+        least, greatest = around(size)
+        held = range(least, 300 if greatest is None else greatest + 1)
+        assert size in held
+        assert {around(other) for other in held} == {(least, greatest)}
 
 
 @pytest.mark.parametrize(
@@ -90,17 +78,6 @@ def test_a_static_only_node_is_compiled_for_exact_shapes(monkeypatch):
     assert [bin.ranges[0][0] for bin in Engine.calls("compile")] == [(4, 4), (5, 5)]
 
 
-def test_storage_shapes_must_fit_too(monkeypatch):
-    class Engine(BufferProbe):
-        def layout(self, kernel, feeds):
-            return Layout((feeds[0].shape,), storage_shapes=((100 ** (len(feeds[0]) - 4),),))
-
-    negate(compile_text(NEGATE, install(monkeypatch, Engine, settings='bins = "pow2"')), 5, 6)
-    first, second = Engine.calls("compile")
-    assert first.ranges == second.ranges
-    assert first.storage_ranges != second.storage_ranges
-
-
 def test_exact_shapes_follow_a_failed_generalised_compile_which_is_not_tried_again(monkeypatch):
     class Engine(BufferProbe):
         def compile(self, kernel, bin):
@@ -115,28 +92,8 @@ def test_exact_shapes_follow_a_failed_generalised_compile_which_is_not_tried_aga
     assert plan.stats()["compiles"] == 2
 
 
-def test_the_tightest_bin_wins_though_a_wider_one_came_first(monkeypatch):
-    monkeypatch.setattr(selector, "MAX_FITS", 1)
-
-    class Engine(BufferProbe):
-        def layout(self, kernel, feeds):
-            storage = {9: 100, 10: 170, 11: 140}[len(feeds[0])]
-            return Layout((feeds[0].shape,), storage_shapes=((storage,),))
-
-    plan = compile_text(NEGATE, install(monkeypatch, Engine, settings="bins = [8, 11, 120, 200]"))
-    negate(plan, 9, 10, 11)
-    compiled = Engine.calls("compile")
-    assert [bin.storage_ranges for bin in compiled] == [(((12, 123),),), (((121, 200),),)]
-
-    wide, tight = compiled
-    found = plan._executor._sessions.selectors[0]
-    both = selector.Fit(Shapes(((9, 3),), ((122,),)))
-    assert fits(wide, both.shapes)
-    assert found.acquire(both).bin == tight
-
-
 def test_the_cache_is_bounded_and_drops_the_least_recently_used(monkeypatch):
-    monkeypatch.setattr(selector, "MAX_BINARIES", 3)
+    monkeypatch.setattr(selector, "MAX_EXECUTABLES", 3)
     plan = compile_text(NEGATE, install(monkeypatch, BufferProbe, settings='bins = "exact"'))
     negate(plan, 1, 2, 3, 1, 4, 1, 2)
     assert [bin.ranges[0][0][0] for bin in BufferProbe.calls("compile")] == [1, 2, 3, 4, 2]
@@ -146,7 +103,7 @@ def test_the_cache_is_bounded_and_drops_the_least_recently_used(monkeypatch):
 
 
 def test_an_evicted_binary_is_unloaded_only_after_its_launch(monkeypatch):
-    monkeypatch.setattr(selector, "MAX_BINARIES", 1)
+    monkeypatch.setattr(selector, "MAX_EXECUTABLES", 1)
     entered, leave = threading.Event(), threading.Event()
 
     class Engine(BufferProbe):
@@ -164,16 +121,17 @@ def test_an_evicted_binary_is_unloaded_only_after_its_launch(monkeypatch):
         unloaded_early = Engine.calls("unload")
         leave.set()
         slow.result()
-    assert (unloaded_early, len(Engine.calls("unload"))) == ([], 1)
+    negate(plan, 3)
+    assert (unloaded_early, len(Engine.calls("unload"))) == ([], 2)
 
 
-def test_layouts_are_remembered_up_to_a_bound(monkeypatch):
-    monkeypatch.setattr(selector, "MAX_FITS", 4)
+def test_bindings_are_remembered_up_to_a_bound(monkeypatch):
+    monkeypatch.setattr(selector, "MAX_BINDINGS", 4)
     plan = compile_text(NEGATE, install(monkeypatch, BufferProbe))
     negate(plan, 1, 2, 1, 2, 1)
-    assert len(BufferProbe.calls("layout")) == 2
+    assert len(BufferProbe.calls("bind")) == 2
     negate(plan, 3, 4, 5, 1)
-    assert len(BufferProbe.calls("layout")) == 6
+    assert len(BufferProbe.calls("bind")) == 6
 
 
 def test_threads_that_miss_at_once_wait_for_one_compile(monkeypatch):

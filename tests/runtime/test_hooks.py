@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from gepass.diagnostics import InputError, LaunchError
-from gepass.engines.tasks import Layout
+from gepass.engines.executable import Binding
 from tests.support.plans import compile_text, parse_model
-from tests.support.probe import BufferProbe, Probe, ProbeBufferTask, ProbeTask, install
+from tests.support.probe import BufferProbe, Probe, ProbeExecutable, ProbeTask, install
 
 NEGATE = parse_model("g (float[N, M] x) => (float[N, M] y) { [neg] y = Neg(x) }")
 X = np.ones((4, 2), np.float32)
@@ -185,6 +185,25 @@ def test_a_failed_launch_returns_only_once_its_helpers_have_left_it(monkeypatch)
     assert left.is_set()
 
 
+def test_launches_share_one_aligned_workspace_that_grows(monkeypatch):
+    given = []
+
+    def bind(self, feeds):
+        def launch(feeds, outputs, workspace, on_stop):
+            given.append((workspace.ctypes.data, workspace.size))
+            return self.fill(feeds, outputs, workspace, on_stop)
+
+        return Binding(launch, [feeds[0].shape], 100_000 * len(feeds[0]))
+
+    monkeypatch.setattr(ProbeExecutable, "bind", bind)
+    plan = compile_text(NEGATE, install(monkeypatch, BufferProbe))
+    for rows in (1, 4, 2):
+        plan.run({"x": X[:rows]})
+    assert all(address % 64 == 0 for address, _ in given)
+    assert 100_000 <= given[0][1] < 400_000 <= given[1][1]
+    assert given[2] == given[1]
+
+
 def fail(*_):
     raise ZeroDivisionError("oops")
 
@@ -202,11 +221,10 @@ def fail(*_):
         (BufferProbe, "compute", fail, "failed: ZeroDivisionError"),
         (BufferProbe, "shape_function", fail, "could not be lowered"),
         (BufferProbe, "shape_function", lambda *_: None, "not a Task"),
-        (BufferProbe, "layout", fail, "cannot take its inputs"),
-        (BufferProbe, "layout", lambda *_: Layout(()), "cannot size its outputs"),
-        (BufferProbe, "layout", lambda *_: Layout(((-1,),)), "cannot allocate"),
-        (BufferProbe, "layout", lambda *_: Layout(((1 << 60,),)), "cannot allocate"),
-        (ProbeBufferTask, "bind", fail, "failed: ZeroDivisionError"),
+        (BufferProbe, "output_shapes", lambda *_: [], "has 0 outputs, not 1"),
+        (BufferProbe, "output_shapes", lambda *_: [(-1,)], "cannot allocate"),
+        (BufferProbe, "output_shapes", lambda *_: [(1 << 60,)], "cannot allocate"),
+        (ProbeExecutable, "bind", fail, "cannot take its inputs: ZeroDivisionError"),
     ],
 )
 def test_whatever_a_plug_in_does_wrong_names_the_kernel(

@@ -9,7 +9,8 @@ from onnx import helper, numpy_helper
 from gepass.engines.native.codegen.cpu import Cpu, host_cpu
 from gepass.engines.native.engine import NativeEngine
 from gepass.engines.native.runtime import binaries
-from gepass.engines.tasks import Bin
+from gepass.engines.native.runtime.launches import NativeLaunch
+from gepass.engines.native.trace.tracer import Tracer
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
 from gepass.targets.onnx import read_onnx
@@ -65,26 +66,26 @@ class NativeKernel:
             answer = self.engine.supports(node)
             assert answer, f"{node}: {answer.reason}"
         self.kernel = make_kernel(graph.nodes, self.engine.spec, 0)
-        self._shapes = self.engine.shape_function(self.kernel)
+        self._tracer = Tracer(self.kernel, exact=bins == "exact")
 
-    def layout(self, feeds):
-        return self._shapes([feeds[tensor.name] for tensor in self.kernel.feeds])
+    def specialise(self, feeds):
+        return self._tracer([feeds[tensor.name] for tensor in self.kernel.feeds])
 
     def program(self, feeds):
-        return self.layout(feeds).variant
+        return self.specialise(feeds).schedule.program
 
     def run(self, feeds):
         """Unit by unit from the last, into buffers with a guard on either side."""
         arrays = [np.require(feeds[tensor.name], None, "C") for tensor in self.kernel.feeds]
-        layout = self._shapes(arrays)
-        launch = self.engine.compile(self.kernel, Bin((), (), layout.variant)).bind(layout)
-        blocks, outputs = [], {}
-        for tensor, shape in zip(self.kernel.outputs, layout.output_shapes, strict=True):
+        launch = NativeLaunch(self._tracer(arrays), 1)
+        _, shapes, scratch = launch.binding()
+        blocks, outputs = [np.full(scratch + 2 * GUARD, 0xA5, np.uint8)], {}
+        for tensor, shape in zip(self.kernel.outputs, shapes, strict=True):
             size = int(np.prod(shape)) * np.dtype(tensor.dtype).itemsize
             blocks.append(np.full(size + 2 * GUARD, 0xA5, np.uint8))
             outputs[tensor.name] = blocks[-1][GUARD:-GUARD].view(tensor.dtype).reshape(shape)
         for unit in reversed(range(launch.extent)):
-            launch(arrays, list(outputs.values()), unit, unit + 1)
+            launch.compute(arrays, list(outputs.values()), blocks[0][GUARD:], unit, unit + 1)
         for block in blocks:
             assert (block[:GUARD] == 0xA5).all() and (block[-GUARD:] == 0xA5).all()
         return outputs

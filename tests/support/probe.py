@@ -6,8 +6,10 @@ import threading
 import numpy as np
 
 from gepass.engines import catalog
+from gepass.engines.executable import Binding, Executable
 from gepass.engines.interface import YES, Engine, OpInfo, no
-from gepass.engines.tasks import BufferTask, Layout, Task
+from gepass.engines.slices import spread
+from gepass.engines.tasks import Task
 
 OPS = {"Add": np.add, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs, "Identity": np.asarray}
 
@@ -75,39 +77,37 @@ class Probe(Engine):
         return [bin for called, bin in cls.log if called == name]
 
 
-class RowLaunch:
-    def __init__(self, task, layout):
-        self.task, self.extent, self.grain = task, layout.output_shapes[0][0], task.engine.grain
+class ProbeExecutable(Logged, Executable):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.load()
 
-    def __call__(self, feeds, outputs, begin, end):
+    def bind(self, feeds):
+        self.engine.log.append(("bind", self.bin))
+        return Binding(self.fill, self.engine.output_shapes(self.kernel, feeds))
+
+    def fill(self, feeds, outputs, workspace, on_stop):
+        def rows(begin, end):
+            results = self.launch([feed[begin:end] for feed in feeds])
+            for output, result in zip(outputs, results, strict=True):
+                output[begin:end] = result
+
         assert all(array.flags.c_contiguous and array.flags.aligned for array in feeds)
-        results = self.task.launch([feed[begin:end] for feed in feeds])
-        for output, result in zip(outputs, results, strict=True):
-            output[begin:end] = result
-
-
-class ProbeBufferTask(Logged, BufferTask):
-    def bind(self, layout):
-        return RowLaunch(self, layout)
+        threads = self.engine.threads if self.engine.slice_axes(self.kernel) else 1
+        spread(rows, len(outputs[0]), self.engine.grain, threads)
+        return outputs
 
 
 class BufferProbe(Probe):
-    """Its tasks write into gepass's buffers. All of a kernel's tensors have one shape."""
+    """Its executables write into gepass's buffers. All of a kernel's tensors have one shape."""
 
-    task = ProbeBufferTask
+    _compiles_executables = True
+    task = ProbeExecutable
     many_bins = True
     grain = 1
 
-    def layout(self, kernel, feeds):
-        return Layout((feeds[0].shape,) * len(kernel.outputs))
-
-    def shape_function(self, kernel):
-        def function(feeds):
-            self.log.append(("layout", None))
-            return self.layout(kernel, feeds)
-
-        function.value_feeds = ()
-        return function
+    def output_shapes(self, kernel, feeds):
+        return [feeds[0].shape] * len(kernel.outputs)
 
 
 def install(monkeypatch, engine, name="probe", settings=""):

@@ -67,7 +67,7 @@ def test_amplified_rounding_is_compared_kernel_by_kernel_and_said(monkeypatch):
 def test_comparing_by_kernel_does_not_hide_swapped_feeds(monkeypatch):
     plan = compile_text(AMPLIFIER, skewed(monkeypatch, 1 + 1e-6, "a") + APART)
     for step in plan._lowered.root.main:
-        if isinstance(step, steps.SelectBin) and step.kernel.members[0].name == "gap":
+        if isinstance(step, steps.Launch) and step.kernel.members[0].name == "gap":
             step.feeds.reverse()
     with pytest.raises(PlanError, match='"gap"'):
         verify(plan)

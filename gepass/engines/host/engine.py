@@ -6,11 +6,12 @@ from collections.abc import Hashable, Iterable
 
 from onnx import defs
 
+from gepass.engines.executable import Bin
 from gepass.engines.host.quick import ELEMENTWISE
 from gepass.engines.host.refusals import known_fault
 from gepass.engines.host.task import HostTask, direct_function, load_reference
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.tasks import Bin, Task
+from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.targets.onnx.source import node_source, signature
 from gepass.targets.onnx.traits import full_name, invalid, is_control_flow, is_random, untyped

@@ -9,7 +9,7 @@ from onnx import helper
 from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
-from gepass.engines.tasks import Value
+from gepass.engines.executable import Value
 from gepass.ir import Node, Tensor
 from gepass.targets.onnx.pieces import outline, with_weights
 from gepass.targets.onnx.types import numpy_dtype

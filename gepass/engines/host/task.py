@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gepass.diagnostics import GepassError, LaunchError
+from gepass.engines.executable import Value
 from gepass.engines.host.corrections import corrected_function
 from gepass.engines.host.quick import Function, quick_function
-from gepass.engines.tasks import Task, Value
+from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 
 
-class _Step(NamedTuple):
+class _Call(NamedTuple):
     node: Node
     function: Function
     operands: list[int]
@@ -38,7 +39,7 @@ class HostTask(Task):
         self._others = [t.constant and t.constant.array() for t in constants]
         self._others += [None] * (len(made) + 1)
         self._outputs = [slots[tensor] for tensor in kernel.outputs]
-        self._steps = []
+        self._calls = []
         read_later = set(self._outputs)
         for node in reversed(kernel.members):
             operands = [slots[tensor] for tensor in node.inputs]
@@ -48,14 +49,14 @@ class HostTask(Task):
             direct = direct_function(node)
             function = direct or load_reference(node)
             last_uses = [slot for slot in operands if slot not in read_later]
-            self._steps.append(_Step(node, function, operands, results, bool(direct), last_uses))
+            self._calls.append(_Call(node, function, operands, results, bool(direct), last_uses))
             read_later.update(operands)
-        self._steps.reverse()
+        self._calls.reverse()
 
     @np.errstate(all="ignore")
     def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
         values = [*feeds, *self._others]
-        for node, function, operands, results, direct, last_uses in self._steps:
+        for node, function, operands, results, direct, last_uses in self._calls:
             try:
                 made = function(*[values[slot] for slot in operands])
             except GepassError:

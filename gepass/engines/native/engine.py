@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from weakref import WeakValueDictionary
 
-from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Bin, Binding, Executable, Value
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.native.runtime.launches import NativeTask
-from gepass.engines.native.schedule.nests import Program
+from gepass.engines.native.runtime.launches import NativeLaunch
 from gepass.engines.native.trace.ops import OPS
 from gepass.engines.native.trace.primitives import TYPES
 from gepass.engines.native.trace.tracer import Tracer
-from gepass.engines.tasks import Bin, BufferTask, ShapeFunction
-from gepass.ir import Kernel, Node
+from gepass.ir import EngineSpec, Kernel, Node
 
 
 class NativeEngine(Engine):
-    many_bins = True
+    _compiles_executables = True
+
+    def __init__(self, spec: EngineSpec, threads: int) -> None:
+        super().__init__(spec, threads)
+        self.many_bins = spec.bins != "any"
+        self._tracers: WeakValueDictionary[Kernel, Tracer] = WeakValueDictionary()
+        """A kernel's bins share one, and so its constants."""
 
     def ops(self) -> Iterable[OpInfo]:
         return [OpInfo(name, op.dtypes) for name, op in sorted(OPS.items())]
@@ -45,13 +50,24 @@ class NativeEngine(Engine):
     def can_fold(self, node: Node) -> bool:
         return True
 
-    def slice_axes(self, kernel: Kernel) -> tuple[int, ...]:
-        return (0,)
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Executable:
+        tracer = self._tracers.setdefault(kernel, Tracer(kernel, exact=self.spec.bins == "exact"))
+        return NativeExecutable(tracer, self.threads)
 
-    def shape_function(self, kernel: Kernel) -> ShapeFunction:
-        return Tracer(kernel, exact=self.spec.bins == "exact")
 
-    def compile(self, kernel: Kernel, bin: Bin | None) -> BufferTask:
-        if bin is None or not isinstance(bin.variant, Program):
-            raise LaunchError(f"{kernel.name} is compiled for a bin of its own layouts")
-        return NativeTask(bin.variant)
+class NativeExecutable(Executable):
+    """Its loops depend on the shapes, so it generates code when it is bound."""
+
+    def __init__(self, tracer: Tracer, threads: int) -> None:
+        self.value_feeds = tracer.value_feeds
+        self.compiles = 0
+        self._tracer = tracer
+        self._threads = threads
+        self._programs: set[int] = set()
+
+    def bind(self, feeds: Sequence[Value]) -> Binding:
+        specialisation = self._tracer(feeds)
+        launch = NativeLaunch(specialisation, self._threads)
+        self._programs.add(hash(specialisation.schedule.program))
+        self.compiles = len(self._programs)
+        return launch.binding()

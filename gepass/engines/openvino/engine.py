@@ -8,12 +8,13 @@ from functools import cache
 from onnx import ModelProto, defs, helper
 
 from gepass.diagnostics import InputError, LaunchError
+from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.openvino.integers import nodes_with_wide_integers
 from gepass.engines.openvino.library import cause, new_core
 from gepass.engines.openvino.refusals import known_fault
 from gepass.engines.openvino.task import OpenVinoTask
-from gepass.engines.tasks import Bin, Task
+from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 from gepass.targets.onnx.pieces import node_outline, with_weights
 from gepass.targets.onnx.source import signature

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Value
 from gepass.engines.openvino.library import cause
-from gepass.engines.tasks import Task, Value
+from gepass.engines.tasks import Task
 from gepass.ir import Kernel
 from gepass.targets.onnx.pieces import kernel_model
 from gepass.targets.onnx.types import numpy_dtype

@@ -10,13 +10,14 @@ from onnx import defs
 from onnxruntime.capi import _pybind_state
 
 from gepass.diagnostics import LaunchError, did_you_mean
+from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.arena import shrink_arena
 from gepass.engines.ort.session import CPU, RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
-from gepass.engines.tasks import Bin, Task
+from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.targets.onnx.pieces import node_outline
 from gepass.targets.onnx.source import model_source, signature

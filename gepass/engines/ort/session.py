@@ -11,17 +11,17 @@ from typing import Any
 import onnxruntime
 from onnx import ModelProto, TensorProto
 
+from gepass.engines.executable import Value
 from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_outputs
-from gepass.engines.tasks import Value
 from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
 Providers = Sequence[tuple[str, Mapping[str, str]]]
 CPU: Providers = ((DEFAULT_PROVIDER, {}),)
 _ONLY_FATAL = 4
-_NEVER_LENT = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
-"""Its shape inference may read indices of any size, and cannot read what is lent."""
+_NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
+"""Its shape inference may read indices of any size, and cannot read a borrowed buffer."""
 
 
 class RefusedError(Exception):
@@ -85,7 +85,7 @@ class Session:
             self._narrow = widen_outputs(outline, taken)
         self._outputs = [value.name for value in graph.output]
         use_file = file is not None and not self._narrow
-        lent = [] if use_file else _hand_over_weights(outline, weights, options)
+        borrowed = [] if use_file else _resolve_weights(outline, weights, options)
         try:
             session = onnxruntime.InferenceSession(
                 file if use_file else outline.SerializeToString(),
@@ -95,7 +95,7 @@ class Session:
             )
         except Exception as error:
             raise RefusedError(error) from None
-        del lent  # It has made its own copies by now.
+        del borrowed  # It has made its own copies by now.
         if providers[0][0] not in session.get_providers():
             raise RefusedError(f"{providers[0][0]} failed to start")
         # The Python wrapper would keep the model's bytes for good, and check each call again.
@@ -117,16 +117,16 @@ class Session:
         return results
 
 
-def _hand_over_weights(
+def _resolve_weights(
     outline: ModelProto, weights: Weights, options: onnxruntime.SessionOptions
 ) -> list[Any]:
     """Resolves the outline's references. The result must live until the session is made."""
-    lent = {}
+    borrowed = {}
     for tensor in outline.graph.initializer:
         extent = weights.locate(tensor)
-        # Lending an array spares the three copies that serialising it would make.
-        if extent and extent.embedded and tensor.data_type not in _NEVER_LENT:
-            lent[tensor.name] = to_ort_value(weights.array(tensor))
+        # A borrowed array spares the three copies that serialising it would make.
+        if extent and extent.embedded and tensor.data_type not in _NEVER_BORROWED:
+            borrowed[tensor.name] = to_ort_value(weights.array(tensor))
             tensor.ClearField("data_location")
     external = []
     for tensor in stored_tensors(outline):
@@ -137,10 +137,10 @@ def _hand_over_weights(
         elif extent:
             external.append((tensor, extent))
     for tensor in outline.graph.initializer:
-        if tensor.name in lent:
-            refer(tensor, "lent", 0, 0)
-    if lent:
-        options.add_external_initializers(list(lent), list(lent.values()))
+        if tensor.name in borrowed:
+            refer(tensor, "borrowed", 0, 0)
+    if borrowed:
+        options.add_external_initializers(list(borrowed), list(borrowed.values()))
     if external:
         paths = {store: store.unchanged_path() for store in {e.store for _, e in external}}
         folder = os.path.commonpath([path.parent for path in paths.values()])
@@ -150,4 +150,4 @@ def _hand_over_weights(
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", folder
         )
-    return list(lent.values())
+    return list(borrowed.values())

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from onnx import ModelProto
 
 from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Value
 from gepass.engines.ort.conversion import is_foreign
 from gepass.engines.ort.session import RefusedError, Session, session_options
 from gepass.engines.ort.task import culprit
-from gepass.engines.tasks import Value
 from gepass.ir import Graph, Kernel, Node
 from gepass.targets.onnx.pieces import kernel_outline, whole_outline
 from gepass.targets.onnx.source import model_source

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from onnxruntime import RunOptions
 
 from gepass.diagnostics import LaunchError
+from gepass.engines.executable import Value
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
-from gepass.engines.tasks import Task, Value
+from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import kernel_outline
 from gepass.targets.onnx.source import model_source

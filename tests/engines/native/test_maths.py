@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from gepass.engines.native.codegen.formats import DOUBLE, FLOAT
-from gepass.engines.tasks import Bin
 from tests.support import remez
 from tests.support.native_kernels import CPUS, NativeKernel, compile_for, one_node
 
@@ -95,13 +94,12 @@ def test_every_float32(op):
     block = np.arange(1 << 15, dtype=np.uint32)
     model, feeds = one_node(op, block.view(np.float32))
     kernel = NativeKernel(model)
-    layout = kernel.layout(feeds)
-    launch = kernel.engine.compile(kernel.kernel, Bin((), (), layout.variant)).bind(layout)
+    launch = kernel.engine.compile(kernel.kernel, None).bind(list(feeds.values())).launch
     y, worst = np.empty(block.size, np.float32), 0
     for number, start in enumerate(range(0, 2**32, block.size)):
         x = (block + np.uint32(start)).view(np.float32)
         if op not in ("Sin", "Cos") or abs(x[0]) <= 2**17 or number % 16 == 0:
-            launch([x], [y], 0, launch.extent)
+            launch([x], [y], None, None)
             worst = max(worst, float32_ulps(y, REFERENCES[op][0](x.astype(np.float64))))
     print(f"{op}: {worst:.3f} ulp")
     assert worst <= FLOAT32_ULPS[op]

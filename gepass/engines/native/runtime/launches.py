@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.schedule.nests import Program
+from gepass.engines.executable import Binding, Sizes
 from gepass.engines.native.schedule.stages import Schedule, schedule
 from gepass.engines.native.trace.primitives import Value
-from gepass.engines.tasks import BufferTask, Launch, Layout
-
-if TYPE_CHECKING:
-    from gepass.engines.native.runtime.binaries import Binary
+from gepass.engines.slices import spread
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -26,64 +25,74 @@ _SECONDS_PER_THREAD = 150e-6
 
 
 @frozen(eq=False)
-class Binding:
-    """What a launch needs besides its binary and its arrays."""
+class Specialisation:
+    """A kernel, traced and scheduled for one set of shapes."""
 
     schedule: Schedule
+    output_shapes: tuple[Sizes, ...]
     constants: tuple[NDArray[Any], ...] = ()
     faults: tuple[str, ...] = ()
     """A message for each flag that the kernel stores after its outputs."""
 
 
-class NativeTask(BufferTask):
-    def __init__(self, program: Program) -> None:
-        from gepass.engines.native.runtime.binaries import obtain  # Planning alone loads no LLVM.
+class NativeLaunch:
+    def __init__(self, specialisation: Specialisation, threads: int) -> None:
+        from gepass.engines.native.runtime.binaries import obtain  # Planning loads no LLVM.
 
-        self._binary = obtain(program)
-
-    def bind(self, layout: Layout) -> Launch:
-        binding: Binding = layout.detail
-        plain = len(binding.schedule.stages) == 1 and not binding.faults
-        return (_PlainLaunch if plain else _StagedLaunch)(self._binary, binding)
-
-
-class _PlainLaunch:
-    def __init__(self, binary: Binary, binding: Binding) -> None:
-        self._binary = binary  # Its code is unmapped with the last reference to it.
-        self._binding = binding
-        self._function = binary.stages[0]
-        self._constants = binding.constants
-        self._table = binding.schedule.table
-        stages = binding.schedule.stages
+        self._specialisation = specialisation
+        self._threads = threads
+        planned = specialisation.schedule
+        self._binary = obtain(planned.program)  # Its code is unmapped with the last reference.
+        stages = planned.stages
         # A stage needs all of the one before it, and a launch has no barrier.
         self.extent = stages[0].units if len(stages) == 1 else 1
         share = _SECONDS_PER_THREAD / max(stages[0].seconds, _SECONDS_PER_THREAD)
-        self.grain = math.ceil(self.extent * share)
+        self._grain = math.ceil(self.extent * share)
+        self._offsets, self._workspace = _plan_scratch(planned)
 
-    def __call__(self, feeds: Arrays, outputs: Arrays, begin: int, end: int) -> None:
-        self._function((*feeds, *self._constants, *outputs), self._table, begin, end)
+    def binding(self) -> Binding:
+        return Binding(self, self._specialisation.output_shapes, self._workspace)
 
+    def __call__(self, feeds: Arrays, outputs: Arrays, workspace: Any, _: object) -> Arrays:
+        if self._threads > 1 and self.extent >= 2 * self._grain:
+            work = partial(self.compute, feeds, outputs, workspace)
+            spread(work, self.extent, self._grain, self._threads)
+        else:
+            self.compute(feeds, outputs, workspace, 0, self.extent)
+        return outputs
 
-class _StagedLaunch(_PlainLaunch):
-    """For a kernel that needs scratch memory, or that can fail."""
-
-    def __call__(self, feeds: Arrays, outputs: Arrays, begin: int, end: int) -> None:
-        if begin >= end:
+    def compute(self, feeds: Arrays, outputs: Arrays, workspace: Any, begin: int, end: int) -> None:
+        """Compute units `begin:end` of `extent`."""
+        planned, faults = self._specialisation.schedule, self._specialisation.faults
+        buffers = (*feeds, *self._specialisation.constants, *outputs)
+        if len(planned.stages) == 1 and not faults:
+            self._binary.stages[0](buffers, planned.table, begin, end)
             return
-        planned, faults = self._binding.schedule, self._binding.faults
         flags = [np.zeros(1, bool) for _ in faults]
-        buffers: list[NDArray[Any] | None] = [*feeds, *self._constants, *outputs, *flags]
-        buffers += [None] * planned.scratch_slots
+        buffers += (*flags, *[workspace[offset:] for offset in self._offsets])
         for function, stage in zip(self._binary.stages, planned.stages, strict=True):
-            for slot, elements, dtype in stage.fills:
-                buffers[slot] = _allocate(elements, dtype)
             units = (0, stage.units) if self.extent == 1 else (begin, end)
-            function(tuple(buffers), self._table, *units)
-            for slot in stage.frees:
-                buffers[slot] = None
+            function(buffers, planned.table, *units)
         for flag, message in zip(flags, faults, strict=True):
             if flag[0]:
                 raise LaunchError(message)
+
+
+def _plan_scratch(planned: Schedule) -> tuple[list[int], int]:
+    """Each scratch buffer's offset, and the total. Dead buffers of equal size are reused."""
+    places: dict[int, tuple[int, int]] = {}
+    unused: defaultdict[int, list[int]] = defaultdict(list)
+    total = 0
+    for stage in planned.stages:
+        for slot, elements, dtype in stage.fills:
+            size = -(-elements * np.dtype(dtype).itemsize // 64) * 64 or 64
+            if not unused[size]:
+                unused[size].append(total)
+                total += size
+            places[slot] = unused[size].pop(), size
+        for offset, size in map(places.__getitem__, stage.frees):
+            unused[size].append(offset)
+    return [places[slot][0] for slot in sorted(places)], total
 
 
 def _allocate(elements: int, dtype: str) -> NDArray[Any]:
@@ -96,7 +105,8 @@ def _allocate(elements: int, dtype: str) -> NDArray[Any]:
 def evaluate(value: Value, inputs: Arrays) -> NDArray[Any]:
     """Compute a value here and now, for a shape that depends on it."""
     planned = schedule([(value, None)], len(inputs))
-    launch = NativeTask(planned.program).bind(Layout((value.shape,), detail=Binding(planned)))
+    launch, _, scratch = NativeLaunch(Specialisation(planned, (value.shape,)), 1).binding()
     result = _allocate(value.size, value.dtype)
-    launch([np.require(array, None, ["C", "A"]) for array in inputs], [result], 0, launch.extent)
+    arrays = [np.require(array, None, ["C", "A"]) for array in inputs]
+    launch(arrays, [result], _allocate(scratch, "uint8"), None)
     return result

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from attrs import define, frozen
 
+from gepass.engines.executable import Sizes
 from gepass.engines.native.trace.primitives import ONE, Concat, Value, View
-from gepass.engines.tasks import Sizes
 
 
 @define(eq=False)

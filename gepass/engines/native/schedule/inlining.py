@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from attrs import define, field
 
+from gepass.engines.executable import Sizes
 from gepass.engines.native.schedule import indexing
 from gepass.engines.native.schedule.indexing import ZERO, Axis, Cut, Domain, Index
 from gepass.engines.native.schedule.nests import Instruction, Stride
@@ -25,7 +26,6 @@ from gepass.engines.native.trace.primitives import (
     Value,
     View,
 )
-from gepass.engines.tasks import Sizes
 
 # Past either limit a value goes through memory, so that code grows no faster than the kernel.
 _MAX_RECOMPUTATIONS = 8

@@ -38,7 +38,6 @@ class Schedule:
     program: Program
     table: NDArray[np.int64]
     stages: tuple[Stage, ...]
-    scratch_slots: int
 
 
 @define
@@ -144,4 +143,4 @@ def _staged(fillers: dict[int, list[Inliner]], last: list[Inliner], scratch: _Sc
         filled = [(slot, scratch.values[slot - scratch.first_slot]) for slot in slots]
         fills = tuple([(slot, value.size, value.dtype) for slot, value in filled])
         stages.append(Stage(*table.add_stage(stage), fills, tuple(freed)))
-    return Schedule(Program(tuple(table.stages)), table.array(), tuple(stages), len(fillers))
+    return Schedule(Program(tuple(table.stages)), table.array(), tuple(stages))

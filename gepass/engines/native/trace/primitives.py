@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import define, field
 
-from gepass.engines.tasks import Sizes
+from gepass.engines.executable import Sizes
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")

@@ -1,4 +1,4 @@
-"""A kernel's shape function: its nodes traced with the shapes of one launch."""
+"""A kernel's nodes, traced with the shapes of one launch."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.runtime.launches import Binding, evaluate
+from gepass.engines.native.runtime.launches import Specialisation, evaluate
 from gepass.engines.native.schedule.stages import schedule
 from gepass.engines.native.trace.ops import OPS, Call
 from gepass.engines.native.trace.primitives import ONE, Input, Literal, ShapeError, Value, reduce
-from gepass.engines.tasks import Layout
 from gepass.ir import Kernel, Node, Tensor
 
 # Far above any memory, and low enough that no offset overflows 64 bits.
@@ -22,8 +22,6 @@ MAX_ELEMENTS = 1 << 40
 
 
 class Tracer:
-    """It does nothing until the first launch, so that planning is quick and loads no weights."""
-
     def __init__(self, kernel: Kernel, *, exact: bool = False) -> None:
         self._kernel = kernel
         self._exact = exact
@@ -38,7 +36,7 @@ class Tracer:
             shaping.update(x for position, x in enumerate(node.inputs) if position in positions)
         return tuple(at for at, feed in enumerate(self._kernel.feeds) if feed in shaping)
 
-    def __call__(self, feeds: Sequence[NDArray[Any]]) -> Layout:
+    def __call__(self, feeds: Sequence[NDArray[Any]]) -> Specialisation:
         constant_values, constants = self._constants
         values = dict(constant_values)
         for slot, (tensor, array) in enumerate(zip(self._kernel.feeds, feeds, strict=True)):
@@ -56,14 +54,11 @@ class Tracer:
                     faults.append((anywhere, f"{_named(node)}: {message}"))
         outputs = [(values[tensor], kind) for tensor, kind in self._kinds.items()]
         planned = schedule([*outputs, *faults], len(inputs))
-        program = planned.program
         if self._exact:
-            program = program._replace(table=tuple(planned.table.tolist()))
-        return Layout(
-            tuple([tuple(map(int, value.shape)) for value, _ in outputs]),
-            program,
-            detail=Binding(planned, constants, tuple([text for _, text in faults])),
-        )
+            program = planned.program._replace(table=tuple(planned.table.tolist()))
+            planned = evolve(planned, program=program)
+        shapes = tuple([tuple(map(int, value.shape)) for value, _ in outputs])
+        return Specialisation(planned, shapes, constants, tuple([text for _, text in faults]))
 
     @cached_property
     def _kinds(self) -> dict[Tensor, Hashable]:

@@ -8,9 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
-import numpy as np
-
-from gepass.engines.tasks import Task, Value
+from gepass.engines.executable import Value
 
 PIECES_PER_THREAD = 4
 """More pieces than threads let the caller take over the share of a thread that wakes late."""
@@ -26,12 +24,12 @@ class _Job:
             (work, extent * i // count, extent * (i + 1) // count) for i in range(count)
         )
         self.failures: list[BaseException] = []
-        self._helping: list[threading.Lock] = []
+        self._joined: list[threading.Lock] = []
 
-    def help(self) -> None:
+    def join(self) -> None:
         busy = threading.Lock()
         with busy:
-            self._helping.append(busy)
+            self._joined.append(busy)
             try:
                 _work_through(self.pieces.pop)
             except BaseException as error:
@@ -40,7 +38,7 @@ class _Job:
     def end(self) -> None:
         """Drop the pieces that nobody has begun, and wait for the others."""
         self.pieces.clear()
-        for busy in self._helping:
+        for busy in self._joined:
             with busy:
                 pass
 
@@ -54,7 +52,7 @@ def _work_through(take: Callable[[], tuple[Work, int, int]]) -> None:
         work(begin, end)
 
 
-class _Helpers:
+class _Workers:
     """Threads that sleep between jobs, so they take no core from another runtime's pool."""
 
     def __init__(self) -> None:
@@ -65,22 +63,22 @@ class _Helpers:
         self._count = 0
         self._lock = threading.Lock()
 
-    def offer(self, job: _Job, helpers: int) -> None:
+    def offer(self, job: _Job, workers: int) -> None:
         with self._lock:
-            while self._count < helpers:
+            while self._count < workers:
                 threading.Thread(target=self._serve, name="gepass-slices", daemon=True).start()
                 self._count += 1
-        for _ in range(helpers):
+        for _ in range(workers):
             self._jobs.put(job)
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get().help()
+            self._jobs.get().join()
 
 
-_HELPERS = _Helpers()
+_WORKERS = _Workers()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_HELPERS.reset)
+    os.register_at_fork(after_in_child=_WORKERS.reset)
 
 
 def spread(
@@ -94,33 +92,38 @@ def spread(
         return
     job = _Job(work, extent, threads * min(most, worth // threads))
     try:
-        _HELPERS.offer(job, threads - 1)
+        _WORKERS.offer(job, threads - 1)
         _work_through(job.pieces.popleft)
         job.end()
     except BaseException:
-        job.end()  # The caller may go on to unload the code that a helper is in.
+        job.end()  # The caller may go on to unload the code that a worker is in.
         raise
     if job.failures:
         raise job.failures[0]
 
 
 def launch_in_slices(
-    task: Task, feeds: Sequence[Value], axes: Sequence[int], threads: int
+    launch: Callable[[Sequence[Value]], Sequence[Value]],
+    feeds: Sequence[Value],
+    axes: Sequence[int],
+    threads: int,
 ) -> Sequence[Value]:
     """Cut the feeds along the longest of `axes` that they share, if they are large enough."""
+    import numpy as np  # Checking a rule file imports the engines, and needs no NumPy.
+
     if not feeds or not all(isinstance(feed, np.ndarray) for feed in feeds):
-        return task.launch(feeds)
+        return launch(feeds)
     worth = sum(feed.nbytes for feed in feeds) // TASK_GRAIN_BYTES
     rank = min(feed.ndim for feed in feeds)
     shared = [a for a in axes if -rank <= a < rank and len({f.shape[a] for f in feeds}) == 1]
     if worth < 2 or not shared:
-        return task.launch(feeds)
+        return launch(feeds)
     axis = max(shared, key=feeds[0].shape.__getitem__)
     extent = feeds[0].shape[axis]
     pieces: dict[int, Sequence[Value]] = {}
 
     def work(begin: int, end: int) -> None:
-        pieces[begin] = task.launch([np.split(feed, [begin, end], axis)[1] for feed in feeds])
+        pieces[begin] = launch([np.split(feed, [begin, end], axis)[1] for feed in feeds])
 
     spread(work, extent, extent // worth, threads, most=1)
     if len(pieces) == 1:

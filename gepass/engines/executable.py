@@ -1,0 +1,58 @@
+"""A compiled kernel: an engine compiles it once, and the runtime binds it to each set of shapes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from attrs import frozen
+
+Value = Any
+"""An array; a list for a sequence, a dict for a map, and None for an empty optional."""
+Sizes = tuple[int, ...]
+Ranges = tuple[tuple[int, int | None], ...]
+"""The least and greatest size of each dimension. None is no bound."""
+OnStop = Callable[[Callable[[], None]], None]
+"""Takes a function that makes the launch fail soon, and that any thread may call."""
+Launch = Callable[[Sequence[Value], Sequence[Value], Value, OnStop | None], Sequence[Value]]
+"""`launch(feeds, outputs, workspace, on_stop)` gives the values of `kernel.outputs`.
+
+Any number of threads may call it at once. `on_stop` is None unless the kernel may never end.
+"""
+
+
+@frozen
+class Bin:
+    """The shapes that one executable serves."""
+
+    ranges: tuple[Ranges | None, ...]
+    """One entry per feed; None for a value that is no array."""
+
+    # Released plug-ins may read these two.
+    storage_ranges: ClassVar[tuple[()]] = ()
+    variant: ClassVar[None] = None
+
+
+class Binding(NamedTuple):
+    """An executable with its sizes filled in. It serves every launch with those sizes."""
+
+    launch: Launch
+    output_shapes: Sequence[Sizes] | None = None
+    """The launch is given `outputs` of these shapes to fill. With None it allocates its own."""
+    workspace: int = 0
+    """The bytes of scratch memory that the launch is given, uninitialised and aligned to 64."""
+
+
+class Executable(ABC):
+    value_feeds: Sequence[int] = ()
+    """The positions of the feeds whose values, and not only shapes, decide the binding."""
+    compiles: int = 1
+    """How many binaries it has made. One that specialises its code in `bind` counts them."""
+
+    @abstractmethod
+    def bind(self, feeds: Sequence[Value]) -> Binding:
+        """Raises a `LaunchError` that names the node if the shapes do not go together."""
+
+    def unload(self) -> None:  # noqa: B027
+        """Called once, when it leaves the cache or the plan closes, and no launch is under way."""
