@@ -61,7 +61,7 @@ def verify_values(
 
     from gepass.verify.replay import cut_open, fed_name
 
-    replay = StockSession(plan.graph, threads, outline=cut_open(plan, seen))
+    replay = StockSession(plan.graph, threads, weightless=cut_open(plan, seen))
     cut_feeds = {**feeds, **{fed_name(tensor): value for tensor, value in seen.items()}}
     expected = replay.run(cut_feeds)
     repeat = cache(lambda _: replay.run(cut_feeds))

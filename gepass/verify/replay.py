@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from onnx import ModelProto, NodeProto
 
 from gepass.ir import Kernel, Plan, Tensor
-from gepass.targets.onnx.pieces import whole_outline
+from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.types import type_of, value_info
 
 _FED = "gepass.fed/"
@@ -24,7 +24,7 @@ def fed_name(tensor: Tensor) -> str:
 
 def cut_open(plan: Plan, cuts: Collection[Tensor]) -> ModelProto:
     """Each of `cuts` becomes an output, and other kernels read the input `fed_name` instead."""
-    model = whole_outline(plan.graph)
+    model = weightless_model(plan.graph)
     graph = model.graph
     kernel_of = {
         tensor.name: plan.kernel_of[node]

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from gepass.planner.partition.kernels import make_kernel
-from gepass.targets.onnx.pieces import whole_outline, with_weights
+from gepass.targets.onnx.pieces import weightless_model, with_weights
 from tests.support.stock import stock_session, stock_values
 
 POLICIES = {
@@ -80,4 +80,4 @@ def assert_same(got, wanted, rtol=1e-4, atol=1e-5):
 
 
 def whole_model(graph):
-    return with_weights(whole_outline(graph), graph)
+    return with_weights(weightless_model(graph), graph)

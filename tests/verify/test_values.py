@@ -74,7 +74,7 @@ def test_comparing_by_kernel_does_not_hide_swapped_feeds(monkeypatch):
 
 
 def test_comparing_by_kernel_does_not_hide_a_wrongly_extracted_kernel(monkeypatch):
-    extract = task.kernel_outline
+    extract = task.weightless_kernel
 
     def faulty(kernel, **options):
         model = extract(kernel, **options)
@@ -82,7 +82,7 @@ def test_comparing_by_kernel_does_not_hide_a_wrongly_extracted_kernel(monkeypatc
             node.op_type = node.op_type.replace("Sub", "Add")
         return model
 
-    monkeypatch.setattr(task, "kernel_outline", faulty)
+    monkeypatch.setattr(task, "weightless_kernel", faulty)
     with pytest.raises(PlanError, match='"gap"'):
         verify(compile_text(AMPLIFIER, APART))
 

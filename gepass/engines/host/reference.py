@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from gepass.engines.executable import Value
 from gepass.ir import Node, Tensor
-from gepass.targets.onnx.pieces import outline, with_weights
+from gepass.targets.onnx.pieces import extract_model, with_weights
 from gepass.targets.onnx.types import numpy_dtype
 
 
@@ -19,7 +19,7 @@ def reference_function(node: Node) -> Callable[..., Sequence[Value]]:
     """From the node's operands to the outputs that it has. Raises whatever the reference raises."""
     outputs = [tensor for tensor in node.outputs if tensor]
     inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
-    model = with_weights(outline([node], inputs, outputs, shapes=True), node.graph)
+    model = with_weights(extract_model([node], inputs, outputs, shapes=True), node.graph)
     proto = model.graph.node[0]
     proto.domain = node.domain
     # It takes "" for a name like any other, and counts absent operands at the end as present.

@@ -16,7 +16,7 @@ from gepass.engines.openvino.refusals import known_fault
 from gepass.engines.openvino.task import OpenVinoTask
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
-from gepass.targets.onnx.pieces import node_outline, with_weights
+from gepass.targets.onnx.pieces import weightless_node, with_weights
 from gepass.targets.onnx.source import signature
 from gepass.targets.onnx.traits import full_name, is_random, untyped
 from gepass.targets.onnx.types import ValueType, describe_type, value_info
@@ -74,9 +74,9 @@ class OpenVinoEngine(Engine):
         return answer
 
     def _query(self, node: Node) -> str | None:
-        outline = with_weights(node_outline(node, in_context=True), node.graph)
+        weightless = with_weights(weightless_node(node, in_context=True), node.graph)
         try:
-            model = self._core.read_model(outline.SerializeToString())
+            model = self._core.read_model(weightless.SerializeToString())
             taken = self._core.query_model(model, self._device if self._present else "CPU")
         except Exception as error:
             if _UNKNOWN_OP in str(error):
@@ -84,7 +84,7 @@ class OpenVinoEngine(Engine):
             return f"OpenVINO refuses it: {cause(error)}"
         if any(op.get_friendly_name() not in taken for op in model.get_ops()):
             return f"OpenVINO's {self._device} device does not run it"
-        if len(model.inputs) != len(outline.graph.input):
+        if len(model.inputs) != len(weightless.graph.input):
             return "OpenVINO drops one of its inputs"
         for output, tensor in zip(model.outputs, filter(None, node.outputs), strict=False):
             if (

@@ -19,7 +19,7 @@ from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
-from gepass.targets.onnx.pieces import node_outline
+from gepass.targets.onnx.pieces import weightless_node
 from gepass.targets.onnx.source import model_source, signature
 from gepass.targets.onnx.traits import full_name, is_control_flow, is_random, operand_types, untyped
 from gepass.targets.onnx.types import parse_type
@@ -79,8 +79,8 @@ class OrtEngine(Engine):
         providers = self._settings.providers[:1] if self._settings.installed else CPU
         if providers[0][0] != DEFAULT_PROVIDER:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        outline = node_outline(node, in_context=in_context)
-        Session(outline, model_source(node.graph).weights, options, providers, widen=False)
+        weightless = weightless_node(node, in_context=in_context)
+        Session(weightless, model_source(node.graph).weights, options, providers, widen=False)
 
     def _reason(self, node: Node, refusal: RefusedError) -> str:
         text = str(refusal)

@@ -1,4 +1,4 @@
-"""An ONNX Runtime session over an outline, and what its errors say."""
+"""An ONNX Runtime session over a model without weights, and what its errors say."""
 
 from __future__ import annotations
 
@@ -54,11 +54,11 @@ def session_options(threads: int | None, *, optimise: bool = True) -> onnxruntim
 
 
 class Session:
-    """Takes the outline over, and keeps nothing of it."""
+    """Takes the model over, and keeps nothing of it."""
 
     def __init__(
         self,
-        outline: ModelProto,
+        weightless: ModelProto,
         weights: Weights,
         options: onnxruntime.SessionOptions,
         providers: Providers = CPU,
@@ -70,7 +70,7 @@ class Session:
 
         A session that will never run need not `widen` its outputs.
         """
-        graph = outline.graph
+        graph = weightless.graph
         self.inputs = [value.name for value in graph.input]
         self._foreign = [
             value.name
@@ -82,13 +82,13 @@ class Session:
             value.type.tensor_type.elem_type in FOREIGN_DTYPES for value in graph.output
         ):
             taken = {*self.inputs, *(name for node in graph.node for name in node.output)}
-            self._narrow = widen_outputs(outline, taken)
+            self._narrow = widen_outputs(weightless, taken)
         self._outputs = [value.name for value in graph.output]
         use_file = file is not None and not self._narrow
-        borrowed = [] if use_file else _resolve_weights(outline, weights, options)
+        borrowed = [] if use_file else _resolve_weights(weightless, weights, options)
         try:
             session = onnxruntime.InferenceSession(
-                file if use_file else outline.SerializeToString(),
+                file if use_file else weightless.SerializeToString(),
                 options,
                 [(name, dict(settings)) for name, settings in providers],
                 enable_fallback=False,
@@ -118,25 +118,25 @@ class Session:
 
 
 def _resolve_weights(
-    outline: ModelProto, weights: Weights, options: onnxruntime.SessionOptions
+    weightless: ModelProto, weights: Weights, options: onnxruntime.SessionOptions
 ) -> list[Any]:
-    """Resolves the outline's references. The result must live until the session is made."""
+    """Resolves the references to weights. The result must live until the session is made."""
     borrowed = {}
-    for tensor in outline.graph.initializer:
+    for tensor in weightless.graph.initializer:
         extent = weights.locate(tensor)
         # A borrowed array spares the three copies that serialising it would make.
         if extent and extent.embedded and tensor.data_type not in _NEVER_BORROWED:
             borrowed[tensor.name] = to_ort_value(weights.array(tensor))
             tensor.ClearField("data_location")
     external = []
-    for tensor in stored_tensors(outline):
+    for tensor in stored_tensors(weightless):
         extent = weights.locate(tensor)
         # Its shape inference cannot read external data, so small tensors go into the model.
         if extent and (extent.embedded or extent.length < LARGE):
             weights.embed([tensor])
         elif extent:
             external.append((tensor, extent))
-    for tensor in outline.graph.initializer:
+    for tensor in weightless.graph.initializer:
         if tensor.name in borrowed:
             refer(tensor, "borrowed", 0, 0)
     if borrowed:

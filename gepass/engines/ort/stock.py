@@ -12,7 +12,7 @@ from gepass.engines.ort.conversion import is_foreign
 from gepass.engines.ort.session import RefusedError, Session, session_options
 from gepass.engines.ort.task import culprit
 from gepass.ir import Graph, Kernel, Node
-from gepass.targets.onnx.pieces import kernel_outline, whole_outline
+from gepass.targets.onnx.pieces import weightless_kernel, weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.types import type_of, value_info
 
@@ -21,23 +21,23 @@ class StockSession:
     """The uncut model. Where the file still says the same as the graph, it is what gets loaded."""
 
     def __init__(
-        self, graph: Graph, threads: int | None = None, *, outline: ModelProto | None = None
+        self, graph: Graph, threads: int | None = None, *, weightless: ModelProto | None = None
     ) -> None:
-        """`outline` is an edited `whole_outline(graph)`, whose outputs need only have names."""
+        """`weightless` is an edited `weightless_model(graph)`, whose outputs need only have names."""
         self._graph = graph
         source = model_source(graph)
-        file = source.faithful_file() if outline is None else None
-        outline = outline or whole_outline(graph)
-        self._outputs = [output.name for output in outline.graph.output]
+        file = source.faithful_file() if weightless is None else None
+        weightless = weightless or weightless_model(graph)
+        self._outputs = [output.name for output in weightless.graph.output]
         made = {
             t.name: t for node in graph.nodes for t in node.outputs if t and is_foreign(t.dtype)
         }
-        for output in outline.graph.output:
+        for output in weightless.graph.output:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
         options = session_options(threads)
         try:
-            self._session = Session(outline, source.weights, options, file=file)
+            self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:
             raise LaunchError(f"stock ONNX Runtime cannot load the model: {refusal}") from None
 
@@ -55,9 +55,11 @@ def run_kernel(kernel: Kernel, feeds: Sequence[Value]) -> Sequence[Value]:
     weights = model_source(kernel.graph).weights
     try:
         try:
-            session = Session(kernel_outline(kernel), weights, session_options(None))
+            session = Session(weightless_kernel(kernel), weights, session_options(None))
         except RefusedError:
-            session = Session(kernel_outline(kernel, shapes=False), weights, session_options(None))
+            session = Session(
+                weightless_kernel(kernel, shapes=False), weights, session_options(None)
+            )
         return session.run(dict(zip(session.inputs, feeds, strict=True)))
     except RefusedError as refusal:
         raise _failure(kernel.nodes, refusal) from None

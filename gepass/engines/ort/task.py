@@ -12,7 +12,7 @@ from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
-from gepass.targets.onnx.pieces import kernel_outline
+from gepass.targets.onnx.pieces import weightless_kernel
 from gepass.targets.onnx.source import model_source
 
 _WORTH_THREADS = 4096
@@ -35,7 +35,7 @@ class OrtTask(Task):
 
         def attempt(shapes: bool) -> Session:
             return Session(
-                kernel_outline(self._kernel, shapes=shapes),
+                weightless_kernel(self._kernel, shapes=shapes),
                 model_source(self._kernel.graph).weights,
                 self._settings.options(self._threads, optimise=optimise, alone=alone),
                 self._settings.providers,

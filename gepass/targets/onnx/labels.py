@@ -14,7 +14,7 @@ from gepass.diagnostics import InputError, counted
 from gepass.files import writing
 from gepass.ir import EngineSpec, Plan
 from gepass.targets.onnx.loading import TEXT_FORMS
-from gepass.targets.onnx.pieces import nested_nodes, whole_outline
+from gepass.targets.onnx.pieces import nested_nodes, weightless_model
 from gepass.targets.onnx.providers import CPU_PROVIDER, provider_of, used_engines
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.storing import ContentStore
@@ -77,7 +77,7 @@ def _by_provider(plan: Plan) -> dict[str, list[EngineSpec]]:
 
 
 def _labelled(plan: Plan) -> ModelProto:
-    model = whole_outline(plan.graph)
+    model = weightless_model(plan.graph)
     labels = {node.name: engine.name for node, engine in plan.engine_of.items()}
     for node in nested_nodes(model.graph.node):
         if node.name in labels and node.op_type != "Constant":

@@ -1,6 +1,6 @@
 """ONNX models made from the IR: the whole model, or some of its nodes.
 
-An outline is a model whose large weights are still references, which only `Weights` can follow.
+In a weightless model the large weights are references, which only `Weights` can follow.
 """
 
 from __future__ import annotations
@@ -22,38 +22,38 @@ _FIRST_IR_WITH_FUNCTIONS = 8
 
 def kernel_model(kernel: Kernel) -> ModelProto:
     """A model from `kernel.feeds` to `kernel.outputs`, with all its weights in it."""
-    return with_weights(kernel_outline(kernel), kernel.graph)
+    return with_weights(weightless_kernel(kernel), kernel.graph)
 
 
-def with_weights(outline: ModelProto, graph: Graph) -> ModelProto:
-    model_source(graph).weights.embed(stored_tensors(outline))
-    return outline
+def with_weights(weightless: ModelProto, graph: Graph) -> ModelProto:
+    model_source(graph).weights.embed(stored_tensors(weightless))
+    return weightless
 
 
-def whole_outline(graph: Graph) -> ModelProto:
+def weightless_model(graph: Graph) -> ModelProto:
     """The model as it stands after `set`."""
     model = ModelProto()
     model.CopyFrom(model_source(graph).model)
     return model
 
 
-def kernel_outline(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
-    model = outline(kernel.members, kernel.feeds, kernel.outputs, shapes=shapes)
+def weightless_kernel(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
+    model = extract_model(kernel.members, kernel.feeds, kernel.outputs, shapes=shapes)
     model.graph.name = kernel.name or model.graph.name
     return model
 
 
-def node_outline(node: Node, *, in_context: bool) -> ModelProto:
+def weightless_node(node: Node, *, in_context: bool) -> ModelProto:
     """One node alone, with only its operands' types, or also their shapes and small values."""
     inputs = [
         tensor
         for tensor in dict.fromkeys(node.inputs)
         if tensor and not (in_context and tensor.is_const and (tensor.bytes or 0) < LARGE)
     ]
-    return outline([node], inputs, [t for t in node.outputs if t], shapes=in_context)
+    return extract_model([node], inputs, [t for t in node.outputs if t], shapes=in_context)
 
 
-def constants_outline(tensors: Sequence[Tensor]) -> ModelProto:
+def constants_model(tensors: Sequence[Tensor]) -> ModelProto:
     """A model without nodes, whose outputs are the stored values of `tensors`."""
     model = empty_model(model_source(tensors[0].graph), [])
     for tensor in tensors:
@@ -64,7 +64,7 @@ def constants_outline(tensors: Sequence[Tensor]) -> ModelProto:
     return model
 
 
-def outline(
+def extract_model(
     nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, shapes: bool
 ) -> ModelProto:
     """The constants that the nodes read become initializers, unless they are among `inputs`."""

@@ -13,7 +13,7 @@ from onnx import ModelProto, shape_inference
 from gepass.diagnostics import InputError, counted
 from gepass.files import read_text, writing
 from gepass.ir import Graph, Kernel, Plan
-from gepass.targets.onnx.pieces import constants_outline, kernel_outline
+from gepass.targets.onnx.pieces import constants_model, weightless_kernel
 from gepass.targets.onnx.providers import provider_of, used_engines
 from gepass.targets.onnx.source import input_files, model_source
 from gepass.targets.onnx.storing import ContentStore
@@ -70,15 +70,15 @@ def _older_files(path: Path) -> list[str]:
     )
 
 
-def _loadable_outline(kernel: Kernel) -> ModelProto:
+def _loadable_model(kernel: Kernel) -> ModelProto:
     """Told the ranks, a runtime would refuse a branch that is meant for other ranks."""
-    outline = kernel_outline(kernel)
+    weightless = weightless_kernel(kernel)
     if any(node.bodies for node in kernel.members):
         try:
-            shape_inference.infer_shapes(outline, strict_mode=True)
+            shape_inference.infer_shapes(weightless, strict_mode=True)
         except shape_inference.InferenceError:
-            return kernel_outline(kernel, shapes=False)
-    return outline
+            return weightless_kernel(kernel, shapes=False)
+    return weightless
 
 
 class _Splitter:
@@ -113,14 +113,14 @@ class _Splitter:
         return {
             "inputs": [tensor.name for tensor in graph.inputs],
             "outputs": [tensor.name for tensor in graph.outputs],
-            "constants": self._put("constants", constants_outline(loose)) if loose else None,
+            "constants": self._put("constants", constants_model(loose)) if loose else None,
             "kernels": [self._kernel(kernel) for kernel in kernels],
         }
 
     def _kernel(self, kernel: Kernel) -> dict[str, Any]:
         entry = {
             "name": kernel.name,
-            "file": self._put(kernel.name, _loadable_outline(kernel)),
+            "file": self._put(kernel.name, _loadable_model(kernel)),
             "engine": kernel.engine.name,
             "stream": kernel.stream,
             "scope": kernel.scope,
@@ -140,12 +140,12 @@ class _Splitter:
         }
         return entry | {"control": control}
 
-    def _put(self, stem: str, outline: ModelProto) -> str:
-        tensors = list(stored_tensors(outline))
+    def _put(self, stem: str, weightless: ModelProto) -> str:
+        tensors = list(stored_tensors(weightless))
         extents = filter(None, map(self._weights.locate, tensors))
         if sum(extent.length for extent in extents) > MOST_EMBEDDED:
             self._store.put_weights(stem, tensors, self._weights)
         else:
             self._weights.embed(tensors)
-        content = outline.SerializeToString()
+        content = weightless.SerializeToString()
         return self._store.put(stem, ".onnx", lambda: [content])

@@ -1,4 +1,4 @@
-"""Turns outlines into files that any ONNX tool can read."""
+"""Turns models without weights into files that any ONNX tool can read."""
 
 from __future__ import annotations
 
