@@ -23,7 +23,7 @@ class StockSession:
     def __init__(
         self, graph: Graph, threads: int | None = None, *, weightless: ModelProto | None = None
     ) -> None:
-        """`weightless` is an edited `weightless_model(graph)`, whose outputs need only have names."""
+        """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names."""
         self._graph = graph
         source = model_source(graph)
         file = source.faithful_file() if weightless is None else None
