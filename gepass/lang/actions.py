@@ -1,7 +1,5 @@
 """The actions, with their arguments evaluated for one match. Each is named after its keyword."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -14,14 +12,14 @@ from gepass.lang.library.display import show
 
 @define(eq=False, weakref_slot=False)
 class Action:
-    """Its `str` is what `explain` quotes."""
-
     phase: ClassVar[Phase]
+    quoted: ClassVar[str] = ""
+    """How `explain` quotes it, after its keyword."""
     origin: Origin
     """One object for all matches of this action of this rule."""
 
     def __str__(self) -> str:
-        return type(self).__name__.lower()
+        return f"{type(self).__name__.lower()} {self.quoted.format(self)}".strip()
 
 
 @define(eq=False)
@@ -42,10 +40,8 @@ class Set(NodeAction):
 @define(eq=False)
 class Pin(NodeAction):
     phase = Phase.CONSTRAIN
+    quoted = "on {0.engine.name}"
     engine: EngineSpec
-
-    def __str__(self) -> str:
-        return f"pin on {self.engine.name}"
 
 
 @define(eq=False)
@@ -64,26 +60,22 @@ class Together(NodeAction):
 @define(eq=False)
 class Place(NodeAction):
     phase = Phase.REASSIGN
+    quoted = "on {0.engine.name}"
     engine: EngineSpec
-
-    def __str__(self) -> str:
-        return f"place on {self.engine.name}"
 
 
 @define(eq=False)
-class Labelling(NodeAction):
+class Mark(NodeAction):
+    phase = Phase.REASSIGN
+    quoted = 'as "{0.label}"'
     label: str
 
-    def __str__(self) -> str:
-        return f'{type(self).__name__.lower()} as "{self.label}"'
 
-
-class Mark(Labelling):
-    phase = Phase.REASSIGN
-
-
-class Stream(Labelling):
+@define(eq=False)
+class Stream(NodeAction):
     phase = Phase.GROUP
+    quoted = 'as "{0.label}"'
+    label: str
 
 
 @define(eq=False)
@@ -94,10 +86,8 @@ class Grouping(NodeAction):
 
 @define(eq=False)
 class Scope(Grouping):
+    quoted = 'as "{0.name}"'
     name: str
-
-    def __str__(self) -> str:
-        return f'scope as "{self.name}"'
 
 
 class Fuse(Grouping):
@@ -107,10 +97,8 @@ class Fuse(Grouping):
 @define(eq=False)
 class Split(NodeAction):
     phase = Phase.GROUP
+    quoted = "{0.side}"
     side: str
-
-    def __str__(self) -> str:
-        return f"split {self.side}"
 
 
 @define(eq=False)

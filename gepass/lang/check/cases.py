@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from attrs import frozen
 
@@ -19,13 +18,6 @@ from gepass.lang.library.types import BOOL, Type
 from gepass.lang.syntax import tree as syntax
 
 
-@frozen
-class ExpectedMessage:
-    span: Span
-    severity: str
-    text: str
-
-
 @frozen(eq=False)
 class TestCase:
     name: str
@@ -37,7 +29,7 @@ class TestCase:
     graph_path: Path | None
     graph_span: Span
     conditions: tuple[Term, ...]
-    messages: tuple[ExpectedMessage, ...]
+    messages: tuple[syntax.ExpectMessage, ...]
 
 
 def check_test(
@@ -53,14 +45,14 @@ def check_test(
     for expectation in test.expectations:
         if isinstance(expectation, syntax.Expect):
             conditions.append(Checker(names).expect(expectation.condition, BOOL))
-        elif severity := {"error": "error", "warn": "warning"}.get(expectation.kind.text):
-            messages.append(ExpectedMessage(expectation.span, severity, expectation.text))
+        elif expectation.kind.text in ("error", "warn"):
+            messages.append(expectation)
         else:
             hint = 'write `expect error "text"` or `expect warn "text"`'
             error(
                 f"a test cannot expect `{expectation.kind.text}`", expectation.kind.span, hint=hint
             )
-    if conditions and any(message.severity == "error" for message in messages):
+    if conditions and any(message.kind.text == "error" for message in messages):
         hint = "move this expectation to a test of its own"
         error("a run that fails leaves no plan to read", conditions[0].span, hint=hint)
     if not test.inline and "\0" in test.graph.text:
@@ -83,7 +75,7 @@ def _check_params(
     names: Namespace,
     params: Mapping[str, Type],
     engines: Mapping[str, EngineSpec],
-) -> dict[str, Any]:
+) -> dict[str, object]:
     checker = Checker(names, ENGINES_KNOWN, "a test's `with`")
     # An engine whose declaration has a mistake has no settings.
     blank = {name: EngineSpec(name, "") for name in names.engines}
@@ -102,7 +94,7 @@ def _check_params(
     return values
 
 
-def _by_name(value: Any) -> Any:
+def _by_name(value: object) -> object:
     """An engine is handed over by its name, as `--set` does it."""
     if isinstance(value, list):
         return list(map(_by_name, value))

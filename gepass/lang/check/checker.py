@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from attrs import evolve
@@ -201,8 +202,7 @@ class Checker:
             engine = engine_term(name, span)
             return self._reading(engine, engine.latest)
         if name == "graph":
-            signature = Signature((), GRAPH, lambda context: context.plan.graph)
-            graph = terms.Apply(span, GRAPH, (), signature)
+            graph = terms.Apply(span, GRAPH, (), Signature((), GRAPH, attrgetter("plan.graph")))
             return self._reading(graph, Read(GRAPH_KNOWN, "the graph", span))
         known = [*self.locals, *self.names.visible(Term), *self.names.engines, "graph"]
         hint = hints.for_name(name, known, wanted)

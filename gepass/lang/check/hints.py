@@ -22,8 +22,6 @@ _FOREIGN_FIELDS = {
     "size": "elements",
     "dims": "shape",
 }
-
-
 _FOREIGN_DTYPES = {
     **dict.fromkeys(("float", "fp32", "f32"), "float32"),
     **dict.fromkeys(("half", "fp16", "f16"), "float16"),
@@ -66,20 +64,19 @@ def for_field(owner: Type, name: str) -> str | None:
     return did_you_mean(name, fields) or listed
 
 
+_MISMATCHES = {
+    (STR, ENGINE): "write the engine's name without quotes",
+    (KERNEL, NODE): "a kernel's nodes are its `.nodes`",
+    (NODE, KERNEL): "a node's kernel is its `.kernel`",
+    (TENSOR, NODE): "the node that makes a tensor is its `.producer`",
+    (list_of(BOOL), BOOL): "put `all(...)` or `any(...)` around it",
+    (None, BOOL): "compare it with something; only a Bool is true or false",
+    (None, STR): "turn it into text with `str(...)`",
+}
+
+
 def for_mismatch(given: Type, wanted: Type) -> str | None:
-    if (given, wanted) == (STR, ENGINE):
-        return "write the engine's name without quotes"
-    if (given, wanted) == (KERNEL, NODE):
-        return "a kernel's nodes are its `.nodes`"
-    if (given, wanted) == (NODE, KERNEL):
-        return "a node's kernel is its `.kernel`"
-    if (given, wanted) == (TENSOR, NODE):
-        return "the node that makes a tensor is its `.producer`"
-    if (given, wanted) == (list_of(BOOL), BOOL):
-        return "put `all(...)` or `any(...)` around it"
-    if wanted == BOOL:
-        return "compare it with something; only a Bool is true or false"
-    return "turn it into text with `str(...)`" if wanted == STR else None
+    return _MISMATCHES.get((given, wanted)) or _MISMATCHES.get((None, wanted))
 
 
 def for_operands(operator: str, given: Sequence[Type]) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from typing import Any
 
 from attrs import define, field
 
@@ -52,7 +51,7 @@ class Overrides:
             hint = did_you_mean(name, self.declared, most=3) or f"the rules' params: {listed}"
             self.problems.error(f"there is no param `{name}`", hint=hint)
 
-    def _term(self, value: Any, type: Type, span: Span) -> Term:
+    def _term(self, value: object, type: Type, span: Span) -> Term:
         if type.item and isinstance(value, list | tuple):
             items = tuple(self._term(item, type.item, span) for item in value)
             return terms.ListOf(span, type, items)
@@ -68,7 +67,7 @@ class Overrides:
         raise ValueError
 
 
-def _read(text: str, type: Type) -> Any:
+def _read(text: str, type: Type) -> object:
     """The text of a `--set`. A list is `a,b` or written as in a rule."""
     if type.item and text.lstrip().startswith("["):
         try:
@@ -82,7 +81,7 @@ def _read(text: str, type: Type) -> Any:
     return int(text) if type == INT else float(text) if type == FLOAT else text
 
 
-def _written_value(expr: syntax.Syntax, type: Type) -> Any:
+def _written_value(expr: syntax.Syntax, type: Type) -> object:
     if isinstance(expr, syntax.List) and type.item:
         return [_written_value(item, type.item) for item in expr.items]
     if isinstance(expr, syntax.Name):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from attrs import frozen
 
+from gepass.ir.orderings import Cycle, topological_order
 from gepass.lang import limits
 from gepass.lang.check.checker import Checker
 from gepass.lang.library.types import KERNEL, NODE
@@ -57,9 +57,12 @@ def check_pattern(match: syntax.Match | syntax.MatchKernel, checker: Checker) ->
     elif not _connected(len(slots), list(edges)):
         hint = "join the chains by a shared name, as in `a -> c, b -> c`"
         error("the chains of this pattern are not connected", match.span, hint=hint)
-    elif _cyclic(list(edges)):
-        hint = "each name is one node; for two nodes, use two names"
-        error("this pattern is a cycle, which no graph has", match.span, hint=hint)
+    else:
+        try:
+            topological_order({slot: [b for a, b in edges if a == slot] for slot in slots.values()})
+        except Cycle:
+            hint = "each name is one node; for two nodes, use two names"
+            error("this pattern is a cycle, which no graph has", match.span, hint=hint)
     op_types = [typed[name].op_types if name in typed else () for name in slots]
     return Pattern(
         tuple(slots),
@@ -74,18 +77,8 @@ def op_type(written: str) -> OpType:
 
 
 def _connected(names: int, edges: list[tuple[int, int]]) -> bool:
+    # Every check comes through here, and networkx takes longer to import than a check takes.
     reached = {0}
     for _ in range(names):
         reached.update(*(edge for edge in edges if not reached.isdisjoint(edge)))
     return len(reached) == names
-
-
-def _cyclic(edges: list[tuple[int, int]]) -> bool:
-    order: TopologicalSorter[int] = TopologicalSorter()
-    for producer, consumer in edges:
-        order.add(consumer, producer)
-    try:
-        order.prepare()
-    except CycleError:
-        return True
-    return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from attrs import field, frozen
+from attrs import frozen
 
 from gepass.diagnostics import Span
 from gepass.ir import Origin
@@ -28,22 +28,22 @@ class Premise:
     slot: int | None = None
 
 
-@frozen(eq=False)
+@frozen(eq=False, repr=False)
 class Rule:
     name: str
-    description: str = field(repr=False)
-    span: Span = field(repr=False)
+    description: str
+    span: Span
     """Of its name."""
-    text: str = field(repr=False)
+    text: str
     priority: int
     optional: bool
     phase: Phase
-    op_types: list[tuple[str, Span]] = field(repr=False)
-    pattern: Pattern = field(repr=False)
-    match_span: Span = field(repr=False)
-    premises: tuple[Premise, ...] = field(repr=False)
-    lets: tuple[Term, ...] = field(repr=False)
-    actions: tuple[CheckedAction, ...] = field(repr=False)
+    op_types: list[tuple[str, Span]]
+    pattern: Pattern
+    match_span: Span
+    premises: tuple[Premise, ...]
+    lets: tuple[Term, ...]
+    actions: tuple[CheckedAction, ...]
 
 
 def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
@@ -68,11 +68,8 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
         pattern = check_pattern(match, checker)
     if pattern.of_kernels and checker.phase < GROUPED:
         hint = "a rule about kernels can `evict`, `dissolve`, `warn` or `error`"
-        error(
-            f"{checker.who} cannot match kernels, which are not formed yet",
-            matches[0].span,
-            hint=hint,
-        )
+        message = f"{checker.who} cannot match kernels, which are not formed yet"
+        error(message, matches[0].span, hint=hint)
 
     premises: list[Premise] = []
     actions = []

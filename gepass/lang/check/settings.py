@@ -35,7 +35,7 @@ _PATH_OPTIONS = ("ops_info",)
 _OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
 
 
-def _are_bins(value: Any) -> bool:
+def _are_bins(value: object) -> bool:
     if not isinstance(value, list):
         return value in ("any", "pow2", "exact")
     whole = value and all(type(bound) is int for bound in value)
@@ -138,7 +138,7 @@ class EngineDeclarations:
                 self._problems.error(f"`{key}` must be {kind}, not {written(value)}", span)
 
 
-def _is_a(value: Any, wanted: type) -> bool:
+def _is_a(value: object, wanted: type) -> bool:
     if isinstance(value, bool):
         return wanted in (bool, object)
     return isinstance(value, (int, float) if wanted is float else wanted)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
@@ -68,7 +66,7 @@ class Term:
 
 @define(eq=False, repr=False)
 class Constant(Term):
-    value: Any
+    value: object
 
 
 @define(eq=False, repr=False)
@@ -80,12 +78,10 @@ class Variable(Term):
         self.variables = frozenset((self.slot,))
 
 
-@define(eq=False, repr=False)
 class Use(Term):
     """A name for its one part, which reads no variable."""
 
 
-@define(eq=False, repr=False)
 class Global(Term):
     """The value of a top-level `let`, which outlives any change to the graph."""
 
@@ -108,17 +104,14 @@ class Logic(Term):
     """The value of a part that decides the whole: true for `or`, false for `and`."""
 
 
-@define(eq=False, repr=False)
 class Conditional(Term):
     """Its parts are the condition and the two branches."""
 
 
-@define(eq=False, repr=False)
 class Default(Term):
     pass
 
 
-@define(eq=False, repr=False)
 class ListOf(Term):
     pass
 

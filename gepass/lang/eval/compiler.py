@@ -27,8 +27,8 @@ class Compiler:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._closures: dict[Term, Closure] = {}
-        self._hoisted: dict[Term, Any] = {}
-        self._globals: dict[Term, Any] = {}
+        self._hoisted: dict[Term, object] = {}
+        self._globals: dict[Term, object] = {}
         self._failed: dict[Term, GepassError] = {}
 
     @classmethod
@@ -64,18 +64,18 @@ class Compiler:
         context, failed = self.context, self._failed
         values = self._globals if isinstance(term, terms.Global) else self._hoisted
 
-        def compute() -> Any:
+        def compute() -> object:
             value = closure({})
             return Indexed(value) if type(value) is list else value
 
-        def lasting(_: Environment) -> Any:
+        def lasting(_: Environment) -> object:
             if term not in values:
                 if term in failed:
                     raise failed[term]
                 values[term] = compute()
             return values[term]
 
-        def changing(_: Environment) -> Any:
+        def changing(_: Environment) -> object:
             dependencies = context.dependencies
             dependencies.note(term)
             if term not in dependencies.hoisted:
@@ -110,9 +110,11 @@ class Compiler:
             case terms.Logic():
                 return _logic(term.decisive, parts)
             case terms.Conditional():
-                return _conditional(*parts)
+                test, then, other = parts
+                return lambda env: None if (b := test(env)) is None else (then if b else other)(env)
             case terms.Default():
-                return _default(*parts)
+                first, fallback = parts
+                return lambda env: fallback(env) if (found := first(env)) is None else found
             case terms.ListOf():
                 return lambda env: [part(env) for part in parts]
             case terms.MapOf(keys=keys):
@@ -127,7 +129,7 @@ class Compiler:
 def _apply(context: Context, term: terms.Apply, parts: list[Closure]) -> Closure:
     run, span, sees_unknown = term.signature.run, term.span, term.signature.sees_unknown
 
-    def of_any(env: Environment) -> Any:
+    def of_any(env: Environment) -> object:
         arguments = [part(env) for part in parts]
         try:
             return run(context, *arguments) if sees_unknown or None not in arguments else None
@@ -138,14 +140,14 @@ def _apply(context: Context, term: terms.Apply, parts: list[Closure]) -> Closure
         return of_any
     first, last = parts[0], parts[-1]
 
-    def of_one(env: Environment) -> Any:
+    def of_one(env: Environment) -> object:
         value = first(env)
         try:
             return None if value is None else run(context, value)
         except Fault as fault:
             raise fault.at(span) from None
 
-    def of_two(env: Environment) -> Any:
+    def of_two(env: Environment) -> object:
         left, right = first(env), last(env)
         try:
             return None if left is None or right is None else run(context, left, right)
@@ -189,31 +191,16 @@ def _logic(decisive: bool, parts: list[Closure]) -> Closure:
     return logic
 
 
-def _conditional(condition: Closure, then: Closure, otherwise: Closure) -> Closure:
-    def conditional(env: Environment) -> Any:
-        holds = condition(env)
-        return None if holds is None else then(env) if holds else otherwise(env)
-
-    return conditional
-
-
-def _default(value: Closure, fallback: Closure) -> Closure:
-    return lambda env: fallback(env) if (found := value(env)) is None else found
-
-
 def _items(context: Context, loop: terms.Loop, source: Closure) -> Closure:
     """The list that a loop goes through, with the work for all of it paid in advance."""
     each = 1 + sum(part.size if part.variables else 1 for part in loop.parts[1:])
     of_tensors = loop.parts[0].type.item == TENSOR
 
-    def items(env: Environment) -> Any:
+    def items(env: Environment) -> object:
         found = source(env)
         if found is None:
             return None
-        try:
-            context.spend(len(found) * each)
-        except Fault as fault:
-            raise fault.at(loop.span) from None
+        context.spend(len(found) * each, loop.span)
         return present(found) if of_tensors else found
 
     return items
@@ -236,17 +223,12 @@ def _loop(
                 return None
         if not loop.flattens:
             return result
-        return None if None in result else _flat(context, loop, result)
+        if None in result:
+            return None
+        context.spend(sum(map(len, result)), loop.span)
+        return [item for items in result for item in items]
 
     return made
-
-
-def _flat(context: Context, loop: terms.Loop, lists: list[list[Any]]) -> list[Any]:
-    try:
-        context.spend(sum(map(len, lists)))
-    except Fault as fault:
-        raise fault.at(loop.span) from None
-    return [item for items in lists for item in items]
 
 
 def _quantifier(
@@ -274,11 +256,8 @@ def _quantifier(
 def _call(context: Context, term: terms.Call, body: Closure, parts: list[Closure]) -> Closure:
     arguments, size = list(enumerate(parts)), term.function.body.size
 
-    def call(env: Environment) -> Any:
-        try:
-            context.spend(size)
-        except Fault as fault:
-            raise fault.at(term.span) from None
+    def call(env: Environment) -> object:
+        context.spend(size, term.span)
         return body({slot: part(env) for slot, part in arguments})
 
     return call

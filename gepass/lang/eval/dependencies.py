@@ -11,8 +11,7 @@ from gepass.diagnostics import GepassError
 from gepass.ir import Node
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
-from gepass.lang.eval.matches import Bound, Failure, Match
-from gepass.lang.eval.outcomes import Decide
+from gepass.lang.eval.matches import Bound, Decide, Failure, Match
 from gepass.lang.library.context import Dependencies
 from gepass.lang.library.types import ANY, FLOAT
 

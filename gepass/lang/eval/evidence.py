@@ -40,7 +40,7 @@ class _Witness:
         except GepassError:
             return None  # A part that the real evaluation never reached.
 
-    def explain(self, term: Term, env: Environment) -> Iterator[tuple[str, Any]]:
+    def explain(self, term: Term, env: Environment) -> Iterator[tuple[str, object]]:
         if isinstance(term, terms.Constant) or term.type == GRAPH:
             return
         if term.is_constant and not isinstance(term, terms.Use):
@@ -70,7 +70,7 @@ class _Witness:
 
     def _deciding_item(
         self, loop: terms.Loop, outcome: bool | None, env: Environment
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> Iterator[tuple[str, object]]:
         source, item, *filters = loop.parts
         items = self._value(source, env) or []
         items = present(items) if source.type.item == TENSOR else items
@@ -89,7 +89,7 @@ class _Witness:
                 return
         yield from self.explain(source, env)
 
-    def _first_unknown(self, term: Term, env: Environment) -> Iterator[tuple[str, Any]]:
+    def _first_unknown(self, term: Term, env: Environment) -> Iterator[tuple[str, object]]:
         """The part from which an unknown spread."""
         while isinstance(term, terms.Apply):
             unknown = [part for part in term.parts if self._value(part, env) is None]

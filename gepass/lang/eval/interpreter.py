@@ -16,8 +16,7 @@ from gepass.lang.eval.compiler import Compiler
 from gepass.lang.eval.dependencies import IncrementalMatcher
 from gepass.lang.eval.evidence import Evidence, gather_evidence
 from gepass.lang.eval.matcher import find_candidates
-from gepass.lang.eval.matches import Bound, Failure, Match
-from gepass.lang.eval.outcomes import Decide, compile_rule
+from gepass.lang.eval.matches import Bound, Decide, Failure, Match, compile_rule
 from gepass.lang.library.context import Context, Dependencies, Fault
 from gepass.lang.program import Program, Rule
 

@@ -77,27 +77,29 @@ class Context:
     def step_limit(self) -> int:
         return limits.steps(len(self.nodes))
 
-    def spend_on(self, value: Any) -> None:
+    def spend_on(self, value: object, span: Span | None = None) -> None:
         """Pay for going through all of `value`, whose lists may share their items."""
         pending = [value]
         while pending:
             item = pending.pop()
             if isinstance(item, list | dict):
-                self.spend(len(item))
+                self.spend(len(item), span)
                 pending += item.values() if isinstance(item, dict) else item
 
-    def count_targets(self, count: int) -> None:
+    def count_targets(self, count: int, span: Span) -> None:
         self.targets += count
         if self.targets > (most := limits.targets(len(self.nodes))):
             raise OverLimit(
                 f"this rule's matches are over the limit of {most:,} targets in all",
                 "act on a long list once, in a rule with no `match`, not once for each match",
-            )
+            ).at(span)
 
-    def spend(self, steps: int) -> None:
+    def spend(self, steps: int, span: Span | None = None) -> None:
+        """Without a `span`, the caller that knows one reports the `Fault`."""
         self.steps_left -= steps
         if self.steps_left < 0:
-            raise OverLimit(
+            fault = OverLimit(
                 f"this expression is over the limit of {self.step_limit:,} steps of work",
                 "look for a list or string that keeps doubling, or for loops within loops",
             )
+            raise fault.at(span) if span else fault

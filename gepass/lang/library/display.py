@@ -30,7 +30,7 @@ def present(items: list[Any]) -> list[Any]:
     return [item for item in items if item is not ABSENT] if ABSENT in items else items
 
 
-def is_known(data: Any) -> bool:
+def is_known(data: object) -> bool:
     """Whether no part of `data` is unknown."""
     if isinstance(data, list | Mapping):
         return all(map(is_known, data.values() if isinstance(data, Mapping) else data))
@@ -47,12 +47,12 @@ def plain(data: Any) -> Any:
 _MOST_SHOWN = 20_000_000
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """A value for the terminal. A string stands bare."""
     return printable(value if isinstance(value, str) else written(value, _MOST_SHOWN))
 
 
-def written(value: Any, most: int = 120) -> str:
+def written(value: object, most: int = 120) -> str:
     """A value much as a rule would write it, cut off after about `most` characters."""
     pieces = []
     for piece in _pieces(value):
@@ -63,7 +63,7 @@ def written(value: Any, most: int = 120) -> str:
     return "".join(pieces)
 
 
-def _pieces(value: Any) -> Iterator[str]:
+def _pieces(value: object) -> Iterator[str]:
     if isinstance(value, list | tuple):
         yield "["
         for position, item in enumerate(value):
@@ -80,7 +80,7 @@ def _pieces(value: Any) -> Iterator[str]:
         yield _scalar(value)
 
 
-def _scalar(value: Any) -> str:
+def _scalar(value: object) -> str:
     match value:
         case bool():
             return "true" if value else "false"

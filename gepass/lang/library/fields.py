@@ -39,12 +39,10 @@ def _field(type: Type, read: Callable[..., object], phase: Phase | None = None) 
 
 def _stored(**types: Type) -> dict[str, Signature]:
     """Fields that the IR has under the same names."""
-
-    def reader(name: str) -> Callable[[Context, Any], Any]:
-        get = attrgetter(name)
-        return lambda _, owner: get(owner)
-
-    return {name: _field(type, reader(name)) for name, type in types.items()}
+    return {
+        name: _field(type, lambda _, owner, get=attrgetter(name): get(owner))
+        for name, type in types.items()
+    }
 
 
 def _ports(tensors: list[Tensor | None]) -> list[Any]:
@@ -117,29 +115,23 @@ def _nodes(context: Context, graph: Graph) -> list[Node]:
     return context.nodes if graph is context.plan.graph else _paid(context, graph.compute_nodes())
 
 
-def _within(
-    context: Context, graph: Graph, items: list[Any], graph_of: Callable[[Any], Graph]
-) -> list[Any]:
-    if graph is context.plan.graph:
-        return items
-    graphs = set(graph.graphs())
-    return [item for item in _paid(context, items) if graph_of(item) in graphs]
+def _planned(name: str, item: Type, way_to_graph: str) -> Signature:
+    """The items of one of the plan's lists that lie in a graph or its bodies."""
+    graph_of = attrgetter(way_to_graph)
 
+    def read(context: Context, graph: Graph) -> object:
+        items = getattr(context.plan, name)
+        if graph is context.plan.graph:
+            return items
+        graphs = set(graph.graphs())
+        return [item for item in _paid(context, items) if graph_of(item) in graphs]
 
-def _kernels(context: Context, graph: Graph) -> list[Any]:
-    return _within(context, graph, context.plan.kernels, attrgetter("graph"))
-
-
-def _copies(context: Context, graph: Graph) -> list[Any]:
-    return _within(context, graph, context.plan.copies, attrgetter("tensor.graph"))
-
-
-def _events(context: Context, graph: Graph) -> list[Any]:
-    return _within(context, graph, context.plan.events, attrgetter("before.graph"))
+    return _field(list_of(item), read, GROUPED)
 
 
 def _streams(context: Context, graph: Graph) -> list[int]:
-    return sorted({kernel.stream for kernel in _paid(context, _kernels(context, graph))})
+    kernels = FIELDS[GRAPH]["kernels"].run(context, graph)
+    return sorted({kernel.stream for kernel in _paid(context, kernels)})
 
 
 FIELDS: dict[Type, dict[str, Signature]] = {
@@ -177,9 +169,9 @@ FIELDS: dict[Type, dict[str, Signature]] = {
     GRAPH: {
         **_stored(name=STR, format=STR, static=BOOL, inputs=TENSORS, outputs=TENSORS),
         "nodes": _field(NODES, _nodes),
-        "kernels": _field(list_of(KERNEL), _kernels, GROUPED),
-        "copies": _field(list_of(COPY), _copies, GROUPED),
-        "events": _field(list_of(EVENT), _events, GROUPED),
+        "kernels": _planned("kernels", KERNEL, "graph"),
+        "copies": _planned("copies", COPY, "tensor.graph"),
+        "events": _planned("events", EVENT, "before.graph"),
         "streams": _field(list_of(INT), _streams, GROUPED),
     },
 }

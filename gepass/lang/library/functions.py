@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
+from itertools import product
 from typing import Any, TypeVar
 
 from gepass.ir import EngineSpec, Node, Tensor
@@ -53,30 +55,21 @@ def _sum(context: Context, items: list[Any]) -> Any:
     return None if None in items else bounded(sum(items))
 
 
-@builtin("min", [list_of(INT)], INT)
-@builtin("min", [list_of(FLOAT)], FLOAT)
-@builtin("min", [list_of(STR)], STR)
-def _min(context: Context, items: list[Any]) -> Any:
+def _extreme(pick: Callable[..., object], context: Context, items: list[object]) -> object:
     context.spend(len(items))
-    return None if None in items else min(items, default=None)
-
-
-@builtin("max", [list_of(INT)], INT)
-@builtin("max", [list_of(FLOAT)], FLOAT)
-@builtin("max", [list_of(STR)], STR)
-def _max(context: Context, items: list[Any]) -> Any:
-    context.spend(len(items))
-    return None if None in items else max(items, default=None)
+    return None if None in items else pick(items, default=None)
 
 
 TAKE_SEVERAL = ("min", "max")
 """`min(a, b)` is `min([a, b])`."""
+for _pick, _type in product((min, max), (STR, FLOAT, INT)):
+    builtin(_pick.__name__, [list_of(_type)], _type)(partial(_extreme, _pick))
 
 
 @builtin("len", [LIST], INT)
 @builtin("len", [STR], INT)
 @builtin("len", [map_of(T)], INT)
-def _len(_: Context, items: Any) -> int:
+def _len(_: Context, items: Sized) -> int:
     return len(items)
 
 
@@ -87,7 +80,7 @@ def _abs(_: Context, number: float) -> float:
 
 
 @builtin("str", [T], STR)
-def _str(context: Context, value: Any) -> str:
+def _str(context: Context, value: object) -> str:
     text = value if isinstance(value, str) else written(value, context.steps_left)
     context.spend(len(text))
     return text
@@ -118,7 +111,7 @@ def _unique(context: Context, items: list[Any]) -> list[Any]:
 
 
 @builtin("known", [T], BOOL, sees_unknown=True)
-def _known(_: Context, value: Any) -> bool:
+def _known(_: Context, value: object) -> bool:
     return value is not None
 
 
@@ -145,13 +138,13 @@ def _capture(context: Context, text: str, pattern: str) -> str | None:
 
 @builtin("downstream", [NODES], NODES)
 @builtin("downstream", [NODE], NODES)
-def _downstream(context: Context, start: Any) -> list[Node] | None:
+def _downstream(context: Context, start: Node | list[Node]) -> list[Node] | None:
     return _reach(context, start, _after)
 
 
 @builtin("upstream", [NODES], NODES)
 @builtin("upstream", [NODE], NODES)
-def _upstream(context: Context, start: Any) -> list[Node] | None:
+def _upstream(context: Context, start: Node | list[Node]) -> list[Node] | None:
     return _reach(context, start, _before)
 
 
@@ -159,7 +152,9 @@ Place = Node | Tensor
 
 
 def _reach(
-    context: Context, start: Any, neighbours: Callable[[Place], Iterable[Place | None]]
+    context: Context,
+    start: Node | list[Node],
+    neighbours: Callable[[Place], Iterable[Place | None]],
 ) -> list[Node] | None:
     pending: list[Any] = list(start) if isinstance(start, list) else [start]
     if None in pending:

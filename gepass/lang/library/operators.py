@@ -54,7 +54,7 @@ def _repeat(context: Context, items: Any, times: int) -> Any:
     return items * times
 
 
-def equal(context: Context, left: Any, right: Any) -> bool | None:
+def equal(context: Context, left: object, right: object) -> bool | None:
     if left is None or right is None:
         return None
     if not (isinstance(left, list) and isinstance(right, list)):
@@ -72,14 +72,14 @@ def equal(context: Context, left: Any, right: Any) -> bool | None:
     return result
 
 
-def _need_same_kind(left: Any, right: Any) -> None:
+def _need_same_kind(left: object, right: object) -> None:
     kinds = {type(left), type(right)}
     if len(kinds) > 1 and kinds != {int, float} and ABSENT not in (left, right):
         raise Fault(f"cannot compare {written(left, 40)} with {written(right, 40)}", ATTRIBUTE_HINT)
 
 
 def _negated(run: Callable[[Context, Any, Any], bool | None]) -> Callable[..., bool | None]:
-    def negated(context: Context, left: Any, right: Any) -> bool | None:
+    def negated(context: Context, left: object, right: object) -> bool | None:
         result = run(context, left, right)
         return None if result is None else not result
 

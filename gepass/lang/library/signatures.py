@@ -39,7 +39,7 @@ def choose(name: str, forms: Sequence[Signature], given: Sequence[Type]) -> Sign
     if not fitting or not open_:
         return fitting[0] if fitting else None
 
-    def run(context: Context, *arguments: Any) -> Any:
+    def run(context: Context, *arguments: object) -> object:
         kinds = {position: _type_read(context, arguments[position]) for position in open_}
         for form in fitting:
             if all(_is_surely(kind, form.parameters[at]) for at, kind in kinds.items()):
@@ -61,7 +61,7 @@ ATTRIBUTE_HINT = "an attribute's type depends on the op; narrow the match to the
 def checked_as(wanted: Type) -> Signature:
     """Lets an attribute's value through if it is of the type that its place needs."""
 
-    def run(context: Context, value: Any) -> Any:
+    def run(context: Context, value: object) -> object:
         kind = _type_read(context, value)
         if not _is_surely(kind, wanted):
             message = f"expected {wanted.with_article}, but this is {written(value, 40)} ({kind})"
@@ -71,7 +71,7 @@ def checked_as(wanted: Type) -> Signature:
     return Signature((ANY,), wanted, run)
 
 
-def _type_read(context: Context, value: Any) -> Type:
+def _type_read(context: Context, value: object) -> Type:
     context.spend_on(value)
     return NEVER if value is None else type_of(value)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from attrs import frozen
 
@@ -91,7 +90,7 @@ def fits(given: Type, wanted: Type) -> bool:
     return (given, wanted) == (INT, FLOAT)
 
 
-def type_of(value: Any) -> Type:
+def type_of(value: object) -> Type:
     """The type of some data."""
     if isinstance(value, list):
         item = NEVER

@@ -12,7 +12,7 @@ from gepass.diagnostics import Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.tree import Expr, TypeName, Word
+from gepass.lang.syntax.tree import Expr, Word
 
 LANGUAGE_VERSION = 1
 
@@ -20,14 +20,14 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 _ESCAPE = re.compile(r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)")
 
 
-_Key = syntax.Name | syntax.Literal
-
-
-def _word(key: _Key) -> Word:
-    return Word(key.span, key.text if isinstance(key, syntax.Name) else str(key.value))
-
-
 class TreeBuilder:
+    # These take a rule's span and children as they come.
+    import_, param, let, parameter = syntax.Import, syntax.Param, syntax.Let, syntax.Parameter
+    type, entry, setting, optional = syntax.TypeName, syntax.Entry, syntax.Entry, syntax.Optional
+    where, match_kernel, field, loop = syntax.Where, syntax.MatchKernel, syntax.Field, syntax.Loop
+    expect, expect_message = syntax.Expect, syntax.ExpectMessage
+    conditional, default = syntax.Conditional, syntax.Default
+
     def __init__(self, source: Source, problems: Problems) -> None:
         self.source = source
         self.problems = problems
@@ -62,56 +62,27 @@ class TreeBuilder:
             message = f"this gepass reads version {LANGUAGE_VERSION} of the language, not {number}"
             self.problems.error(message, span, hint="a later version needs a newer gepass")
 
-    def import_(self, span: Span, path: _Key) -> syntax.Import:
-        return syntax.Import(span, _word(path))
+    def def_(self, span: Span, name: Word, *rest: Any) -> syntax.Def:
+        return syntax.Def(span, name, rest[:-1], rest[-1])
 
-    def param(self, span: Span, name: _Key, type: TypeName | None, value: Expr) -> syntax.Param:
-        return syntax.Param(span, _word(name), type, value)
+    def engine(self, span: Span, name: Word, *settings: syntax.Entry) -> syntax.Engine:
+        return syntax.Engine(span, name, settings)
 
-    def let(self, span: Span, name: _Key, value: Expr) -> syntax.Let:
-        return syntax.Let(span, _word(name), value)
-
-    def def_(self, span: Span, name: _Key, *rest: Any) -> syntax.Def:
-        return syntax.Def(span, _word(name), rest[:-1], rest[-1])
-
-    def parameter(self, span: Span, name: _Key, type: TypeName) -> syntax.Parameter:
-        return syntax.Parameter(span, _word(name), type)
-
-    def type(self, span: Span, name: _Key, item: TypeName | None) -> TypeName:
-        return TypeName(span, _word(name), item)
-
-    def engine(self, span: Span, name: _Key, *settings: syntax.Entry) -> syntax.Engine:
-        return syntax.Engine(span, _word(name), settings)
-
-    def entry(self, span: Span, key: _Key, value: Expr) -> syntax.Entry:
-        return syntax.Entry(span, _word(key), value)
-
-    setting = entry
-
-    def rule(self, span: Span, name: _Key, description: Any, *clauses: Any) -> syntax.Rule:
-        return syntax.Rule(span, _word(name), description.value if description else "", clauses)
+    def rule(self, span: Span, name: Word, description: Word | None, *clauses: Any) -> syntax.Rule:
+        return syntax.Rule(span, name, description.text if description else "", clauses)
 
     def priority(self, span: Span, *tokens: str) -> syntax.Priority:
         value = self._int(span, tokens[-1])
         return syntax.Priority(span, -value if "-" in tokens else value)
 
-    def optional(self, span: Span) -> syntax.Optional:
-        return syntax.Optional(span)
-
-    def where(self, span: Span, condition: Expr) -> syntax.Where:
-        return syntax.Where(span, condition)
-
     def match(self, span: Span, *chains: syntax.Chain) -> syntax.Match:
         return syntax.Match(span, chains)
-
-    def match_kernel(self, span: Span, name: _Key) -> syntax.MatchKernel:
-        return syntax.MatchKernel(span, _word(name))
 
     def chain(self, span: Span, *bindings: syntax.Binding) -> syntax.Chain:
         return syntax.Chain(span, bindings)
 
-    def binding(self, span: Span, name: _Key, *op_types: _Key) -> syntax.Binding:
-        return syntax.Binding(span, _word(name), tuple(map(_word, op_types)))
+    def binding(self, span: Span, name: Word, *op_types: Word) -> syntax.Binding:
+        return syntax.Binding(span, name, op_types)
 
     def action(self, span: Span, keyword: Token, *rest: Any) -> syntax.Action:
         verb = str(keyword)
@@ -129,20 +100,8 @@ class TreeBuilder:
     def several(self, span: Span, *exprs: Expr) -> tuple[Expr, ...]:
         return exprs
 
-    def test(self, span: Span, name: _Key, graph: Any, params: Any, *expected: Any) -> syntax.Test:
-        inline = isinstance(graph, Word)
-        return syntax.Test(
-            span, _word(name), graph if inline else _word(graph), inline, params, expected
-        )
-
-    def expect(self, span: Span, condition: Expr) -> syntax.Expect:
-        return syntax.Expect(span, condition)
-
-    def expect_message(self, span: Span, kind: _Key, text: syntax.Literal) -> syntax.ExpectMessage:
-        return syntax.ExpectMessage(span, _word(kind), str(text.value))
-
-    def conditional(self, span: Span, then: Expr, condition: Expr, otherwise: Expr) -> Expr:
-        return syntax.Conditional(span, then, condition, otherwise)
+    def test(self, span: Span, name: Word, graph: Word, params: Any, *expected: Any) -> syntax.Test:
+        return syntax.Test(span, name, graph, graph.span.text.startswith('"""'), params, expected)
 
     def or_(self, span: Span, *operands: Expr) -> Expr:
         return syntax.Logic(span, "or", operands)
@@ -162,16 +121,10 @@ class TreeBuilder:
     def binary(self, span: Span, left: Expr, operator: Token, right: Expr) -> Expr:
         return syntax.Operation(span, str(operator), (left, right))
 
-    def default(self, span: Span, value: Expr, fallback: Expr) -> Expr:
-        return syntax.Default(span, value, fallback)
-
     def minus(self, span: Span, operand: Expr) -> Expr:
         if isinstance(operand, syntax.Literal) and not isinstance(operand.value, bool | str):
             return syntax.Literal(span, -operand.value)
         return syntax.Operation(span, "-", (operand,))
-
-    def field(self, span: Span, owner: Expr, name: _Key) -> Expr:
-        return syntax.Field(span, owner, _word(name))
 
     def index(self, span: Span, owner: Expr, index: Expr) -> Expr:
         return syntax.Operation(span, "[]", (owner, index))
@@ -192,8 +145,8 @@ class TreeBuilder:
     def false(self, span: Span) -> Expr:
         return syntax.Literal(span, False)
 
-    def call(self, span: Span, function: _Key, *arguments: Expr) -> Expr:
-        return syntax.Call(span, _word(function), arguments)
+    def call(self, span: Span, function: Word, *arguments: Expr) -> Expr:
+        return syntax.Call(span, function, arguments)
 
     def list(self, span: Span, *items: Expr) -> Expr:
         return syntax.List(span, items)
@@ -204,21 +157,24 @@ class TreeBuilder:
     def comprehension(self, span: Span, item: Expr, *loops: syntax.Loop) -> Expr:
         return syntax.Comprehension(span, item, loops)
 
-    def loop(self, span: Span, name: _Key, items: Expr, filter: Expr | None) -> syntax.Loop:
-        return syntax.Loop(span, _word(name), items, filter)
-
     def map(self, span: Span, *entries: syntax.Entry) -> Expr:
         return syntax.Map(span, entries)
 
-    def name(self, span: Span, token: Token) -> Expr:
-        return syntax.Name(span, str(token))
+    def variable(self, span: Span, name: Word) -> Expr:
+        return syntax.Name(name.span, name.text)
+
+    def literal(self, span: Span, string: Word) -> Expr:
+        return syntax.Literal(string.span, string.text)
+
+    def name(self, span: Span, token: Token) -> Word:
+        return Word(span, str(token))
 
     def text(self, span: Span, token: Token) -> Word:
         return Word(span, token[3:-3])
 
-    def string(self, span: Span, token: Token) -> Expr:
+    def string(self, span: Span, token: Token) -> Word:
         if token.startswith("r"):
-            return syntax.Literal(span, token[2:-1])
+            return Word(span, token[2:-1])
 
         def unescape(escape: re.Match[str]) -> str:
             code = escape[1]
@@ -232,4 +188,4 @@ class TreeBuilder:
                 )
             return _ESCAPES.get(code, code)
 
-        return syntax.Literal(span, _ESCAPE.sub(unescape, token[1:-1]))
+        return Word(span, _ESCAPE.sub(unescape, token[1:-1]))

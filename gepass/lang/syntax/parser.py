@@ -10,15 +10,10 @@ from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 from gepass.diagnostics import Diagnostic, InputError, Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
+from gepass.lang.syntax import recovery
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.builder import TreeBuilder
-from gepass.lang.syntax.recovery import (
-    CLAUSES,
-    DECLARATIONS,
-    ParseError,
-    explain_error,
-    text_to_skip,
-)
+from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS, ParseError
 from gepass.lang.syntax.tables import lark_parser
 
 
@@ -34,8 +29,8 @@ def parse_file(source: Source, problems: Problems) -> syntax.File:
         try:
             tree = _parse(text, "file")
         except ParseError as error:
-            start, end = text_to_skip(text, error)
-            problems.add(explain_error(source, error))
+            start, end = recovery.text_to_skip(text, error)
+            problems.add(recovery.explain_error(source, error))
             skipped.append(Span(source, start, end))
             text = text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]
         else:
@@ -50,7 +45,7 @@ def parse_query(source: Source) -> syntax.Expr | syntax.Rule:
     try:
         tree = _parse(source.text, "pattern_query" if is_pattern else "query")
     except ParseError as error:
-        raise InputError([explain_error(source, error)]) from None
+        raise InputError([recovery.explain_error(source, error)]) from None
     problems = Problems()
     query: syntax.Expr | syntax.Rule = TreeBuilder(source, problems).build(tree)
     problems.raise_any()

@@ -87,11 +87,8 @@ def _explain_characters(text: str, start: int) -> tuple[str, int, str | None]:
     if quote := re.compile(r"\"\"\"|r?[\"']").match(text, start):
         return "this string is never closed", len(quote[0]), None
     if number := re.compile(r"[0-9][\w.]*").match(text, start):
-        return (
-            f"`{number[0][:40]}` is no number",
-            len(number[0]),
-            "a name cannot start with a digit",
-        )
+        hint: str | None = "a name cannot start with a digit"
+        return f"`{number[0][:40]}` is no number", len(number[0]), hint
     if character.isascii():
         return f"`{character}` has no meaning here", 1, None
     name = unicodedata.name(character, "unnamed").lower()

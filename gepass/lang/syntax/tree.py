@@ -28,7 +28,6 @@ class Word(Syntax):
     text: str
 
 
-@frozen(eq=False)
 class Expr(Syntax):
     pass
 
@@ -38,7 +37,6 @@ class Literal(Expr):
     value: bool | int | float | str
 
 
-@frozen(eq=False)
 class Omitted(Expr):
     """A bound that a slice leaves out."""
 
@@ -172,7 +170,6 @@ class Priority(Syntax):
     value: int
 
 
-@frozen(eq=False)
 class Optional(Syntax):
     pass
 
@@ -232,7 +229,7 @@ class Expect(Syntax):
 @frozen(eq=False)
 class ExpectMessage(Syntax):
     kind: Word
-    text: str
+    message: Word
 
 
 @frozen(eq=False)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from gepass.diagnostics import Diagnostic, GepassError
-from gepass.lang.check.cases import ExpectedMessage, TestCase
+from gepass.lang.check.cases import TestCase
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.library.display import written
+from gepass.lang.syntax.tree import ExpectMessage
 
 
 def judge(
@@ -17,12 +18,10 @@ def judge(
     """The expectations that failed. `interpreter` is None if the run did."""
     diagnostics = list(diagnostics)
     errors = [each for each in diagnostics if each.severity == "error"]
-    expects_error = any(message.severity == "error" for message in test.messages)
+    expects_error = any(message.kind.text == "error" for message in test.messages)
     if (errors or interpreter is None) and not expects_error:
-        return [
-            Diagnostic("error", f"the run of {written(test.name)} failed", (test.span,)),
-            *errors,
-        ]
+        failure = Diagnostic("error", f"the run of {written(test.name)} failed", (test.span,))
+        return [failure, *errors]
     failed = [_judge_message(message, diagnostics) for message in test.messages]
     if interpreter is not None:
         # The run loaded the file again, with the test's params, and the expectations see those.
@@ -35,13 +34,14 @@ def _same(one: TestCase, other: TestCase) -> bool:
     return one.span.start == other.span.start and one.span.source.text == other.span.source.text
 
 
-def _judge_message(expected: ExpectedMessage, diagnostics: list[Diagnostic]) -> Diagnostic | None:
-    found = [each for each in diagnostics if each.severity == expected.severity]
+def _judge_message(expected: ExpectMessage, diagnostics: list[Diagnostic]) -> Diagnostic | None:
+    severity, wanted = expected.kind.text.replace("warn", "warning"), expected.message.text
+    found = [each for each in diagnostics if each.severity == severity]
     # The source lines are left out: they hold the text of a `warn` whether or not it is right.
-    if any(expected.text in text for each in found for text in (each.message, *each.notes)):
+    if any(wanted in text for each in found for text in (each.message, *each.notes)):
         return None
     notes = tuple(f"it gave: {each.message}" for each in found)
-    message = f"the run gave no {expected.severity} with {written(expected.text)}"
+    message = f"the run gave no {severity} with {written(wanted)}"
     return Diagnostic("error", message, (expected.span,), notes=notes)
 
 

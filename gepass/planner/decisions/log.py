@@ -32,7 +32,10 @@ class DecisionLog:
 
     def __init__(self, program: Program, interpreter: Interpreter, plan: Plan) -> None:
         self.interpreter = interpreter
-        self.tallies = {rule: _new_tally(rule) for rule in program.rules}
+        self.tallies = {
+            r: RuleTally(r.name, r.span, r.phase, r.priority, r.description, r.optional, r.text)
+            for r in program.rules
+        }
         self._record = plan.record
         self._record.rules = list(self.tallies.values())
         self._firings: defaultdict[Phase, list[Firing]] = defaultdict(list)
@@ -106,15 +109,3 @@ class DecisionLog:
                 firing.tally.dropped.append((firing.bound, reason))
             for node, remark in self._remarks[phase]:
                 self._record.remarks[node].append(remark)
-
-
-def _new_tally(rule: Rule) -> RuleTally:
-    return RuleTally(
-        rule.name,
-        rule.span,
-        rule.phase,
-        rule.priority,
-        rule.description,
-        rule.optional,
-        rule.text,
-    )
