@@ -19,7 +19,7 @@ from gepass.planner.partition.merge import merge_kernels
 from gepass.report.document import report_document
 from gepass.runtime import Executor
 from gepass.shipped import default_rules
-from gepass.targets import input_files, read_graph, write_graph
+from gepass.targets import read_graph, target_of
 from gepass.targets.sizes import Sizes
 
 if TYPE_CHECKING:
@@ -103,9 +103,10 @@ class CompiledPlan:
 
     def save(self, path: _PathLike) -> None:
         """Write the annotated graph, in the format that the suffix names."""
-        target = _path(path)
-        refuse_overwriting([target], [*input_files(self._plan.graph), *self._rule_files])
-        write_graph(self._plan, target)
+        output, target = _path(path), target_of(self._plan.graph)
+        refuse_overwriting([output], [*target.input_files(self._plan.graph), *self._rule_files])
+        target.check_output_suffix(output)
+        target.write(self._plan, output)
 
     def close(self) -> None:
         """Unload the kernels and stop the engines. The report stays readable."""

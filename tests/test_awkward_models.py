@@ -8,7 +8,7 @@ import psutil
 import pytest
 from onnx import TensorProto
 
-from gepass.targets.onnx import write_split
+from gepass.targets.onnx.split import write_split
 from tests.support.awkward_models import AWKWARD_MODELS, X
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock, parse
 from tests.support.pieces import run_pieces

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from gepass.diagnostics import GepassError
 from gepass.engines.ort.stock import StockSession
-from gepass.targets.onnx import read_onnx
+from gepass.targets.onnx.reader import read_onnx
 from tests.support.onnx_nodes import POLICIES, assert_same
 from tests.support.plans import compile_text
 

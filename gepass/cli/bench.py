@@ -53,6 +53,7 @@ def _measure(
     request: Request, programs: dict[str, Program], each_rule: bool, rounds: int
 ) -> dict[str, Any]:
     from gepass.bench import race
+    from gepass.targets import target_of
 
     with ExitStack() as cleanup:
 
@@ -63,8 +64,7 @@ def _measure(
 
         policies = {name: planned(program) for name, program in programs.items()}
         main = next(iter(policies.values()))
-        if main.plan.graph.format != "onnx":
-            raise InputError(f"{request.title} is a GE graph, which cannot be executed or timed")
+        target_of(main.plan.graph).require_executable("executed or timed")
         show_diagnostics(main.plan.diagnostics)
         program = main.interpreter.program
         applied = dict.fromkeys(tally.name for tally in main.plan.record.rules if tally.applied)

@@ -10,7 +10,7 @@ import click
 from gepass.cli.planning import PATH
 from gepass.cli.terminal import show_sections
 from gepass.diagnostics import InputError, did_you_mean
-from gepass.engines.catalog import backend_names
+from gepass.engines.catalog import backend_names, executes, find_backend
 from gepass.engines.interface import OpInfo
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
@@ -25,7 +25,7 @@ def command(paths: tuple[Path, ...], op: str | None) -> None:
     from gepass.lang.program import load_program
 
     specs = sorted(
-        load_program(paths).engines.values(), key=lambda e: (e.backend == "ascend", e.cost, e.name)
+        load_program(paths).engines.values(), key=lambda e: (not executes(e), e.cost, e.name)
     )
     if op is not None:
         show_sections([Section(op, _takers(op, specs), ("engine", "domain", "formats", "types"))])
@@ -59,6 +59,7 @@ def _takers(op: str, specs: list[EngineSpec]) -> list[Row]:
 
 
 def _ops(spec: EngineSpec) -> list[OpInfo]:
-    graph_format = "ge" if spec.backend == "ascend" else "onnx"
-    with closing(EngineRegistry({spec.name: spec}, graph_format)) as registry:
+    backend = find_backend(spec.backend)
+    assert backend is not None
+    with closing(EngineRegistry({spec: backend})) as registry:
         return list(registry[spec].ops())

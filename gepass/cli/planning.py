@@ -88,7 +88,7 @@ class Request:
         sizes = Sizes(self.dims, {name: a.shape for name, a in self.arrays.items()}, self.static)
         if self.graph_file is not None:
             return read_graph(self.graph_file, sizes)
-        from gepass.targets.onnx import example_model
+        from gepass.targets.onnx.example import example_model
 
         return read_graph(example_model(), sizes)
 

@@ -10,7 +10,7 @@ import click
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
-from gepass.diagnostics import InputError, counted
+from gepass.diagnostics import counted
 from gepass.files import refuse_overwriting, writing
 
 if TYPE_CHECKING:
@@ -57,20 +57,18 @@ def command(
     from gepass.report.diff import Outline, differences, read_outline
     from gepass.report.document import report_document
     from gepass.report.summary import summarise
-    from gepass.targets import check_output_suffix, input_files, write_graph
+    from gepass.targets import target_of
 
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation:
         plan, lowered = compilation.plan, compilation.lowered
-        read = [*input_files(plan.graph), *request.program.inputs, request.inputs, diff]
+        target = target_of(plan.graph)
+        read = [*target.input_files(plan.graph), *request.program.inputs, request.inputs, diff]
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
-            check_output_suffix(plan.graph, annotated)
-        if plan.graph.format == "ge" and (verify or outputs or split):
-            raise InputError(
-                "a GE graph cannot be executed or split into ONNX files",
-                hint="write the plan back with `-o out.air`, and hand that to your compiler",
-            )
+            target.check_output_suffix(annotated)
+        if verify or outputs or split:
+            target.require_executable("executed or split into ONNX files")
 
         report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
         if as_json:
@@ -93,10 +91,10 @@ def command(
             tolerances = (rtol, atol) if verify else None
             say(*_execute(compilation, request, tolerances, outputs), err=as_json)
         if annotated:
-            advice = write_graph(plan, annotated)
+            advice = target.write(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
         if split:
-            from gepass.targets.onnx import write_split
+            from gepass.targets.onnx.split import write_split
 
             say(*write_split(plan, split), err=as_json)
 

@@ -90,7 +90,7 @@ def _rules_holding(test: TestCase, spans: list[Span]) -> list[_RuleKey]:
 
 def _read_graph(test: TestCase) -> Graph:
     from gepass.targets import read_graph
-    from gepass.targets.onnx import read_onnx_text
+    from gepass.targets.onnx.reader import read_onnx_text
 
     if test.graph_path is not None:
         return read_graph(test.graph_path)

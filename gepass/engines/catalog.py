@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import cache
-
-from attrs import frozen
 
 from gepass.diagnostics import InputError
 from gepass.engines import host, native, openvino, ort
 from gepass.engines.interface import Engine
+from gepass.engines.registry import Backend as Backend
 from gepass.ir import EngineSpec
-from gepass.targets.ge import engines as ascend
+from gepass.targets import TARGETS
+from gepass.targets.interface import Target
 
 ENTRY_POINT_GROUP = "gepass.engines"
-
-
-@frozen
-class Backend:
-    target: str
-    """The `Engine` class, as `module:name`."""
-    options: Mapping[str, type]
-    composite: bool = False
-
-    def load(self) -> type[Engine]:
-        engine: type[Engine] = pkgutil.resolve_name(self.target)
-        return engine
 
 
 _BUILT_IN = {
@@ -36,37 +24,47 @@ _BUILT_IN = {
     "openvino": Backend(
         "gepass.engines.openvino.engine:OpenVinoEngine", openvino.OPTIONS, composite=True
     ),
-    "ascend": Backend("gepass.targets.ge.engines.engine:AscendEngine", ascend.OPTIONS),
 }
+# A target's own backend keeps the options of the built-in one that it stands in for.
+_KNOWN = {name: b for t in TARGETS.values() for name, b in t.backends.items()} | _BUILT_IN
 
 
 def built_in_engines() -> dict[str, EngineSpec]:
-    specs = [
-        EngineSpec("ort", "ort", cost=5, composite=True),
-        EngineSpec("native", "native", cost=8),
-        EngineSpec("host", "host", cost=10),
-        *ascend.ENGINES,
-    ]
-    return {spec.name: spec for spec in specs}
+    return {spec.name: spec for target in TARGETS.values() for spec in target.engines}
 
 
 def backend_names() -> list[str]:
-    return sorted({*_BUILT_IN, *_plug_ins()})
+    return sorted({*_KNOWN, *_plug_ins()})
+
+
+def executes(spec: EngineSpec) -> bool:
+    """False for an engine of a target's own backend, which gepass only plans for."""
+    return spec.backend in _BUILT_IN or spec.backend not in _KNOWN
+
+
+def backends_for(specs: Iterable[EngineSpec], target: Target) -> dict[EngineSpec, Backend]:
+    """The engines that take the target's graphs, each with the backend that answers for it."""
+    found = {
+        spec: target.backends.get(spec.backend)
+        or (target.executable and executes(spec) and find_backend(spec.backend))
+        for spec in specs
+    }
+    return {spec: backend for spec, backend in found.items() if isinstance(backend, Backend)}
 
 
 def find_backend(name: str) -> Backend | None:
-    if name in _BUILT_IN:
-        return _BUILT_IN[name]
-    target = _plug_ins().get(name)
-    if target is None:
+    if name in _KNOWN:
+        return _KNOWN[name]
+    reference = _plug_ins().get(name)
+    if reference is None:
         return None
     try:
-        engine = pkgutil.resolve_name(target)
+        engine = pkgutil.resolve_name(reference)
     except Exception as error:
-        raise InputError(f'the plug-in "{name}" ({target}) failed to load: {error}') from error
+        raise InputError(f'the plug-in "{name}" ({reference}) failed to load: {error}') from error
     if not (isinstance(engine, type) and issubclass(engine, Engine)):
-        raise InputError(f'the plug-in "{name}" ({target}) is no subclass of gepass.Engine')
-    return Backend(target, engine.options, engine.composite)
+        raise InputError(f'the plug-in "{name}" ({reference}) is no subclass of gepass.Engine')
+    return Backend(reference, engine.options, engine.composite)
 
 
 @cache

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 
-from gepass.engines.catalog import find_backend
+from attrs import frozen
+
 from gepass.engines.interface import Engine, Support, no
 from gepass.ir import EngineSpec, Node
 
@@ -17,30 +20,33 @@ def available_threads() -> int:
     return os.cpu_count() or 1
 
 
+@frozen
+class Backend:
+    reference: str
+    """The `Engine` class, as `module:name`."""
+    options: Mapping[str, type]
+    composite: bool = False
+
+
 class EngineRegistry:
-    def __init__(
-        self, specs: Mapping[str, EngineSpec], graph_format: str, threads: int | None = None
-    ) -> None:
+    def __init__(self, backends: Mapping[EngineSpec, Backend], threads: int | None = None) -> None:
         self.threads = threads or available_threads()
-        self._format = graph_format
+        self._backends = backends
         self._started: dict[EngineSpec, Engine] = {}
-        self._answers: dict[EngineSpec, dict[Node, Support]] = {s: {} for s in specs.values()}
+        self._answers: defaultdict[EngineSpec, dict[Node, Support]] = defaultdict(dict)
         self._lock = threading.Lock()
 
     def __getitem__(self, spec: EngineSpec) -> Engine:
         with self._lock:
             if spec not in self._started:
-                # GE's host CPU engine is described by op tables, like its others.
-                backend = find_backend("ascend" if self._format == "ge" else spec.backend)
-                assert backend is not None, "the checker has refused unknown backends"
-                engine = backend.load()(spec, self.threads)
+                engine = pkgutil.resolve_name(self._backends[spec].reference)(spec, self.threads)
                 engine.initialise()
                 self._started[spec] = engine
             return self._started[spec]
 
     def reads_format(self, spec: EngineSpec) -> bool:
         """Whether the engine has anything to do with graphs of this plan's format."""
-        return spec.backend == "host" or (spec.backend == "ascend") == (self._format == "ge")
+        return spec in self._backends
 
     def supports(self, spec: EngineSpec, node: Node) -> Support:
         """The engine's own answer, asked for once."""
@@ -50,14 +56,13 @@ class EngineRegistry:
             if self.reads_format(spec):
                 answer = self[spec].supports(node)
             else:
-                answer = no(f"it runs no {self._format.upper()} nodes")
+                answer = no(f"it runs no {node.graph.format.upper()} nodes")
             answers[node] = answer
         return answer
 
     def forget_answers(self) -> None:
         """For when nodes have changed."""
-        for answers in self._answers.values():
-            answers.clear()
+        self._answers.clear()
 
     def refresh(self) -> bool:
         """Have the engines read their op lists again. True if any answer may have changed."""

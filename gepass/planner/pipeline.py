@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from gepass.diagnostics import InputError, did_you_mean
+from gepass.engines.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Node, Plan
 from gepass.ir.phases import Phase
@@ -19,6 +20,7 @@ from gepass.planner.phases.group import group
 from gepass.planner.phases.place import place
 from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
+from gepass.targets import target_of
 
 
 def run_passes(
@@ -31,7 +33,7 @@ def run_passes(
 ) -> tuple[Plan, EngineRegistry, Interpreter]:
     """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
     plan = Plan(graph, program.engines)
-    registry = EngineRegistry(program.engines, graph.format, threads)
+    registry = EngineRegistry(backends_for(program.engines.values(), target_of(graph)), threads)
     interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
     try:
         log = DecisionLog(program, interpreter, plan)

@@ -10,6 +10,7 @@ from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan
 from gepass.lowering import ExecutionGraph
+from gepass.targets import target_of
 from gepass.verify.schedule import schedule_faults
 
 _SHOWN = 10
@@ -48,7 +49,7 @@ def _kernel_faults(plan: Plan) -> Iterator[str]:
     launched: set[Node] = set()
     for kernel in plan.kernels:
         yield from _port_faults(kernel)
-        if plan.graph.format == "ge":
+        if target_of(plan.graph).fixed_schedule:
             # Members keep their own engines, and wait inside the kernel for paths that come back.
             continue
         for node in kernel.nodes:

@@ -13,6 +13,7 @@ from gepass.ir import Kernel, Plan, Tensor
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import ExecutionGraph, steps
 from gepass.lowering.steps import Block, Buffer, Step
+from gepass.targets import target_of
 
 
 class _Moment(NamedTuple):
@@ -45,7 +46,7 @@ class _Walk:
         self._memory = memory
         self._launches = launches
         # A GE kernel waits and signals from inside, and its file need not order its edges.
-        self._ordered = block.graph.format != "ge"
+        self._ordered = not target_of(block.graph).fixed_schedule
         self._writes: defaultdict[Buffer, list[_Moment]] = defaultdict(list)
         self._reads: list[tuple[Buffer, _Moment, str]] = []
         self._frees: defaultdict[Buffer, list[tuple[_Moment, int]]] = defaultdict(list)

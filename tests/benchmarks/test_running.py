@@ -13,7 +13,7 @@ import pytest
 
 import gepass
 from gepass.engines.registry import available_threads
-from gepass.targets.onnx import example_model
+from gepass.targets.onnx.example import example_model
 from tests.support.models import real_inputs, real_model
 from tests.support.native_kernels import assert_same, parse
 

@@ -7,7 +7,7 @@ import pytest
 from gepass.diagnostics import InputError, PlanError
 from gepass.lang.library.display import show
 from gepass.lang.tools.query import evaluate_query
-from gepass.targets.onnx import read_onnx_text
+from gepass.targets.onnx.reader import read_onnx_text
 from tests.support.language import ask, chain_graph, interpreter_of
 
 MODEL = """

@@ -14,7 +14,7 @@ from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.operators import OPERATORS
 from gepass.lang.syntax.parser import file_tokens
 from gepass.lang.tools.formatter import format_source
-from gepass.targets.onnx import read_onnx_text
+from gepass.targets.onnx.reader import read_onnx_text
 from tests.support.language import ask, interpreter_of
 
 CASES = int(os.environ.get("GEPASS_FUZZ_CASES", "150"))

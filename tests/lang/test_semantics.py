@@ -6,10 +6,12 @@ from contextlib import closing
 from random import Random
 
 from gepass.diagnostics import PlanError
+from gepass.engines.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
-from gepass.targets.onnx import read_onnx_text
+from gepass.targets import ONNX
+from gepass.targets.onnx.reader import read_onnx_text
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 
@@ -47,7 +49,7 @@ def by_gepass(text, program):
 
 def by_reference(ops, rules, text, program):
     nodes, specs = read_onnx_text(text).nodes, program.engines
-    with closing(EngineRegistry(specs, "onnx", 1)) as registry:
+    with closing(EngineRegistry(backends_for(specs.values(), ONNX), 1)) as registry:
         model = Reference(
             ops,
             rules,

@@ -4,7 +4,7 @@ from gepass.diagnostics import InputError, PlanError
 from gepass.lowering import lower, steps
 from gepass.planner.pipeline import run_passes
 from gepass.runtime import Executor
-from gepass.targets.ge import read_ge
+from gepass.targets.ge.read import read_ge
 from gepass.verify import check_plan
 from tests.support.ge_graphs import Dump, program_of, unpack
 

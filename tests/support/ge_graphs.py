@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
-from gepass.targets.ge import read_ge
 from gepass.targets.ge.attributes import encode
 from gepass.targets.ge.encoding import save_model
+from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.schema import ModelDef
 
 CASES = Path(__file__).parents[1] / "targets/ge/kernels/cases"

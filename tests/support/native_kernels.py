@@ -13,7 +13,7 @@ from gepass.engines.native.runtime.launches import NativeLaunch
 from gepass.engines.native.trace.tracer import Tracer
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
-from gepass.targets.onnx import read_onnx
+from gepass.targets.onnx.reader import read_onnx
 
 GUARD = 256
 

@@ -68,4 +68,4 @@ def adopt(plan: Plan, kernels: Iterable[Kernel]) -> None:
 
 def has_lowerable_bodies(node: Node) -> bool:
     """Whether gepass can run the node's bodies itself. If not, its engine must take them whole."""
-    return node.graph.format == "ge" or (node.domain == "" and node.op in ("If", "Loop", "Scan"))
+    return node.domain == "" and node.op in ("If", "Loop", "Scan")

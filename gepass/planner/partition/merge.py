@@ -12,12 +12,12 @@ SUPER_KERNEL = "SuperKernel"
 SUBGRAPH = "subgraph"
 
 
-def merge_kernels(plan: Plan) -> Graph:
+def merge_kernels(plan: Plan, *, keep_order: bool = False) -> Graph:
     """Copy the plan's graph, with data and control edges rewired to the merged nodes.
 
     Copied nodes keep their names and indices. A `SuperKernel` is named after its kernel.
     """
-    return _Merger(plan).merge()
+    return _Merger(plan, keep_order).merge()
 
 
 def _is_merged(kernel: Kernel) -> bool:
@@ -25,8 +25,9 @@ def _is_merged(kernel: Kernel) -> bool:
 
 
 class _Merger:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, keep_order: bool) -> None:
         self._plan = plan
+        self._keep_order = keep_order
         self._names = {node.name for graph in plan.graph.graphs() for node in graph.nodes}
         self._launches: dict[Graph, list[Kernel]] = {}
         for kernel in plan.kernels:
@@ -65,9 +66,9 @@ class _Merger:
         return copy
 
     def _steps(self, graph: Graph) -> list[Node | Kernel]:
-        """ONNX: the order of launch. GE: the file's, with each kernel at its first member."""
+        """The order of launch, or else the file's, with each kernel at its first member."""
         kernels = self._launches.get(graph, [])
-        if graph.format == "onnx" and kernels:
+        if kernels and not self._keep_order:
             return [kernel if _is_merged(kernel) else kernel.members[0] for kernel in kernels]
         merged = {node: k for k in kernels if _is_merged(k) for node in k.members}
         steps: dict[Node | Kernel, None] = {merged.get(node, node): None for node in graph.nodes}

@@ -8,7 +8,7 @@ from gepass.ir.phases import Phase
 from gepass.lang import actions
 from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.decisions.priorities import Claim, Resolver, about_node, record_claims
-from gepass.targets import apply_attributes
+from gepass.targets import target_of
 
 
 def annotate(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
@@ -28,6 +28,6 @@ def annotate(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
         changes.setdefault(node, {})[name] = claim.value
     if changes:
         log.interpreter.keep_as_read()
-        apply_attributes(plan.graph, changes)
+        target_of(plan.graph).set_attributes(plan.graph, changes)
         log.interpreter.forget()
         registry.forget_answers()

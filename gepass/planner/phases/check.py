@@ -13,6 +13,7 @@ from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
+from gepass.targets import target_of
 
 
 def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
@@ -73,7 +74,7 @@ def _lost_precision(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic
 
 
 def _rounding_cuts(plan: Plan) -> Iterator[Diagnostic]:
-    if plan.graph.format != "onnx":
+    if not target_of(plan.graph).executable:
         return
     crossing = {
         tensor: None

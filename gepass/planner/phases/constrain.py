@@ -14,7 +14,7 @@ from gepass.ir.phases import Phase
 from gepass.lang import actions
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.planner.decisions.log import DecisionLog
-from gepass.planner.partition.kernels import has_lowerable_bodies
+from gepass.targets import target_of
 
 Unit = tuple[Node, ...]
 """Nodes that share one engine, outermost first. The first stands for them all."""
@@ -101,7 +101,7 @@ def constrain(
     for node in constraints.nodes:
         if node.pinned_engine is not None:
             pins.append(PinnedNode(node, plan.engines[node.pinned_engine], None))
-        if node.bodies and not has_lowerable_bodies(node):
+        if node.bodies and not target_of(plan.graph).lowers_bodies(node):
             groups.append([node, *node.body])
 
     for action in log.actions(actions.Pin, actions.Forbid, actions.Together):

@@ -15,11 +15,9 @@ from gepass.lang.library.display import show
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.decisions.priorities import Claim, Resolver, about_node, record_claims
-from gepass.planner.partition import convex as partition
 from gepass.planner.partition.copies import find_copies
-from gepass.planner.partition.events import find_events
 from gepass.planner.partition.kernels import SplitRequests
-from gepass.targets.ge import kernels as ge
+from gepass.targets import target_of
 
 
 def group(
@@ -41,11 +39,7 @@ def group(
                 taken_out.append(Split(scope.name, node, reason, forced=False, origin=origin))
     plan.scopes = sorted((s for s in scopes if s.members), key=lambda s: s.members[0].index)
 
-    if plan.graph.format == "ge":
-        ge.form_kernels(plan, splits, registry)
-    else:
-        partition.form_kernels(plan, splits, registry, taken_out)
-        plan.events = find_events(plan)
+    target_of(plan.graph).form_kernels(plan, splits, registry, taken_out)
     listed = {(split.scope, split.node) for split in plan.splits}
     plan.splits += [split for split in taken_out if (split.scope, split.node) not in listed]
     plan.splits.sort(key=lambda split: split.node.index)
@@ -56,7 +50,7 @@ def _assign_streams(plan: Plan, log: DecisionLog) -> dict[actions.Action, str]:
     resolver = Resolver[Node](lambda node: f"the stream of {about_node(node)}")
     claims = {}
     for action in log.actions(actions.Stream):
-        if action.nodes and plan.graph.format == "ge":
+        if action.nodes and target_of(plan.graph).fixed_schedule:
             raise PlanError(
                 "`stream` cannot be used on a GE graph, which brings its own streams",
                 *filter(None, [action.origin.span]),
@@ -86,7 +80,7 @@ def _collect_scopes(plan: Plan, log: DecisionLog) -> tuple[list[Scope], dict[act
         resolver.add(action.nodes, claim)
     winners = resolver.winners()
 
-    marked = ge.marked_scopes(plan.graph) if plan.graph.format == "ge" else []
+    marked = target_of(plan.graph).marked_scopes(plan.graph)
     scopes: dict[Hashable, Scope] = {scope.name: scope for scope in marked}
     for scope in marked:
         scope.members = [node for node in scope.members if node not in winners]

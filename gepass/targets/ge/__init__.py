@@ -1,6 +1,60 @@
-"""Ascend Graph Engine graphs: `ge_proto_*.txt` dumps and `.air` files."""
+"""Ascend Graph Engine graphs (`ge_proto_*.txt` dumps and `.air` files), which GE compiles."""
 
-from gepass.targets.ge.read import apply_attributes, read_ge
-from gepass.targets.ge.write import write_ge
+from __future__ import annotations
 
-__all__ = ["apply_attributes", "read_ge", "write_ge"]
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gepass.diagnostics import InputError
+from gepass.ir import Graph, Node, Plan, Scope, Split
+from gepass.targets.ge.engines import BACKENDS, ENGINES
+from gepass.targets.interface import Target
+from gepass.targets.sizes import Sizes
+
+if TYPE_CHECKING:
+    from gepass.engines.registry import EngineRegistry
+    from gepass.planner.partition.kernels import SplitRequests
+
+_ALIGNMENT = 32
+
+
+class GeTarget(Target):
+    format = "ge"
+    suffixes = (".air", ".txt", ".pbtxt")
+    engines = ENGINES
+    backends = BACKENDS
+    executable = False
+    fixed_schedule = True
+
+    def read(self, path: Path, sizes: Sizes) -> Graph:
+        from gepass.targets.ge.read import read_ge
+
+        if sizes != Sizes():
+            raise InputError(f"{path} is a GE graph, whose dimensions cannot be given sizes")
+        return read_ge(path)
+
+    def write(self, plan: Plan, path: Path) -> list[str]:
+        from gepass.targets.ge.write import write_ge
+
+        return write_ge(plan, path)
+
+    def set_attributes(self, graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
+        from gepass.targets.ge.read import apply_attributes
+
+        apply_attributes(changes)
+
+    def form_kernels(
+        self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
+    ) -> None:
+        from gepass.targets.ge.kernels.form import form_kernels
+
+        form_kernels(plan, splits, registry)
+
+    def marked_scopes(self, graph: Graph) -> list[Scope]:
+        from gepass.targets.ge.kernels.marks import marked_scopes
+
+        return marked_scopes(graph)
+
+    def padded_size(self, size: int) -> int:
+        return -(-size // _ALIGNMENT) * _ALIGNMENT + _ALIGNMENT

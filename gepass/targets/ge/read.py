@@ -47,7 +47,7 @@ def _empty(path: Path, warnings: list[Diagnostic]) -> str:
     return f"{path} is no GE dump: it has none of its fields" if warnings else f"{path} is empty"
 
 
-def apply_attributes(graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
+def apply_attributes(changes: Mapping[Node, Mapping[str, object]]) -> None:
     """What `set` does. The file's own message stays as it was read."""
     scratch = ModelDef().attr["scratch"]
     for node, values in changes.items():

@@ -1,18 +1,63 @@
-"""ONNX models, read and written."""
+"""ONNX models, which gepass partitions, orders and executes itself."""
 
-from gepass.targets.onnx.attributes import apply_attributes
-from gepass.targets.onnx.example import example_model
-from gepass.targets.onnx.labels import write_onnx
-from gepass.targets.onnx.reader import read_onnx, read_onnx_text
-from gepass.targets.onnx.source import input_files
-from gepass.targets.onnx.split import write_split
+from __future__ import annotations
 
-__all__ = [
-    "apply_attributes",
-    "example_model",
-    "input_files",
-    "read_onnx",
-    "read_onnx_text",
-    "write_onnx",
-    "write_split",
-]
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gepass.diagnostics import InputError
+from gepass.ir import EngineSpec, Graph, Node, Plan, Split
+from gepass.planner.partition.kernels import SplitRequests, has_lowerable_bodies
+from gepass.targets.interface import Target
+from gepass.targets.sizes import Sizes
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from gepass.engines.registry import EngineRegistry
+
+
+class OnnxTarget(Target):
+    format = "onnx"
+    suffixes = (".onnx", ".textproto", ".txtpb", ".onnxtxt", ".onnxtext")
+    engines = (
+        EngineSpec("ort", "ort", cost=5, composite=True),
+        EngineSpec("native", "native", cost=8),
+        EngineSpec("host", "host", cost=10),
+    )
+
+    def read(self, path: Path | ModelProto, sizes: Sizes) -> Graph:
+        from onnx import ModelProto
+
+        from gepass.targets.onnx.reader import read_onnx
+
+        if not isinstance(path, Path | ModelProto):
+            raise InputError(f"a model is a path or a ModelProto, not {type(path).__name__}")
+        return read_onnx(path, sizes)
+
+    def write(self, plan: Plan, path: Path) -> list[str]:
+        from gepass.targets.onnx.labels import write_onnx
+
+        return write_onnx(plan, path)
+
+    def set_attributes(self, graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
+        from gepass.targets.onnx.attributes import apply_attributes
+
+        apply_attributes(graph, changes)
+
+    def form_kernels(
+        self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
+    ) -> None:
+        from gepass.planner.partition import convex, events
+
+        convex.form_kernels(plan, splits, registry, taken_out)
+        plan.events = events.find_events(plan)
+
+    def input_files(self, graph: Graph) -> list[Path]:
+        from gepass.targets.onnx.source import input_files
+
+        return input_files(graph)
+
+    def lowers_bodies(self, node: Node) -> bool:
+        return has_lowerable_bodies(node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from attrs import define, field, frozen
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -72,14 +72,16 @@ def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
+def graph_source(graph: Graph) -> GraphSource:
+    return cast(GraphSource, graph.source)
+
+
 def model_source(graph: Graph) -> ModelSource:
-    source: GraphSource = graph.source
-    return source.model
+    return graph_source(graph).model
 
 
 def node_source(node: Node) -> NodeSource:
-    source: NodeSource = node.source
-    return source
+    return cast(NodeSource, node.source)
 
 
 def signature(node: Node) -> Hashable:

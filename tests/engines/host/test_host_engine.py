@@ -7,7 +7,7 @@ from gepass.diagnostics import LaunchError
 from gepass.engines.host.engine import HostEngine
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
-from gepass.targets.onnx import read_onnx
+from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import AWKWARD_NODES, floats, ints
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, parse
 from tests.support.plans import compile_text

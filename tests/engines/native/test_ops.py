@@ -12,7 +12,7 @@ from gepass.diagnostics import LaunchError
 from gepass.engines.native.engine import NativeEngine
 from gepass.engines.native.trace.ops import OPS
 from gepass.ir import EngineSpec
-from gepass.targets.onnx import read_onnx
+from gepass.targets.onnx.reader import read_onnx
 from tests.support.native_kernels import (
     NativeKernel,
     check_against_stock,

@@ -7,7 +7,7 @@ import pytest
 
 import gepass
 from gepass.shipped import default_rules
-from gepass.targets.onnx import example_model
+from gepass.targets.onnx.example import example_model
 from tests.support.models import LIGHT_CNNS, real_model
 from tests.support.native_kernels import assert_same, parse, stock
 from tests.support.plans import compile_text

@@ -9,7 +9,8 @@ import pytest
 from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.openvino.engine import OpenVinoEngine
 from gepass.ir import EngineSpec
-from gepass.targets.onnx import example_model, read_onnx
+from gepass.targets.onnx.example import example_model
+from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.awkward_nodes import AWKWARD_NODES, floats
 from tests.support.models import real_inputs, real_model

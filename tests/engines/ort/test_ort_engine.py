@@ -10,7 +10,8 @@ from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.stock import StockSession, run_kernel
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
-from gepass.targets.onnx import apply_attributes, read_onnx
+from gepass.targets.onnx.attributes import apply_attributes
+from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import assert_same, launch, one_node, parse
 from tests.support.plans import compile_text

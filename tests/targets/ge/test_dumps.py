@@ -6,7 +6,8 @@ from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
 from gepass.shipped import default_rules
-from gepass.targets.ge import read_ge, write_ge
+from gepass.targets.ge.read import read_ge
+from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import outline, plan_of, unpack
 

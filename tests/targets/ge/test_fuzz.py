@@ -12,8 +12,9 @@ from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
 from gepass.shipped import RULES_FOLDER
-from gepass.targets.ge import read_ge, write_ge
 from gepass.targets.ge.attributes import encode
+from gepass.targets.ge.read import read_ge
+from gepass.targets.ge.write import write_ge
 from tests.support.ge_graphs import CASES, Dump, cores, outline, plan_of
 
 ROUNDS = int(os.environ.get("GEPASS_FUZZ_ROUNDS", "120"))

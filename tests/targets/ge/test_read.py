@@ -2,7 +2,8 @@ import numpy
 import pytest
 
 from gepass.diagnostics import InputError
-from gepass.targets.ge import encoding, read_ge
+from gepass.targets.ge import encoding
+from gepass.targets.ge.read import read_ge
 from tests.support.ge_graphs import CASES, Dump
 
 PAIR = (CASES / "plain_pair.txt").read_text()

@@ -1,7 +1,8 @@
 import pytest
 
 from gepass.diagnostics import InputError, PlanError
-from gepass.targets.ge import read_ge, write_ge
+from gepass.targets.ge.read import read_ge
+from gepass.targets.ge.write import write_ge
 from tests.support.ge_graphs import CASES, Dump, outline, plan_of
 
 RECORD = {"_lxfusion_engine_name": "AIcoreEngine", "_lxfusion_op_kernel_lib_name": "AIcoreEngine"}

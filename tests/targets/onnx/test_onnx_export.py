@@ -8,8 +8,11 @@ import onnx
 import pytest
 
 from gepass.diagnostics import InputError
-from gepass.targets.onnx import example_model, split, storing, write_onnx, write_split
+from gepass.targets.onnx import split, storing
+from gepass.targets.onnx.example import example_model
+from gepass.targets.onnx.labels import write_onnx
 from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.split import write_split
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.models import real_inputs, real_model
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock

@@ -5,7 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from gepass.targets.onnx import example_model, read_onnx
+from gepass.targets.onnx.example import example_model
+from gepass.targets.onnx.reader import read_onnx
 from gepass.targets.sizes import Sizes
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.awkward_nodes import AWKWARD_NODES

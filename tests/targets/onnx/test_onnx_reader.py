@@ -7,12 +7,10 @@ from google.protobuf import text_format
 from gepass.diagnostics import GepassError, InputError, PlanError
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
-from gepass.targets.onnx import (
-    apply_attributes,
-    example_model,
-    read_onnx,
-)
+from gepass.targets.onnx.attributes import apply_attributes
+from gepass.targets.onnx.example import example_model
 from gepass.targets.onnx.pieces import kernel_model
+from gepass.targets.onnx.reader import read_onnx
 from gepass.targets.sizes import Sizes
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.onnx_nodes import parse, whole_model

@@ -6,7 +6,9 @@ import pytest
 from onnx import numpy_helper
 
 from gepass.diagnostics import InputError
-from gepass.targets.onnx import input_files, loading, read_onnx
+from gepass.targets.onnx import loading
+from gepass.targets.onnx.reader import read_onnx
+from gepass.targets.onnx.source import input_files
 from gepass.targets.onnx.weights import Store
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock, parse, whole_model

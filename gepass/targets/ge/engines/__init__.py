@@ -1,8 +1,14 @@
 """The `ascend` backend: GE's engines, which gepass plans for and never executes."""
 
+from gepass.engines.registry import Backend
 from gepass.ir import EngineSpec
 
-OPTIONS: dict[str, type] = {"ops_info": str, "cube_cores": int, "vector_cores": int}
+_ASCEND = Backend(
+    "gepass.targets.ge.engines.engine:AscendEngine",
+    {"ops_info": str, "cube_cores": int, "vector_cores": int},
+)
+# GE's host CPU engine is described by op tables, like its others.
+BACKENDS = {"ascend": _ASCEND, "host": _ASCEND}
 
 DEVICE_MEMORY = "device"
 

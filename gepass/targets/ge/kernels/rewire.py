@@ -54,7 +54,7 @@ def _links(piece: Piece) -> Iterator[tuple[Step, Step]]:
 def merge(plan: Plan, schedule: Schedule) -> Graph:
     pieces = _pieces(schedule)
     kernels = [evolve(plan.kernel_of[p.steps[0].node], members=_contents(p)) for p in pieces]
-    merged = merge_kernels(evolve(plan, kernels=kernels))
+    merged = merge_kernels(evolve(plan, kernels=kernels), keep_order=True)
     if pieces:
         _Rewiring(schedule, merged).rewire(pieces)
     return merged

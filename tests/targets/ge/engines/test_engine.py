@@ -6,6 +6,7 @@ from gepass.diagnostics import InputError, PlanError
 from gepass.engines.interface import OpInfo
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
+from gepass.targets.ge.engines import BACKENDS
 from gepass.targets.ge.engines.engine import AscendEngine
 from tests.support.ge_graphs import Dump
 
@@ -90,7 +91,7 @@ def test_a_pin_in_the_file_wins_over_the_record_and_a_preference():
 def test_refresh_reads_a_table_again_only_if_it_changed(table):
     spec = EngineSpec("aicore", "ascend", options={"ops_info": str(table)})
     registry, node = (
-        EngineRegistry({"aicore": spec}, "ge"),
+        EngineRegistry({spec: BACKENDS["ascend"]}),
         add("DT_FLOAT", op="Sub").read().nodes[-1],
     )
     assert not registry.supports(spec, node)

@@ -5,8 +5,8 @@ from copy import copy
 
 import pytest
 
-from gepass.targets.ge import write_ge
 from gepass.targets.ge.kernels import form
+from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import Dump, cores, outline, plan_of, program_of
 

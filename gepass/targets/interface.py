@@ -1,0 +1,78 @@
+"""What gepass asks of a graph format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from gepass.diagnostics import InputError
+
+if TYPE_CHECKING:
+    from gepass.engines.registry import Backend, EngineRegistry
+    from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split
+    from gepass.planner.partition.kernels import SplitRequests
+    from gepass.targets.sizes import Sizes
+
+
+class Target(ABC):
+    """Every command loads every target, so a target imports its libraries inside its methods."""
+
+    format: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    engines: ClassVar[tuple[EngineSpec, ...]]
+    """Those that exist without a declaration."""
+    backends: ClassVar[Mapping[str, Backend]] = {}
+    """Its own, which answer only about its graphs."""
+    executable: ClassVar[bool] = True
+    """Whether gepass runs its graphs, on the catalog's backends and on plug-ins."""
+    fixed_schedule: ClassVar[bool] = False
+    """Whether the file brings the order, streams and events. A super kernel's members then keep
+    their engines, hand their values on through memory, and wait for events inside the kernel."""
+
+    @abstractmethod
+    def read(self, path: Path, sizes: Sizes) -> Graph: ...
+
+    @abstractmethod
+    def write(self, plan: Plan, path: Path) -> list[str]:
+        """Write the graph with the plan's decisions in it. Returns what to tell the user."""
+
+    @abstractmethod
+    def set_attributes(self, graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
+        """Change nodes' attributes, and whatever the format derives from them."""
+
+    @abstractmethod
+    def form_kernels(
+        self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
+    ) -> None:
+        """Fill in the plan's kernels, splits and events from its engines, streams and scopes."""
+
+    def input_files(self, graph: Graph) -> Iterable[Path]:
+        return filter(None, [graph.path])
+
+    def marked_scopes(self, graph: Graph) -> list[Scope]:
+        """The scopes that the file itself asks for."""
+        return []
+
+    def lowers_bodies(self, node: Node) -> bool:
+        """Whether the node's bodies can have kernels of their own, or go with it to its engine."""
+        return True
+
+    def padded_size(self, size: int) -> int:
+        """The bytes to set aside for a tensor of `size` bytes."""
+        return size
+
+    def check_output_suffix(self, path: Path) -> None:
+        if path.suffix.lower() not in self.suffixes:
+            raise InputError(
+                f"cannot write this {self.format.upper()} graph as {path}",
+                hint=f"end the name in {' or '.join(self.suffixes[:2])}",
+            )
+
+    def require_executable(self, purpose: str = "executed") -> None:
+        if not self.executable:
+            raise InputError(
+                f"a {self.format.upper()} graph cannot be {purpose}",
+                hint=f"write the plan with `-o out{self.suffixes[0]}`, and compile that",
+            )
