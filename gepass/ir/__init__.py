@@ -3,7 +3,7 @@
 from gepass.ir.graph import NOTHING, Constant, Graph, Node, Tensor
 from gepass.ir.plan import Copy, EngineSpec, Event, Kernel, Plan, Scope
 from gepass.ir.record import Origin, Record, Remark, RuleTally, Split
-from gepass.ir.tensor import Dim, Shape, byte_size
+from gepass.ir.shapes import Dim, Shape, byte_size
 
 __all__ = [
     "NOTHING",

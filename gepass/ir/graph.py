@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from attrs import define, field
 
 from gepass.diagnostics import Diagnostic
-from gepass.ir.tensor import Shape, byte_size, element_count
+from gepass.ir.shapes import Shape, byte_size, element_count
 
 if TYPE_CHECKING:
     import networkx
