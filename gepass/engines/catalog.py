@@ -9,10 +9,9 @@ from functools import cache
 from gepass.diagnostics import InputError
 from gepass.engines import host, native, openvino, ort
 from gepass.engines.interface import Engine
-from gepass.engines.registry import Backend as Backend
+from gepass.engines.registry import Backend
 from gepass.ir import EngineSpec
-from gepass.targets import TARGETS
-from gepass.targets.interface import Target
+from gepass.targets import TARGETS, Target
 
 ENTRY_POINT_GROUP = "gepass.engines"
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from gepass.diagnostics import LaunchError, counted
-from gepass.engines.executable import Bin as Bin
 from gepass.engines.executable import Binding, Executable, OnStop, Value
 from gepass.engines.slices import launch_in_slices
 

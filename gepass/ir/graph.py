@@ -121,8 +121,8 @@ class Node:
     """Where placement starts from, if the file says."""
     pinned_engine: str | None = None
     """A user's pin in the file."""
-    source: Any = None
-    """The file format's own record of the node."""
+    source: object = None
+    """The file format's own record of the node. Its target has the type, and an accessor."""
 
     def __repr__(self) -> str:
         return f"Node({self.name!r}, {self.op})"
@@ -180,8 +180,8 @@ class Graph:
     """The file that a root graph was read from."""
     warnings: list[Diagnostic] = field(factory=list)
     """What the reader had to say about the file."""
-    source: Any = None
-    """The file format's own record of the graph."""
+    source: object = None
+    """The file format's own record of the graph. Its target has the type, and an accessor."""
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, {len(self.nodes)} nodes)"

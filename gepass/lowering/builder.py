@@ -16,6 +16,7 @@ from gepass.lowering.interleaving import interleave
 from gepass.lowering.liveness import StepGroup, add_frees
 from gepass.lowering.steps import Block, Buffer, Step
 from gepass.planner.partition.copies import memory_reads
+from gepass.targets import target_of
 
 
 def lower(
@@ -29,7 +30,7 @@ class _Builder:
     def __init__(self, plan: Plan, registry: EngineRegistry, generators: Generators) -> None:
         self._generators = CheckedGenerators(generators)
         self._plan = plan
-        self._is_ge = plan.graph.format == "ge"
+        self._fixed_schedule = target_of(plan.graph).fixed_schedule
         specs = {kernel.engine: None for kernel in plan.kernels}
         self._engines = {spec: registry[spec] for spec in specs}
         self._buffers: dict[Tensor, dict[str, Buffer]] = {}
@@ -107,7 +108,7 @@ class _Builder:
         add_frees([start, *main], outliving=returned)
         block.kept = [buffer for group in init for buffer in group.writes if buffer in read]
         block.init, block.start = _steps(init), start.steps
-        block.main = interleave(main) if self._is_ge else _steps(main)
+        block.main = interleave(main) if self._fixed_schedule else _steps(main)
         block.finish = [
             steps.Free(0, buffer)
             for buffer in returned
@@ -124,10 +125,10 @@ class _Builder:
         within: list[Step] = []
         after: list[Step] = []
         for node in kernel.members:
-            inside = self._is_ge and node is not kernel.members[0]
+            inside = self._fixed_schedule and node is not kernel.members[0]
             for event in self._recvs.get(node, ()):
                 (within if inside else before).append(steps.Recv(group.stream, event, inside))
-            inside = self._is_ge and node is not kernel.members[-1]
+            inside = self._fixed_schedule and node is not kernel.members[-1]
             for event in self._sends.get(node, ()):
                 (within if inside else after).append(steps.Send(group.stream, event, inside))
         launch = [step for step in group.steps if not isinstance(step, steps.Copy)]
@@ -135,7 +136,7 @@ class _Builder:
         group.steps = [*before, *launch, *within, *copies, *after]
 
     def _folds(self, kernel: Kernel, feeds: Sequence[Buffer]) -> bool:
-        if self._is_ge or kernel.runs_bodies or not self._folded.issuperset(feeds):
+        if self._fixed_schedule or kernel.runs_bodies or not self._folded.issuperset(feeds):
             return False
         try:
             return all(map(self._engines[kernel.engine].can_fold, kernel.nodes))
@@ -146,13 +147,13 @@ class _Builder:
         stream, memory = kernel.stream, kernel.engine.memory
         # The members of an Ascend super kernel still hand their values on through memory.
         made = kernel.outputs
-        if self._is_ge:
+        if self._fixed_schedule:
             made = [t for node in kernel.members for t in node.outputs if t is not None]
         feeds = [self._buffer(tensor, memory) for tensor in kernel.feeds]
         outputs = [self._buffer(tensor, memory) for tensor in made]
         try:
             function = self._generators.infer_shape(kernel, self._engines[kernel.engine])
-            allocates = function is not None or self._is_ge
+            allocates = function is not None or self._fixed_schedule
             allocation = self._generators.allocation(function, made) if allocates else None
         except Exception as error:
             raise kernel_failure(kernel, "could not be lowered", error) from error

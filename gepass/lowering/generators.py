@@ -14,8 +14,7 @@ from gepass.engines.executable import Sizes, Value
 from gepass.engines.interface import Engine
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.ir import Kernel, Tensor, byte_size
-
-GE_ALIGNMENT = 32
+from gepass.targets import Target, target_of
 
 SizeFunction = Callable[[Sizes], int | None]
 """The bytes to set aside for a shape; None for a type that has no fixed size."""
@@ -28,17 +27,15 @@ def _infer_shape(kernel: Kernel, engine: Engine) -> ShapeFunction | None:
 
 
 def _calculate_size(tensor: Tensor) -> SizeFunction:
-    return _size_function(tensor.dtype, padded=tensor.graph.format == "ge")
+    return _size_function(tensor.dtype, target_of(tensor.graph))
 
 
 @cache
-def _size_function(dtype: str | None, *, padded: bool) -> SizeFunction:
+def _size_function(dtype: str | None, target: Target) -> SizeFunction:
     @lru_cache
     def size(shape: Sizes) -> int | None:
         exact = byte_size(dtype, math.prod(shape))
-        if exact is None or not padded:
-            return exact
-        return -(-exact // GE_ALIGNMENT) * GE_ALIGNMENT + GE_ALIGNMENT
+        return None if exact is None else target.padded_size(exact)
 
     return size
 

@@ -10,6 +10,7 @@ import numpy as np
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
+from gepass.targets.onnx.source import graph_source
 
 Body = Callable[[Sequence[Value]], list[Value]]
 Bodies = Mapping[str, Body]
@@ -54,7 +55,9 @@ def _loop(node: Node, body: Body, operands: list[Value]) -> list[Value]:
 def _never_scanned(body: Graph, first: int) -> list[Value]:
     """The scan outputs of a Loop that made no turn, whose shapes only the file may know."""
     outputs = []
-    for tensor, value in list(zip(body.outputs, body.source.proto.output, strict=True))[first:]:
+    for tensor, value in list(zip(body.outputs, graph_source(body).proto.output, strict=True))[
+        first:
+    ]:
         empty = _stack([], tensor)
         declared = [0, *(dim.dim_value for dim in value.type.tensor_type.shape.dim)]
         if len(declared) == empty.ndim:

@@ -16,11 +16,13 @@ from gepass.runtime.frame import Frame, Observer, live_bytes
 from gepass.runtime.inputs import Inputs
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.warmup import warm_up
+from gepass.targets import target_of
 
 
 class Executor:
     def __init__(self, lowered: ExecutionGraph, registry: EngineRegistry) -> None:
         self._lowered = lowered
+        self._target = target_of(lowered.root.graph)
         graph = lowered.root.graph
         self._sessions = Sessions(registry)
         self._pool = self._sessions.pool
@@ -98,11 +100,7 @@ class Executor:
         self._running.add(frame)
         if self._closed:
             raise InputError("the plan is closed")
-        if self._lowered.root.graph.format == "ge":
-            raise InputError(
-                "a GE graph cannot be executed: gepass plans, lowers and checks it only",
-                hint="write the plan back with `-o out.air`, and compile that with `atc`",
-            )
+        self._target.require_executable()
 
     def _leave(self, frame: Frame) -> None:
         self._running.discard(frame)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gepass.ir import Graph
 from gepass.targets.ge import GeTarget
-from gepass.targets.interface import Target
+from gepass.targets.interface import Target as Target
 from gepass.targets.onnx import OnnxTarget
 from gepass.targets.sizes import Sizes
 

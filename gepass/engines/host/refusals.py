@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gepass.ir import Node
+from gepass.targets.onnx.source import node_source
 
 _BELOW_A_BYTE = ("int4", "uint4", "int2", "uint2")
 
@@ -26,7 +27,7 @@ def _dtype(node: Node, position: int) -> str:
 
 
 def _ignores(node: Node, *attributes: str) -> str:
-    written = {attribute.name for attribute in node.source.proto.attribute}
+    written = {attribute.name for attribute in node_source(node).proto.attribute}
     ignored = [name for name in attributes if name in written and node.attrs.get(name)]
     return f"onnx.reference mishandles `{ignored[0]}` of {node.op}" if ignored else ""
 

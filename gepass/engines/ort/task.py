@@ -13,7 +13,7 @@ from gepass.engines.ort.settings import Settings
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import weightless_kernel
-from gepass.targets.onnx.source import model_source
+from gepass.targets.onnx.source import model_source, node_source
 
 _WORTH_THREADS = 4096
 """Elements. A kernel known to stay below this in every tensor gets no pool of threads."""
@@ -99,5 +99,5 @@ def _is_whole_model(kernel: Kernel) -> bool:
 
 def _is_tiny(kernel: Kernel) -> bool:
     sizes = (tensor.elements for node in kernel.nodes for tensor in node.tensors)
-    opaque = (node.domain or node.source.operation.function for node in kernel.nodes)
+    opaque = (node.domain or node_source(node).operation.function for node in kernel.nodes)
     return all(size is not None and size < _WORTH_THREADS for size in sizes) and not any(opaque)

@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from gepass.diagnostics import InputError, Span, did_you_mean
 from gepass.engines import catalog
+from gepass.engines.registry import Backend
 from gepass.ir import EngineSpec
 from gepass.ir.phases import Phase
 from gepass.lang.check.checker import Checker
@@ -110,7 +111,7 @@ class EngineDeclarations:
             values["bins"] = tuple(values["bins"])
         return evolve(spec, **values)
 
-    def _backend(self, name: str, span: Span) -> catalog.Backend | None:
+    def _backend(self, name: str, span: Span) -> Backend | None:
         try:
             backend = catalog.find_backend(name)
         except InputError as error:

@@ -16,7 +16,7 @@ from gepass.targets.ge import vocabulary
 from gepass.targets.ge.attributes import Attributes, encode
 from gepass.targets.ge.encoding import load_model
 from gepass.targets.ge.schedule import all_nodes, pair_events, producers_first, running_order
-from gepass.targets.ge.schema import Message, ModelDef
+from gepass.targets.ge.schema import Message, ModelDef, OpDef, op_def
 from gepass.targets.ge.tensors import Weight, describe_output
 from gepass.targets.ge.vocabulary import CONSTANTS, NOT_COMPUTE, number_of, text_of
 
@@ -28,7 +28,7 @@ _CONTROL = -1
 
 
 def read_ge(path: Path) -> Graph:
-    """The root graph. Its `source` is the `ModelDef`, and each node's is its `OpDef`."""
+    """The root graph."""
     model, warnings = load_model(path)
     if not model.graph:
         raise InputError(
@@ -58,7 +58,7 @@ def apply_attributes(changes: Mapping[Node, Mapping[str, object]]) -> None:
             except ValueError as error:
                 raise PlanError(f'cannot set `{name}` of node "{node.name}": {error}') from None
         assert isinstance(node.attrs, Attributes)
-        node.attrs = Attributes(node.source, {**node.attrs.changes, **values})
+        node.attrs = Attributes(op_def(node), {**node.attrs.changes, **values})
         _read_placement(node)
 
 
@@ -85,7 +85,7 @@ class _Reader:
         pending = [(root, 1)]
         for graph, depth in pending:
             for node in graph.nodes:
-                if names := [name for name in node.source.subgraph_name if name]:
+                if names := [name for name in op_def(node).subgraph_name if name]:
                     node.bodies = {name: self.read_body(name, node, depth) for name in names}
                     pending += [(body, depth + 1) for body in node.bodies.values()]
         unowned = [name for name, at in self.position_of.items() if at not in self.graphs]
@@ -135,7 +135,7 @@ class _Reader:
         _find_ports(graph, by_name, message)
         return graph
 
-    def read_node(self, op: Message, graph: Graph, index: int) -> Node:
+    def read_node(self, op: OpDef, graph: Graph, index: int) -> Node:
         name = op.name or f"{op.type}_{index}"
         if not op.type:
             raise InputError(f'node "{name}" has no type')
@@ -175,7 +175,7 @@ class _Reader:
 
 def _connect(node: Node, by_name: Mapping[str, Node]) -> None:
     controls: dict[Node, None] = {}
-    for reference in node.source.input:
+    for reference in op_def(node).input:
         if not reference:
             node.inputs.append(None)
             continue
@@ -204,7 +204,7 @@ def _resolve(reference: str, by_name: Mapping[str, Node], subject: str) -> tuple
 def _output(source: Node, index: int, subject: str) -> Tensor:
     # The leanest dumps hold no descriptors, so there the readers tell what outputs a node has.
     if index >= len(source.outputs):
-        if source.source.output_desc or index >= MAX_UNDESCRIBED_OUTPUTS:
+        if op_def(source).output_desc or index >= MAX_UNDESCRIBED_OUTPUTS:
             has = counted(len(source.outputs), "output")
             raise InputError(f'{subject} names no output: node "{source.name}" has {has}')
         source.outputs += [None] * (index + 1 - len(source.outputs))
@@ -222,7 +222,7 @@ def _find_ports(graph: Graph, by_name: Mapping[str, Node], message: Message) -> 
             results += node.inputs
         elif node.op in CONSTANTS:
             for tensor in filter(None, node.outputs):
-                tensor.constant = Weight(node.source)
+                tensor.constant = Weight(op_def(node))
         elif node.op == "Data":
             for tensor in filter(None, node.outputs):
                 _make_input(tensor, node)

@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from gepass.ir import Node
+
 Message = Any
 """A message of this schema. Its class is made at run time, so no type checker knows its fields."""
+
+
+class OpDef(Protocol):
+    """A node's `source`. A graph's is its `GraphDef`, and the root's the whole `ModelDef`."""
+
+    name: str
+    type: str
+    stream_id: int
+    attr: Message
+    input: Sequence[str]
+    output_desc: Sequence[Message]
+    subgraph_name: Sequence[str]
+
+
+def op_def(node: Node) -> OpDef:
+    return cast(OpDef, node.source)
+
 
 _Field = descriptor_pb2.FieldDescriptorProto
 

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from gepass.ir import Node, Tensor
 from gepass.targets.ge.attributes import Attributes
-from gepass.targets.ge.schema import DATA_TYPES, Message
+from gepass.targets.ge.schema import DATA_TYPES, Message, OpDef
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -68,7 +68,7 @@ def _ranges(dims: tuple[int, ...], rows: Any) -> tuple[tuple[int, int | None], .
 class Weight:
     """The `value` of a constant node. Most dumps leave its data out."""
 
-    op: Message
+    op: OpDef
 
     def array(self) -> NDArray[Any] | None:
         import ml_dtypes  # noqa: F401  It teaches NumPy the names of the narrow types.

@@ -9,7 +9,7 @@ from gepass.diagnostics import InputError, counted
 from gepass.ir import Kernel, Node, Plan, Scope
 from gepass.targets.ge.attributes import Attributes, encode
 from gepass.targets.ge.encoding import save_model
-from gepass.targets.ge.schema import Message, ModelDef
+from gepass.targets.ge.schema import ModelDef, OpDef
 from gepass.targets.ge.vocabulary import (
     GE_ENGINES,
     PIN_OVERRIDES,
@@ -65,7 +65,7 @@ def _needs_pin(plan: Plan, node: Node) -> bool:
     return engine != (node.pinned_engine or node.recorded_engine)
 
 
-def _pin(op: Message, node: Node, engine: str) -> None:
+def _pin(op: OpDef, node: Node, engine: str) -> None:
     if engine not in GE_ENGINES:
         raise InputError(
             f'cannot pin node "{node.name}" on {engine} in a GE file: GE has no such engine',
@@ -94,7 +94,7 @@ def _scope_names(plan: Plan, nodes: list[Node]) -> dict[Kernel, str]:
     return names
 
 
-def _write_options(op: Message, node: Node, scope: Scope) -> None:
+def _write_options(op: OpDef, node: Node, scope: Scope) -> None:
     """The rule's options, over the file's own if the node stayed in the scope that they are for."""
     own = parse_options(text_of(node.attrs, SCOPE_OPTIONS))
     options = {**(own if text_of(node.attrs, SCOPE) == scope.name else {}), **scope.options}

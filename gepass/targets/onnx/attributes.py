@@ -11,7 +11,7 @@ from gepass.diagnostics import PlanError, did_you_mean
 from gepass.ir import Graph, Node
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.operations import attribute_kind, operation_of
-from gepass.targets.onnx.source import NodeSource, model_source, node_source
+from gepass.targets.onnx.source import NodeSource, graph_source, model_source, node_source
 from gepass.targets.onnx.types import type_of, value_info
 
 _KINDS: dict[int, tuple[str, tuple[type, ...]]] = {
@@ -52,11 +52,11 @@ def apply_attributes(graph: Graph, changes: Mapping[Node, Mapping[str, object]])
 def _declare_anew(graph: Graph) -> None:
     """What the file says of computed values may no longer hold."""
     for inner in graph.graphs():
-        proto = inner.source.proto
+        proto = graph_source(inner).proto
         opaque = {
             tensor.name
             for node in inner.nodes
-            if node.source.operation.schema is None
+            if node_source(node).operation.schema is None
             for tensor in node.outputs
             if tensor is not None
         }

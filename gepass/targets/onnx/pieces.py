@@ -11,7 +11,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, helper
 
 from gepass.ir import Graph, Kernel, Node, Tensor
 from gepass.targets.onnx.constants import StoredConstant
-from gepass.targets.onnx.source import ModelSource, model_source, plain_domain
+from gepass.targets.onnx.source import ModelSource, model_source, node_source, plain_domain
 from gepass.targets.onnx.types import ValueType, type_of, value_info
 from gepass.targets.onnx.weights import stored_tensors
 from gepass.targets.onnx.wire import LARGE
@@ -68,7 +68,7 @@ def extract_model(
     nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, shapes: bool
 ) -> ModelProto:
     """The constants that the nodes read become initializers, unless they are among `inputs`."""
-    model = empty_model(model_source(nodes[0].graph), [node.source.proto for node in nodes])
+    model = empty_model(model_source(nodes[0].graph), [node_source(node).proto for node in nodes])
     graph = model.graph
     for tensors, declarations in ((inputs, graph.input), (outputs, graph.output)):
         for tensor in tensors:

@@ -13,7 +13,13 @@ from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.loading import load_file, load_proto, parse_text
 from gepass.targets.onnx.operations import operation_of
-from gepass.targets.onnx.source import GraphSource, ModelSource, NodeSource, plain_domain
+from gepass.targets.onnx.source import (
+    GraphSource,
+    ModelSource,
+    NodeSource,
+    node_source,
+    plain_domain,
+)
 from gepass.targets.onnx.weights import stored_tensors
 from gepass.targets.sizes import Sizes
 
@@ -81,7 +87,9 @@ class _Reader:
             if owner is not None:
                 self._source.stamp = None  # ONNX Runtime sorts only the outermost graph.
         if not is_sorted or (owner is not None and None in entries):
-            rank = {tuple(node.source.proto.output): at for at, node in enumerate(graph.nodes)}
+            rank = {
+                tuple(node_source(node).proto.output): at for at, node in enumerate(graph.nodes)
+            }
             proto.node.sort(key=lambda node: rank.get(tuple(node.output), -1))
         return graph, captured
 
@@ -134,7 +142,7 @@ class _Reader:
         return node
 
     def _connect(self, node: Node, scopes: list[dict[str, Tensor]]) -> None:
-        proto, scope = node.source.proto, scopes[0]
+        proto, scope = node_source(node).proto, scopes[0]
         node.index = self._position - 1
         self._nodes.append(node)
         node.inputs = [
@@ -169,7 +177,7 @@ class _Reader:
                 while name in taken:
                     name += "_"
                 taken.add(name)
-                node.name = node.source.proto.name = name
+                node.name = node_source(node).proto.name = name
             else:
                 seen.add(node.name)
 

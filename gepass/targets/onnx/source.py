@@ -87,7 +87,7 @@ def node_source(node: Node) -> NodeSource:
 def signature(node: Node) -> Hashable:
     """Equal for nodes of one model that have the same op, attributes and types."""
     return (
-        node.source.operation,
+        node_source(node).operation,
         len(node.inputs),
         *[tensor and (tensor.dtype, tensor.containers) for tensor in node.inputs + node.outputs],
     )

@@ -28,8 +28,6 @@ _LARGEST_MANIFEST = 1 << 30
 
 def write_split(plan: Plan, folder: Path) -> list[str]:
     """The manifest is replaced last, so the folder holds the older split or the new, whole."""
-    if plan.graph.format != "onnx":
-        raise InputError("only an ONNX model can be split into files, and this is a GE graph")
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)

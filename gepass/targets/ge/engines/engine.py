@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gepass.diagnostics import InputError
+from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.tasks import Bin, Task
+from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.ge.engines.op_table import OpTable
 from gepass.targets.ge.vocabulary import COLLECTIVE, number_of

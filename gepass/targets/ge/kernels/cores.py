@@ -1,210 +1,81 @@
-"""Hold-and-wait deadlocks: a kernel holds cores, and waits for a launch that needs them."""
+"""The cube and vector cores that ops need."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Mapping
 
-from attrs import define, evolve, field, frozen
+from gepass.ir import EngineSpec, Node
+from gepass.targets.ge.kernels.stream_steps import StreamStep
+from gepass.targets.ge.vocabulary import number_of, text_of
 
-from gepass.diagnostics import counted
-from gepass.ir import Split
-from gepass.targets.ge.kernels.demands import Demands, Profile
-from gepass.targets.ge.kernels.steps import Lane, Piece, Step, needs
-from gepass.targets.ge.kernels.waits import describe_wait, split_at
-
-Clock = Mapping[Lane, int]
-"""For each other lane, how many of the steps that it runs after merging have surely ended."""
-Crowd = Mapping[str, Mapping[int, int]]
-"""By kind and stream, the most cores that another waiting kernel may hold at the same time."""
+KINDS = ("cube", "vector")
+_CORELESS_ENGINES = frozenset({"rts", "dsa", "aicpu", "aicpu_tf", "dvpp", "host"})
 
 
-@frozen
-class _Launch:
-    """The hungriest launch on one lane that has yet to start when a kernel comes to a wait."""
-
-    step: Step
-    kind: str
-    cores: int
-    source: Step
-    """The need of the waiting step that leads to it."""
-
-
-@define(eq=False)
-class _Waiter:
-    piece: Piece
-    held: dict[str, int]
-    awaited: dict[Step, list[_Launch]] = field(factory=dict)
-    """By the step that waits, in order."""
+def _cores_of(node: Node, engine: EngineSpec, kind: str) -> int:
+    """How many cores of one kind the node's own kernel runs on."""
+    blocks = max(number_of(node.attrs, "tvm_blockdim"), 0)
+    if not blocks or engine.name in _CORELESS_ENGINES:
+        return 0
+    core_type = text_of(node.attrs, "_cube_vector_core_type")
+    if core_type.startswith("MIX"):
+        match node.attrs.get("_task_ratio_cube_vector"):
+            case [int(cube), int(vector)]:
+                return blocks * max(cube if kind == "cube" else vector, 0)
+        return blocks
+    on_vector = core_type == "AIV" or (core_type != "AIC" and engine.name == "vector")
+    return blocks if on_vector == (kind == "vector") else 0
 
 
-@frozen
-class _Shortage:
-    step: Step
-    launch: _Launch
-    room: int
-    """The most cores that the waiting kernel may hold."""
-    crowded: int
-    held: int = 0
+class Demands:
+    """The cores that each op needs, of the kinds that have a budget."""
+
+    def __init__(self, budget: Mapping[str, int], engine_of: Mapping[Node, EngineSpec]) -> None:
+        self.budget = budget
+        # A kernel with more blocks than there are cores runs them in turns, on all the cores.
+        self._cores = {
+            kind: {node: min(_cores_of(node, e, kind), total) for node, e in engine_of.items()}
+            for kind, total in budget.items()
+        }
+        for cores in self._cores.values():
+            for node in sorted((n for n in engine_of if n.bodies), key=_depth, reverse=True):
+                inner = (cores.get(n, 0) for body in node.bodies.values() for n in body.nodes)
+                cores[node] = max(inner, default=0)
+
+    def of(self, step: StreamStep, kind: str) -> int:
+        return 0 if step.op is None else self._cores[kind].get(step.op, 0)
 
 
-class CoreCheck:
-    """One look at a merged schedule that `order` runs to its end when cores are plentiful."""
+def _depth(node: Node) -> int:
+    depth = 0
+    while node.parent is not None:
+        node, depth = node.parent, depth + 1
+    return depth
 
-    def __init__(self, order: list[Step], demands: Demands) -> None:
-        self._demands = demands
-        self._budget = demands.budget
-        self._clock: dict[Step, Clock] = {}
-        self._place: dict[Step, int] = {}
-        self._runs: defaultdict[Lane, list[Step]] = defaultdict(list)
-        self._launches: defaultdict[tuple[Lane, str], Profile] = defaultdict(Profile)
-        self._suspects: defaultdict[tuple[Lane, str], Profile] = defaultdict(Profile)
-        """The cores held by waiting kernels that are not yet known to end."""
-        self._waiters: dict[Piece, _Waiter] = {}
-        for step in order:
-            self._advance(step)
-        self._queues: defaultdict[Lane, list[_Waiter]] = defaultdict(list)
-        for waiter in self._waiters.values():
-            if waiter.awaited:
-                self._queues[waiter.piece.home].append(waiter)
-                for kind, cores in waiter.held.items():
-                    self._suspects[waiter.piece.home, kind].add(self._last_wait(waiter), cores)
 
-    def split(self) -> list[Split]:
-        """Divide the kernels that could starve what they wait for."""
-        waiters = [waiter for queue in self._queues.values() for waiter in queue]
-        found = {w: short for w in waiters if (short := self._shortages(w, {}))}
-        found = found or self._crowded(waiters)
-        splits = []
-        for waiter, shortages in found.items():
-            splits += [self._describe(waiter.piece, shortage) for shortage in shortages]
-            waiter.piece.divide([shortage.step for shortage in shortages])
-        return splits
+class Profile:
+    """Demands along a lane. Few sizes exist, so the peak of a range is a few bisections away."""
 
-    def _advance(self, step: Step) -> None:
-        piece, run = step.piece, self._runs[step.host]
-        starts = piece is None or step is piece.steps[0]
-        if starts:
-            steps = [step] if piece is None else piece.steps
-            held = {k: max(self._demands.of(each, k) for each in steps) for k in self._budget}
-            for kind, cores in held.items():
-                self._launches[step.host, kind].add(len(run), cores)
-            if piece is not None:
-                self._waiters[piece] = _Waiter(piece, held)
-        clock = self._clock[run[-1]] if run else {}
-        for source in needs(step):
-            if source.host is step.host:
-                continue
-            reached = {**self._clock[source], source.host: self._place[source] + 1}
-            news = {
-                lane: count
-                for lane, count in reached.items()
-                if count > clock.get(lane, 0) and lane is not step.host
-            }
-            if piece is not None and not starts:
-                for launch in self._pending(clock, news, source):
-                    self._waiters[piece].awaited.setdefault(step, []).append(launch)
-            clock = {**clock, **news}
-        self._clock[step], self._place[step] = clock, len(run)
-        run.append(step)
+    def __init__(self) -> None:
+        self._places: dict[int, list[int]] = {}
 
-    def _pending(self, clock: Clock, news: Clock, source: Step) -> Iterator[_Launch]:
-        for lane, end in news.items():
-            for kind in self._budget:
-                if peak := self._launches[lane, kind].peak(clock.get(lane, 0), end):
-                    cores, place = peak
-                    yield _Launch(self._runs[lane][place], kind, cores, source)
+    def add(self, place: int, cores: int) -> None:
+        """Places must be added in rising order."""
+        if cores:
+            self._places.setdefault(cores, []).append(place)
 
-    def _shortages(self, waiter: _Waiter, crowd: Crowd) -> list[_Shortage]:
-        """The waits to split at: as a piece grows past what a wait leaves room for, the latest."""
-        found: list[_Shortage] = []
-        held, room = dict.fromkeys(self._budget, 0), dict(self._budget)
-        waits: list[tuple[int, _Shortage]] = []
-        steps, start, at = waiter.piece.steps, 0, 0
-        while at < len(steps):
-            step = steps[at]
-            for launch in waiter.awaited.get(step, ()) if at > start else ():
-                others = crowd.get(launch.kind, {})
-                # A launch that is next on its stream has no waiting kernel before it there.
-                crowded = sum(others.values()) - others.get(launch.step.host.stream, 0)
-                left = self._budget[launch.kind] - launch.cores - crowded
-                waits.append((at, _Shortage(step, launch, left, crowded)))
-                room[launch.kind] = min(room[launch.kind], left)
-            for kind in held:
-                held[kind] = max(held[kind], self._demands.of(step, kind))
-            at += 1
-            if any(held[kind] > room[kind] for kind in held):
-                at, shortage = next(
-                    w for w in reversed(waits) if held[w[1].launch.kind] > w[1].room
-                )
-                found.append(evolve(shortage, held=held[shortage.launch.kind]))
-                start, held, room, waits = (
-                    at,
-                    dict.fromkeys(self._budget, 0),
-                    dict(self._budget),
-                    [],
-                )
-        return found
+    def discard(self, place: int, cores: int) -> None:
+        places = self._places.get(cores, [])
+        at = bisect_left(places, place)
+        if places[at : at + 1] == [place]:
+            del places[at]
 
-    def _crowded(self, waiters: list[_Waiter]) -> dict[_Waiter, list[_Shortage]]:
-        """Kernels that each leave room enough may not do so together.
-
-        One that is safe beside all the suspects will end, and is no suspect any more.
-        """
-        suspects, count = waiters, None
-        while count != len(suspects):
-            count = len(suspects)
-            suspects = [waiter for waiter in suspects if self._examine(waiter)]
-        found = {}
-        for waiter in reversed(suspects):
-            if shortages := self._examine(waiter):
-                found[waiter] = shortages
-                self._clear(waiter)
-        return found
-
-    def _examine(self, waiter: _Waiter) -> list[_Shortage]:
-        """Its shortages beside the suspects. With none, it is taken out of the others' crowds."""
-        shortages = self._shortages(waiter, self._crowd(waiter))
-        if not shortages:
-            self._clear(waiter)
-        return shortages
-
-    def _clear(self, waiter: _Waiter) -> None:
-        for kind, cores in waiter.held.items():
-            self._suspects[waiter.piece.home, kind].discard(self._last_wait(waiter), cores)
-
-    def _crowd(self, waiter: _Waiter) -> Crowd:
-        crowd: dict[str, dict[int, int]] = {kind: {} for kind in self._budget}
-        home = waiter.piece.home
-        begun, last_wait = self._clock[waiter.piece.steps[0]], self._last_wait(waiter)
-        for lane, queue in self._queues.items():
-            if lane.stream == home.stream:
-                continue
-            # Not those past their waits when this one begins, nor those that begin after its own.
-            count = bisect_right(
-                queue, last_wait, key=lambda other: self._clock[other.piece.steps[0]].get(home, 0)
-            )
-            end = self._last_wait(queue[count - 1]) + 1 if count else 0
-            for kind, held in crowd.items():
-                if peak := self._suspects[lane, kind].peak(begun.get(lane, 0), end):
-                    held[lane.stream] = max(peak[0], held.get(lane.stream, 0))
-        return crowd
-
-    def _last_wait(self, waiter: _Waiter) -> int:
-        return self._place[next(reversed(waiter.awaited))]
-
-    def _describe(self, piece: Piece, shortage: _Shortage) -> Split:
-        step, launch = shortage.step, shortage.launch
-        hungry = launch.step
-        if hungry.piece is not None:
-            hungry = max(hungry.piece.steps, key=lambda each: self._demands.of(each, launch.kind))
-        others = f", and other waiting kernels {shortage.crowded}" if shortage.crowded else ""
-        needer = "that" if hungry is launch.source else f'"{hungry.node.name}", on the way there,'
-        reason = (
-            f"a deadlock: the kernel would wait here for {describe_wait(step, launch.source)}; "
-            f"{needer} needs {counted(launch.cores, f'{launch.kind} core')}, but the kernel holds "
-            f"{shortage.held} of the {self._budget[launch.kind]}{others}"
-        )
-        path = [hungry.node, launch.source.node, *step.waits, step.node]
-        return split_at(piece, step, reason, list(dict.fromkeys(path)))
+    def peak(self, start: int, end: int) -> tuple[int, int] | None:
+        """The greatest demand in `start:end`, and its last place there."""
+        for cores in sorted(self._places, reverse=True):
+            places = self._places[cores]
+            at = bisect_left(places, end) - 1
+            if at >= 0 and places[at] >= start:
+                return cores, places[at]
+        return None

@@ -12,7 +12,7 @@ from gepass.diagnostics import counted
 from gepass.engines.interface import Support
 from gepass.ir import Graph, Node, Origin, Scope, Split
 from gepass.planner.partition.kernels import SplitRequests
-from gepass.targets.ge.kernels.steps import Lane, Schedule, Step, by_position
+from gepass.targets.ge.kernels.stream_steps import Lane, Schedule, StreamStep, by_position
 
 
 @frozen
@@ -44,12 +44,12 @@ class Cutter:
             key=by_position,
         )
 
-    def cut(self, scope: Scope) -> tuple[list[list[Step]], list[Split]]:
+    def cut(self, scope: Scope) -> tuple[list[list[StreamStep]], list[Split]]:
         """The members of each piece, and a `Split` for each cut and each ineligible member."""
-        by_graph: dict[Graph, list[Step]] = {}
+        by_graph: dict[Graph, list[StreamStep]] = {}
         for node in scope.members:
             by_graph.setdefault(node.graph, []).append(self._step_of[node])
-        groups: list[list[Step]] = []
+        groups: list[list[StreamStep]] = []
         splits: list[Split] = []
         for graph, members in by_graph.items():
             first = members[0].node
@@ -64,8 +64,8 @@ class Cutter:
         return groups, splits
 
     def _cut_graph(
-        self, scope: Scope, members: list[Step], splits: list[Split]
-    ) -> list[list[Step]]:
+        self, scope: Scope, members: list[StreamStep], splits: list[Split]
+    ) -> list[list[StreamStep]]:
         eligible, refused = [], []
         for step in members:
             if answer := self._can_fuse(step.node):
@@ -73,7 +73,7 @@ class Cutter:
             else:
                 refused.append(step)
                 splits.append(Split(scope.name, step.node, f"it cannot be fused: {answer.reason}"))
-        lanes: dict[Lane, list[Step]] = {}
+        lanes: dict[Lane, list[StreamStep]] = {}
         for step in eligible:
             lanes.setdefault(step.lane, []).append(step)
 
@@ -81,11 +81,11 @@ class Cutter:
             return bisect(eligible, position, key=by_position)
 
         starts = {gap_at(step.position) for step in refused if step.lane in lanes}
-        strangers = (step for run in lanes.values() for step in self._between(run, eligible))
-        for step in sorted(strangers, key=by_position):
+        outsiders = (step for run in lanes.values() for step in self._between(run, eligible))
+        for step in sorted(outsiders, key=by_position):
             if gap_at(step.position) not in starts:
                 starts.add(gap_at(step.position))
-                splits.append(Split(scope.name, step.node, _stranger(step.node)))
+                splits.append(Split(scope.name, step.node, _outsider(step.node)))
         for start, request in self._requested(eligible):
             if start not in starts:
                 starts.add(start)
@@ -103,7 +103,7 @@ class Cutter:
             ]
         return groups
 
-    def _between(self, run: list[Step], eligible: list[Step]) -> Iterator[Step]:
+    def _between(self, run: list[StreamStep], eligible: list[StreamStep]) -> Iterator[StreamStep]:
         """The ops between the members of one lane: the first after each member of any lane."""
         ops = self._ops[run[0].lane]
         for before, after in pairwise(run):
@@ -117,13 +117,13 @@ class Cutter:
                 yield step
                 member = eligible[bisect(eligible, step.position, key=by_position)]
 
-    def _requested(self, eligible: list[Step]) -> Iterator[tuple[int, _Request]]:
+    def _requested(self, eligible: list[StreamStep]) -> Iterator[tuple[int, _Request]]:
         for start, (before, after) in enumerate(pairwise(eligible), 1):
             at = bisect(self._requests, before.position, key=by_position)
             if at < len(self._requests) and self._requests[at].position < after.position:
                 yield start, self._requests[at]
 
 
-def _stranger(node: Node) -> str:
+def _outsider(node: Node) -> str:
     where = f" on stream {node.stream}" if node.stream >= 0 else ""
     return f"this {node.op} is not in the scope, and runs between its members{where}"

@@ -7,13 +7,13 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Plan, Scope, Split
 from gepass.planner.partition.kernels import SplitRequests, adopt, make_kernel
 from gepass.planner.partition.strict import strict_diagnostic
-from gepass.targets.ge.kernels.cores import CoreCheck
+from gepass.targets.ge.kernels.circular_wait import DryRun, split_at_events
+from gepass.targets.ge.kernels.cores import KINDS, Demands
 from gepass.targets.ge.kernels.cuts import Cutter
-from gepass.targets.ge.kernels.demands import KINDS, Demands
+from gepass.targets.ge.kernels.hold_and_wait import HoldAndWaitCheck
 from gepass.targets.ge.kernels.marks import strictness
 from gepass.targets.ge.kernels.rewire import list_events, merge
-from gepass.targets.ge.kernels.steps import Piece, Schedule, Step
-from gepass.targets.ge.kernels.waits import DryRun, split_at_events
+from gepass.targets.ge.kernels.stream_steps import Piece, Schedule, StreamStep
 
 SUPER_KERNEL_ENGINE = "aicore"
 
@@ -21,7 +21,7 @@ SUPER_KERNEL_ENGINE = "aicore"
 def form_kernels(plan: Plan, splits: SplitRequests, registry: EngineRegistry) -> None:
     schedule = Schedule(plan.graph)
     cutter = Cutter(schedule, splits, lambda node: registry[plan.engine_of[node]].can_fuse(node))
-    groups: dict[Scope, list[list[Step]]] = {}
+    groups: dict[Scope, list[list[StreamStep]]] = {}
     cuts: list[Split] = []
     for scope in plan.scopes:
         groups[scope], found = cutter.cut(scope)
@@ -55,7 +55,7 @@ def form_kernels(plan: Plan, splits: SplitRequests, registry: EngineRegistry) ->
 
 def _split_deadlocks(
     schedule: Schedule, demands: Demands | None, splits: list[Split]
-) -> list[Step]:
+) -> list[StreamStep]:
     """Add to `splits` until the schedule runs, and return an order in which it does.
 
     A split can move a piece to another stream, so all is checked again after it. This ends: pieces
@@ -63,7 +63,7 @@ def _split_deadlocks(
     """
     while True:
         run = DryRun(schedule)
-        found = run.splits or (CoreCheck(run.order, demands).split() if demands else [])
+        found = run.splits or (HoldAndWaitCheck(run.order, demands).split() if demands else [])
         if not found:
             return run.order
         splits += found
@@ -91,7 +91,7 @@ def _enforce_strictness(plan: Plan, splits: list[Split]) -> set[str]:
     return bypassed
 
 
-def _kernel_at(step: Step, plan: Plan) -> Kernel | None:
+def _kernel_at(step: StreamStep, plan: Plan) -> Kernel | None:
     """The kernel that is launched at `step`, if one is."""
     piece, node = step.piece, step.op
     if piece is None:

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from gepass.ir import Event, Graph, Node, Plan
 from gepass.planner.partition.merge import merge_kernels
-from gepass.targets.ge.kernels.steps import Piece, Schedule, Step
+from gepass.targets.ge.kernels.stream_steps import Piece, Schedule, StreamStep
 from gepass.targets.ge.schedule import all_nodes, event_key
 from gepass.targets.ge.vocabulary import SENDS
 
@@ -20,8 +20,8 @@ FIRST_MEMORY_EVENT = 1073741823
 def list_events(schedule: Schedule) -> list[Event]:
     """The file's events and the new ones, except those within one kernel, by the ops they join."""
     # A step without an op stands for the op before it when it signals, and after it when it waits.
-    last_op: dict[Step, Step] = {}
-    next_op: dict[Step, Step] = {}
+    last_op: dict[StreamStep, StreamStep] = {}
+    next_op: dict[StreamStep, StreamStep] = {}
     for lane in schedule.lanes:
         for nearest, steps in ((last_op, lane.steps), (next_op, lane.steps[::-1])):
             seen = None
@@ -40,7 +40,7 @@ def _pieces(schedule: Schedule) -> list[Piece]:
     return list({step.piece: None for step in schedule.steps if step.piece is not None})
 
 
-def _links(piece: Piece) -> Iterator[tuple[Step, Step]]:
+def _links(piece: Piece) -> Iterator[tuple[StreamStep, StreamStep]]:
     """The orderings that members from other streams had from their place there."""
     for lane, first in piece.first_on.items():
         if lane is not piece.home:
@@ -147,7 +147,13 @@ class _Rewiring:
         self._in_place_of[piece.first_on[piece.home].node] = [*leading, kernel, *trailing]
 
     def _link(
-        self, source: Step, target: Step, kernel: Node, *, inside: bool, into: bool = True
+        self,
+        source: StreamStep,
+        target: StreamStep,
+        kernel: Node,
+        *,
+        inside: bool,
+        into: bool = True,
     ) -> tuple[Node, Node]:
         """A new Send and Recv: one stays on the borrowed stream, the other goes with the kernel."""
         member = self._copy[(target if into else source).node]

@@ -8,6 +8,7 @@ from gepass.ir import Dim, Graph, Node, Tensor
 from gepass.targets.onnx.inference.contents import Given
 from gepass.targets.onnx.inference.inputs import declared_inputs
 from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.source import graph_source
 from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type
 
 Visit = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
@@ -69,7 +70,9 @@ class ControlFlow:
             isinstance(count, int) and count > 0 and (start.items or start) in ((True,), UNKNOWN)
         ):
             # With no turn, ONNX Runtime takes the shape of these from the body's declarations.
-            declared = [read_type(info.type) for info in body.source.proto.output[len(carried) :]]
+            declared = [
+                read_type(info.type) for info in graph_source(body).proto.output[len(carried) :]
+            ]
             stacked = [
                 _either(value, ValueType(None, None if said.shape is None else (None, *said.shape)))
                 for value, said in zip(stacked, declared, strict=True)

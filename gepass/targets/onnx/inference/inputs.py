@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Shape, Tensor
+from gepass.targets.onnx.source import graph_source
 from gepass.targets.onnx.types import ValueType, read_type, type_of
 from gepass.targets.sizes import Sizes
 
 
 def declared_inputs(graph: Graph) -> dict[Tensor, ValueType]:
-    declared = {info.name: read_type(info.type) for info in graph.source.proto.input}
+    declared = {info.name: read_type(info.type) for info in graph_source(graph).proto.input}
     types = {}
     for tensor in graph.inputs:
         value = declared[tensor.name]

@@ -18,7 +18,7 @@ from gepass.targets.onnx.inference.control import ControlFlow
 from gepass.targets.onnx.inference.inputs import declared_inputs, sized_inputs
 from gepass.targets.onnx.inference.shapes import refined_shape
 from gepass.targets.onnx.inference.symbols import Symbols
-from gepass.targets.onnx.source import model_source, node_source
+from gepass.targets.onnx.source import graph_source, model_source, node_source
 from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type, type_of
 
 _SIZED_BY_FLOATS = frozenset({"Resize", "Upsample", "Range", "OneHot"})
@@ -92,7 +92,7 @@ class _Walk:
             given = [
                 _with_items(t, v) if t and v else v for t, v in zip(node.inputs, given, strict=True)
             ]
-        key = (node.source.operation, *given, *map(bool, node.outputs))
+        key = (node_source(node).operation, *given, *map(bool, node.outputs))
         answer = self._answers.get(key)
         if answer is None:
             results = self._work_out(node, given)
@@ -153,7 +153,7 @@ class _Walk:
     def _declared(self, tensor: Tensor) -> ValueType:
         graph = tensor.graph
         if graph not in self._declarations:
-            infos = (*graph.source.proto.value_info, *graph.source.proto.output)
+            infos = (*graph_source(graph).proto.value_info, *graph_source(graph).proto.output)
             self._declarations[graph] = {info.name: read_type(info.type) for info in infos}
         value = self._declarations[graph].get(tensor.name, UNKNOWN)
         shape = value.shape and tuple(dim if isinstance(dim, int) else None for dim in value.shape)

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from gepass.ir import Node, Split
-from gepass.targets.ge.kernels.steps import Lane, Piece, Schedule, Step, needs
+from gepass.targets.ge.kernels.stream_steps import Lane, Piece, Schedule, StreamStep, needs
 from gepass.targets.ge.schedule import event_key
 from gepass.targets.ge.vocabulary import NO_STREAM
 
 
-def split_at(piece: Piece, step: Step, reason: str, path: Sequence[Node] = ()) -> Split:
+def split_at(piece: Piece, step: StreamStep, reason: str, path: Sequence[Node] = ()) -> Split:
     """The record of a cut before `step`. It names the first member that the cut puts off."""
     while step.op is None:
         step = step.lane.steps[step.offset + 1]
     return Split(piece.scope.name, step.op, reason, path=path)
 
 
-def describe_wait(step: Step, source: Step) -> str:
+def describe_wait(step: StreamStep, source: StreamStep) -> str:
     """What a kernel waits for at `step`, where `source` is one of its `needs`."""
     for recv, sender in zip(step.waits, step.senders, strict=True):
         if sender is source:
@@ -47,16 +47,16 @@ class DryRun:
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        self.order: list[Step] = []
+        self.order: list[StreamStep] = []
         """The steps as they ended."""
         self.splits: list[Split] = []
-        self._ended: set[Step] = set()
+        self._ended: set[StreamStep] = set()
         self._progress: dict[Lane | Piece, int] = {}
         for step in schedule.steps:
             while step not in self._ended:
                 self._run(step)
 
-    def _run(self, goal: Step) -> None:
+    def _run(self, goal: StreamStep) -> None:
         """Run until `goal` has ended, or a kernel had to be split."""
         stack = {goal: None}
         while stack:
@@ -72,27 +72,27 @@ class DryRun:
             else:
                 stack[blocker] = None
 
-    def _blocker(self, step: Step) -> Step | None:
+    def _blocker(self, step: StreamStep) -> StreamStep | None:
         if step.piece is not None and (current := self._current(step.piece)) is not step:
             return current
         if step.lane.stream != NO_STREAM and (current := self._current(step.lane)) is not step:
             return current
         return next(self._unmet(step), None)
 
-    def _unmet(self, step: Step) -> Iterator[Step]:
+    def _unmet(self, step: StreamStep) -> Iterator[StreamStep]:
         return (need for need in needs(step) if need not in self._ended)
 
-    def _current(self, runner: Lane | Piece) -> Step:
+    def _current(self, runner: Lane | Piece) -> StreamStep:
         return runner.steps[self._progress.get(runner, 0)]
 
-    def _end(self, step: Step) -> None:
+    def _end(self, step: StreamStep) -> None:
         self._ended.add(step)
         self.order.append(step)
         self._progress[step.lane] = step.offset + 1
         if step.piece is not None:
             self._progress[step.piece] = self._progress.get(step.piece, 0) + 1
 
-    def _break(self, cycle: list[Step]) -> None:
+    def _break(self, cycle: list[StreamStep]) -> None:
         """Each of `cycle` waits for the next.
 
         The file's own orderings form no cycle, so one link was made by merging: either a step
@@ -113,7 +113,7 @@ class DryRun:
                     return self._split_queued(piece, previous, cycle)
         raise AssertionError("the reader has refused files that deadlock on their own")
 
-    def _split_running(self, piece: Piece, successor: Step, cycle: list[Step]) -> None:
+    def _split_running(self, piece: Piece, successor: StreamStep, cycle: list[StreamStep]) -> None:
         step = self._current(piece)
         previous = step.previous
         source = next(self._unmet(step)) if not previous or previous in self._ended else previous
@@ -124,14 +124,14 @@ class DryRun:
         )
         self._split(piece, step, reason, cycle)
 
-    def _split_queued(self, piece: Piece, previous: Step, cycle: list[Step]) -> None:
+    def _split_queued(self, piece: Piece, previous: StreamStep, cycle: list[StreamStep]) -> None:
         reason = (
             f'a deadlock: the kernel would wait for "{previous.node.name}" on stream '
             f'{piece.home.stream}, which needs its member "{piece.steps[0].node.name}"'
         )
         self._split(piece, piece.first_on[piece.home], reason, cycle)
 
-    def _split(self, piece: Piece, step: Step, reason: str, cycle: list[Step]) -> None:
+    def _split(self, piece: Piece, step: StreamStep, reason: str, cycle: list[StreamStep]) -> None:
         self.splits.append(split_at(piece, step, reason, [s.node for s in reversed(cycle)]))
         for part in piece.divide([step]):
             self._progress[part] = sum(step in self._ended for step in part.steps)

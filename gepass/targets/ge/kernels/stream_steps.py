@@ -19,11 +19,11 @@ class Lane:
     """One stream of one graph."""
 
     stream: int
-    steps: list[Step] = field(factory=list)
+    steps: list[StreamStep] = field(factory=list)
 
 
 @define(eq=False, repr=False, weakref_slot=False)
-class Step:
+class StreamStep:
     """An op with the Recvs just before it and the Sends just after it.
 
     A step with no op only passes events on: its Sends follow Recvs with no op between.
@@ -39,19 +39,19 @@ class Step:
     """The op's place in the file's order."""
     rank: int = 0
     """Greater than that of everything that it waits for, which a position need not be."""
-    senders: list[Step] = field(factory=list)
+    senders: list[StreamStep] = field(factory=list)
     """The step behind each of `waits`."""
     piece: Piece | None = None
 
     @property
-    def previous(self) -> Step | None:
+    def previous(self) -> StreamStep | None:
         return self._neighbour(self.offset - 1)
 
     @property
-    def following(self) -> Step | None:
+    def following(self) -> StreamStep | None:
         return self._neighbour(self.offset + 1)
 
-    def _neighbour(self, offset: int) -> Step | None:
+    def _neighbour(self, offset: int) -> StreamStep | None:
         lane = self.lane
         return (
             lane.steps[offset]
@@ -73,11 +73,11 @@ class Step:
 class Piece:
     """Members of a scope that become one super kernel, which runs its steps one after another."""
 
-    def __init__(self, scope: Scope, members: list[Step]) -> None:
+    def __init__(self, scope: Scope, members: list[StreamStep]) -> None:
         """On each lane, no op may lie between two of `members`."""
         self.scope = scope
-        self.first_on: dict[Lane, Step] = {}
-        self.last_on: dict[Lane, Step] = {}
+        self.first_on: dict[Lane, StreamStep] = {}
+        self.last_on: dict[Lane, StreamStep] = {}
         for step in sorted(members, key=by_position):
             self.first_on.setdefault(step.lane, step)
             self.last_on[step.lane] = step
@@ -99,10 +99,10 @@ class Piece:
         for step in self.steps:
             step.piece = None
 
-    def divide(self, starts: list[Step]) -> list[Piece]:
+    def divide(self, starts: list[StreamStep]) -> list[Piece]:
         """The pieces that take its place, with a new one begun at each of `starts`."""
         self.release()
-        groups: list[list[Step]] = [[]]
+        groups: list[list[StreamStep]] = [[]]
         boundaries = set(starts)
         for step in self.steps:
             if step in boundaries:
@@ -112,7 +112,7 @@ class Piece:
         return [Piece(self.scope, group) for group in groups if group]
 
 
-def _choose_home(firsts: list[Step]) -> Lane:
+def _choose_home(firsts: list[StreamStep]) -> Lane:
     """`firsts` are the first members on each lane, in the file's order."""
     firsts = [step for step in firsts if step.lane.stream != NO_STREAM] or firsts
     computing = [step.lane for step in firsts if not number_of(step.node.attrs, COLLECTIVE)]
@@ -121,7 +121,7 @@ def _choose_home(firsts: list[Step]) -> Lane:
     return min(computing, key=attrgetter("stream"))
 
 
-def needs(step: Step) -> list[Step]:
+def needs(step: StreamStep) -> list[StreamStep]:
     """The steps that must have ended before `step` starts, apart from its own kernel's."""
     piece = step.piece
     found = [sender for sender in step.senders if piece is None or sender.piece is not piece]
@@ -145,7 +145,7 @@ class Schedule:
     def __init__(self, root: Graph) -> None:
         self.nodes = all_nodes(root)
         self.send_of = pair_events(self.nodes)
-        self.step_of: dict[Node, Step] = {}
+        self.step_of: dict[Node, StreamStep] = {}
         lanes: dict[tuple[Graph, int], Lane] = {}
         for position, node in enumerate(self.nodes):
             if node.op not in STORAGE:
@@ -153,7 +153,7 @@ class Schedule:
                     lanes[node.graph, node.stream] = Lane(node.stream)
                 self.step_of[node] = _append(lanes[node.graph, node.stream], node, position)
         self.lanes = list(lanes.values())
-        self.steps: list[Step] = []
+        self.steps: list[StreamStep] = []
         """By rank."""
         for node in running_order(self.nodes, self.send_of):
             step = self.step_of.get(node)
@@ -163,10 +163,10 @@ class Schedule:
                 self.steps.append(step)
 
 
-def _append(lane: Lane, node: Node, position: int) -> Step:
+def _append(lane: Lane, node: Node, position: int) -> StreamStep:
     step = lane.steps[-1] if lane.steps else None
     if step is None or (node.op not in SENDS and (step.op is not None or step.signals)):
-        step = Step(lane, len(lane.steps))
+        step = StreamStep(lane, len(lane.steps))
         lane.steps.append(step)
     if node.op in SENDS:
         step.signals.append(node)
