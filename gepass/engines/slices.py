@@ -6,8 +6,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
+from gepass.engines import MAX_THREADS
 from gepass.engines.executable import Value
 
 PIECES_PER_THREAD = 4
@@ -52,33 +54,14 @@ def _work_through(take: Callable[[], tuple[Work, int, int]]) -> None:
         work(begin, end)
 
 
-class _Workers:
-    """Threads that sleep between jobs, so they take no core from another runtime's pool."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._jobs: SimpleQueue[_Job] = SimpleQueue()
-        self._count = 0
-        self._lock = threading.Lock()
-
-    def offer(self, job: _Job, workers: int) -> None:
-        with self._lock:
-            while self._count < workers:
-                threading.Thread(target=self._serve, name="gepass-slices", daemon=True).start()
-                self._count += 1
-        for _ in range(workers):
-            self._jobs.put(job)
-
-    def _serve(self) -> None:
-        while True:
-            self._jobs.get().join()
+@cache
+def _workers() -> ThreadPoolExecutor:
+    """They start on demand and sleep between jobs, so they take no core from another runtime."""
+    return ThreadPoolExecutor(MAX_THREADS, "gepass-slices")
 
 
-_WORKERS = _Workers()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_WORKERS.reset)
+    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 def spread(
@@ -92,7 +75,8 @@ def spread(
         return
     job = _Job(work, extent, threads * min(most, worth // threads))
     try:
-        _WORKERS.offer(job, threads - 1)
+        for _ in range(threads - 1):
+            _workers().submit(job.join)
         _work_through(job.pieces.popleft)
         job.end()
     except BaseException:

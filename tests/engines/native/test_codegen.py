@@ -8,7 +8,7 @@ from onnx import helper
 
 from gepass.engines.native.codegen import module_text
 from gepass.engines.native.codegen.cpu import Cpu, host_cpu
-from gepass.engines.native.runtime.binaries import assembly, obtain
+from gepass.engines.native.runtime.binaries import obtain, optimised
 from tests.support.native_kernels import CPUS, NativeKernel, model_of, parse
 
 x86_only = pytest.mark.skipif(not host_cpu().x86, reason="reads x86 assembly")
@@ -20,7 +20,8 @@ FEEDS = {"x": np.ones((3, 48), np.float32), "w": np.ones(48, np.float32)}
 
 
 def listing(model, target, bins="any"):
-    return assembly(module_text(NativeKernel(model, bins).program(FEEDS), target), target)
+    text = module_text(NativeKernel(model, bins).program(FEEDS), target)
+    return target.machine().emit_assembly(optimised(text, target))
 
 
 @x86_only

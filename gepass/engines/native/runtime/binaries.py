@@ -59,16 +59,11 @@ def _binary(program: Program, cpu: Cpu) -> Binary:
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:
-    code: bytes = cpu.machine().emit_object(_optimised(text, cpu))
+    code: bytes = cpu.machine().emit_object(optimised(text, cpu))
     return code
 
 
-def assembly(text: str, cpu: Cpu) -> str:
-    listing: str = cpu.machine().emit_assembly(_optimised(text, cpu))
-    return listing
-
-
-def _optimised(text: str, cpu: Cpu) -> Any:
+def optimised(text: str, cpu: Cpu) -> Any:
     machine = cpu.machine()
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

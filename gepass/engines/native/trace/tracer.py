@@ -62,7 +62,17 @@ class Tracer:
 
     @cached_property
     def _kinds(self) -> dict[Tensor, Hashable]:
-        return _output_kinds(self._kernel)
+        """Outputs may share a nest if their nodes are connected and their fixed sizes agree."""
+        members, outputs = self._kernel.members, self._kernel.outputs
+        if len(outputs) == 1:
+            return dict.fromkeys(outputs)
+        import networkx
+
+        edges = networkx.from_dict_of_lists({node: node.producers for node in members})
+        parts = networkx.connected_components(edges.subgraph(members))
+        connected = {node: number for number, part in enumerate(parts) for node in part}
+        fixed = {t: [d if isinstance(d, int) else None for d in t.shape or ()] for t in outputs}
+        return {t: (t.producer and connected[t.producer], *sizes) for t, sizes in fixed.items()}
 
     @cached_property
     def _constants(self) -> tuple[dict[Tensor, Value], tuple[NDArray[Any], ...]]:
@@ -128,27 +138,6 @@ def _constant(tensor: Tensor) -> NDArray[Any]:
     if array is None:
         raise LaunchError(f'the constant "{tensor.name}" has no value')
     return np.require(array, tensor.dtype, ["C", "A"])
-
-
-def _output_kinds(kernel: Kernel) -> dict[Tensor, Hashable]:
-    """Outputs may share a nest if their nodes are connected and their fixed sizes agree."""
-    unseen = set(kernel.members)
-    connected: dict[Node | None, Node] = {}
-    for first in kernel.members:
-        pending = [first]
-        while pending:
-            node = pending.pop()
-            if node in unseen:
-                unseen.remove(node)
-                connected[node] = first
-                pending += node.producers + node.consumers
-    return {
-        tensor: (
-            connected[tensor.producer],
-            tuple([dim if isinstance(dim, int) else None for dim in tensor.shape or ()]),
-        )
-        for tensor in kernel.outputs
-    }
 
 
 def _named(node: Node) -> str:
