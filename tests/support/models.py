@@ -1,9 +1,14 @@
 """Public models to test on, and inputs that make sense for them."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+import platformdirs
 
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -15,9 +20,20 @@ _LIGHT_FOLDER = Path(onnx.__file__).parent / "backend/test/data/light"
 LIGHT_CNNS = sorted(path.stem.removeprefix("light_") for path in _LIGHT_FOLDER.glob("*.onnx"))
 REAL_MODELS = [*DOWNLOADS, *LIGHT_CNNS]
 
+EXPORTS = ["smollm2", "vit", "dinov2", "distilbert", "distilgpt2"]
+"""Made by `export_models.py`; the last two by torch's older exporter."""
+_DECODER_CACHES = {"smollm2": (30, 3, 64), "distilgpt2": (6, 12, 64)}
+"""Layers, heads, and the width of a head."""
+_TORCH_PACKAGES = ["torch==2.13.0", "transformers==5.27.1", "onnxscript==0.7.2"]
+_CACHE = platformdirs.user_cache_path("gepass-tests")
+
 
 def real_model(name):
-    """The model's path. A test that asks for one of `DOWNLOADS` carries the `models` marker."""
+    """The model's path. A test that asks for any but a light CNN carries the `models` marker."""
+    if name in EXPORTS:
+        return _made_once(name, _export)
+    if name == "minilm_qdq":
+        return _made_once(name, _quantise_minilm)
     if name not in DOWNLOADS:
         return _LIGHT_FOLDER / f"light_{name}.onnx"
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -26,14 +42,74 @@ def real_model(name):
     return Path(cached if isinstance(cached, str) else hf_hub_download(*DOWNLOADS[name]))
 
 
-def real_inputs(name, length=32, batch=1, seed=0):
-    """`length` counts tokens or phonemes. Only MiniLM takes a `batch`."""
+def _made_once(name, make):
+    folder = _CACHE / name
+    if not folder.is_dir():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+            draft = Path(scratch, name)
+            draft.mkdir()
+            make(name, draft / "model.onnx")
+            if not folder.is_dir():
+                draft.rename(folder)
+    return folder / "model.onnx"
+
+
+def _export(name, file):
+    script = Path(__file__).with_name("export_models.py")
+    subprocess.run([_torch_python(), "-P", script, name, file], check=True)
+
+
+def _torch_python():
+    """`GEPASS_TORCH_PYTHON` may name an interpreter that has the packages already."""
+    if given := os.environ.get("GEPASS_TORCH_PYTHON"):
+        return given
+    python = _CACHE / "torch" / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", _CACHE / "torch"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *_TORCH_PACKAGES], check=True)
+    return python
+
+
+def _quantise_minilm(name, file):
+    from onnxruntime import quantization
+
+    samples = (real_inputs("minilm", seed=seed) for seed in range(8))
+
+    class Samples(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(samples, None)
+
+    quantization.quantize_static(onnx.load(real_model("minilm")), file, Samples())
+
+
+def real_inputs(name, length=32, batch=1, seed=0, past=0):
+    """`length` counts tokens or phonemes. Text encoders, decoders and DINOv2 take a `batch`.
+
+    A decoder gets a prompt, or with `length=1, past=15` the token after fifteen.
+    """
     random = np.random.default_rng(seed)
-    if name.startswith("minilm"):
+    if name in _DECODER_CACHES:
+        layers, heads, width = _DECODER_CACHES[name]
+        return {
+            "input_ids": random.integers(1000, 20_000, (batch, length)),
+            "attention_mask": np.ones((batch, past + length), np.int64),
+            "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
+        } | {
+            f"past_key_values.{layer}.{part}": random.standard_normal(
+                (batch, heads, past, width), np.float32
+            )
+            for layer in range(layers)
+            for part in ("key", "value")
+        }
+    if name in ("vit", "dinov2"):
+        return {"pixel_values": random.standard_normal((batch, 3, 224, 224), np.float32)}
+    if name.startswith("minilm") or name == "distilbert":
         ids = random.integers(1000, 20_000, (batch, length))
         mask = np.ones_like(ids)
         mask[1:, length - length // 4 :] = 0
-        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        types = {} if name == "distilbert" else {"token_type_ids": np.zeros_like(ids)}
+        return {"input_ids": ids, "attention_mask": mask} | types
     if name == "piper":
         return {
             "input": random.integers(1, 100, (1, length)),
