@@ -1,6 +1,7 @@
-"""Every figure is a ratio to a peer in the same run. They are reported, and never fail a run."""
+"""Every time is a ratio to a peer in the same run. A run ends with the goals that it missed."""
 
 import gc
+import operator
 import statistics
 import time
 
@@ -8,6 +9,7 @@ import pytest
 
 SETTLE_SECONDS = 0.05
 """Long enough for the other side's spinning threads to go to sleep."""
+RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 
 
 def settle():
@@ -17,18 +19,26 @@ def settle():
 
 @pytest.fixture
 def figure(request):
-    def record(name, value, goal=""):
-        shown = f"{value:.3g}" if isinstance(value, float) else str(value)
-        request.node.user_properties.append(("figure", (name, shown, goal)))
+    """Report a value, with a goal such as `">= 1.5"` or `"< 1000"` if it has one."""
+
+    def record(name, value, goal=None, *, shown=None):
+        text, met = shown or (f"{value:.3g}" if isinstance(value, float) else str(value)), None
+        if goal:
+            relation, limit = goal.split()
+            text, met = f"{text}  [goal {goal}]", bool(RELATIONS[relation](value, float(limit)))
+        request.node.user_properties.append(("figure", (name, text, met)))
 
     return record
 
 
 @pytest.fixture
 def race(benchmark, figure, request):
-    """Alternate two callables. Returns the median over the rounds of peer time / our time."""
+    """Alternate two callables. Returns the median over the rounds of peer time / our time.
 
-    def run(ours, peer, *, goal, rounds=15):
+    `goal` is the least that this should be.
+    """
+
+    def run(ours, peer, *, goal=None, rounds=15):
         theirs = []
 
         def peers_turn():
@@ -44,7 +54,8 @@ def race(benchmark, figure, request):
         ratio = statistics.median(ratios)
         benchmark.extra_info.update(ratio=ratio, peer_median=statistics.median(theirs))
         spread = f"{ratios[len(ratios) // 4]:.2f} to {ratios[-1 - len(ratios) // 4]:.2f}"
-        figure(request.node.name, f"{ratio:.2f}x the peer's speed ({spread})", f">= {goal:.3g}")
+        shown = f"{ratio:.2f}x the peer's speed ({spread})"
+        figure(request.node.name, ratio, goal and f">= {goal:.3g}", shown=shown)
         return ratio
 
     return run
@@ -53,12 +64,21 @@ def race(benchmark, figure, request):
 def pytest_terminal_summary(terminalreporter):
     figures = [
         value
-        for report in terminalreporter.getreports("passed")
+        for report in [
+            *terminalreporter.getreports("passed"),
+            *terminalreporter.getreports("failed"),
+        ]
         for key, value in report.user_properties
         if key == "figure"
     ]
-    if figures:
-        terminalreporter.section("figures")
-        width = max(len(name) for name, _, _ in figures)
-        for name, value, goal in figures:
-            terminalreporter.line(f"{name:{width}}  {value}" + (f"  [goal {goal}]" if goal else ""))
+    if not figures:
+        return
+    width = max(len(name) for name, _, _ in figures)
+    terminalreporter.section("figures")
+    for name, text, _ in figures:
+        terminalreporter.line(f"{name:{width}}  {text}")
+    goals = [met for _, _, met in figures if met is not None]
+    terminalreporter.section(f"goals missed: {goals.count(False)} of {len(goals)}")
+    for name, text, met in figures:
+        if met is False:
+            terminalreporter.line(f"{name:{width}}  {text}", red=True)

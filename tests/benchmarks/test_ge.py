@@ -46,5 +46,5 @@ def test_ten_times_the_ge_graph(race, figure, tmp_path):
     assert len({kernel["stream"] for kernel in report["kernels"]}) == STREAMS
     assert len({kernel["scope"] for kernel in report["kernels"]} - {None}) == 500
     assert len(report["splits"]) == 250
-    ratio = race(lambda: plan(large), lambda: plan(small), goal=1 / 13, rounds=5)
+    ratio = race(lambda: plan(large), lambda: plan(small), rounds=5)
     figure("GE: time for 50,000 nodes over that for 5,000", 1 / ratio, goal="<= 13")

@@ -106,7 +106,6 @@ def test_compile_against_loading_with_onnx_ir(race, figure, models, rules):
     ratio = race(
         lambda: gepass.compile(models[LARGE], [path]),
         lambda: onnx_ir.load(models[LARGE]),
-        goal=1 / 3,
         rounds=3,
     )
     figure("compile, times onnx-ir's load", 1 / ratio, "<= 3")

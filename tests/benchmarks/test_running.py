@@ -106,12 +106,12 @@ def test_the_built_in_example(race, tokens):
     ("name", "length"),
     [("minilm", 16), ("minilm", 128), ("minilm_quantised", 128), ("piper", 32), ("piper", 128)],
 )
-def test_never_slower(race, name, length):
+def test_real_models(race, name, length):
     race(*sides(real_model(name), real_inputs(name, length), close), goal=0.97, rounds=45)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "squeezenet", "densenet121"])
-def test_cnns_are_never_slower(race, name):
+def test_cnns(race, name):
     race(*sides(real_model(name), real_inputs(name), close), goal=0.97, rounds=45)
 
 

@@ -79,7 +79,7 @@ def test_resident_memory_is_flat_under_changing_shapes(figure):
             resident.append(psutil.Process().memory_info().rss)
     # The first reading follows 2,000 runs, in which malloc's own heaps reach their size.
     growth = (resident[-1] - resident[0]) / 2**20
-    figure("MiB of growth over 10,000 runs", growth, goal="flat")
+    figure("MiB of growth over 10,000 runs", growth, goal="< 8")
     assert growth < 8
 
 
@@ -113,4 +113,4 @@ def test_peak_memory_of_minilm_in_twelve_kernels(figure):
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
         (ours, outputs), (stock, expected) = processes.map(peak_resident, [True, False])
     assert_same(outputs, expected, 1e-4)
-    figure("peak resident memory over stock ONNX Runtime's", ours / stock, goal="below 1.5")
+    figure("peak resident memory over stock ONNX Runtime's", ours / stock, goal="< 1.5")
