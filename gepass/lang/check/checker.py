@@ -66,6 +66,7 @@ class Checker:
         self.names.check_not_reserved(name.text, name.span)
         variable = terms.Variable(name.span, type, (), next(self._slots))
         self.locals[name.text] = variable
+        self.names.observer.declared(name, type)
         return variable
 
     def expect(self, expr: syntax.Expr, wanted: Type) -> Term:
@@ -115,6 +116,7 @@ class Checker:
         self._nesting += 1
         term = self._check(expr, wanted)
         self._nesting -= 1
+        self.names.observer.checked(expr, term, wanted, self.locals)
         if term.depth > limits.NESTING:
             return self._too_deep(expr.span) if term.valid else invalid(expr.span)
         if term.type.depth > limits.TYPE_NESTING:

@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from attrs import define, field
 
 from gepass.diagnostics import Span
 from gepass.lang.check.terms import Function, Term
+from gepass.lang.library.types import Type
 from gepass.lang.problems import Problems
 
 if TYPE_CHECKING:
     from gepass.lang.eval.compiler import Compiler
+    from gepass.lang.syntax import tree as syntax
+    from gepass.lang.syntax.modules import Module
 
 RESERVED = ("kernel", "not", "true", "false", "error")
+
+
+class Observer:
+    """Is told what the checker finds out, mistakes or not. The language server listens."""
+
+    def entered(self, module: Module, names: Namespace) -> None:
+        """A file is about to be checked, which fills `names`."""
+
+    def declared(self, name: syntax.Word, type: Type) -> None:
+        """A name of a pattern, a loop, a parameter or a rule's `let` has got its type."""
+
+    def checked(
+        self, expr: syntax.Expr, term: Term, wanted: Type | None, local: Mapping[str, Term]
+    ) -> None:
+        """`local` holds the names in scope at `expr`, and changes afterwards."""
 
 
 @define(eq=False)
@@ -28,6 +46,7 @@ class Namespace:
     own: dict[str, Term | Function] = field(factory=dict)
     doubtful: Collection[str] | None = ()
     """Names that unreadable text may have declared. None if any name may have been."""
+    observer: Observer = field(factory=Observer)
 
     def find(self, name: str, kind: type, span: Span) -> Term | Function | None:
         """The value (`kind` is `Term`) or the `Function` of that name."""

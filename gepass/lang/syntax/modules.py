@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -36,17 +36,19 @@ def read_source(path: Path) -> Source:
     return Source(str(path), read_text(path, limits.FILE_BYTES))
 
 
-def load_modules(paths: Sequence[Path], problems: Problems) -> tuple[list[Module], list[Path]]:
+def load_modules(
+    paths: Sequence[Path], problems: Problems, read: Callable[[Path], Source] = read_source
+) -> tuple[list[Module], list[Path]]:
     """Each module once, after those that it imports; and every file, those alike included."""
-    loader = _Loader(problems)
+    loader = _Loader(problems, read)
     for path in sorted(map(Path, paths)):
         loader.load(path, None)
     return list(loader.by_digest.values()), loader.files
 
 
 class _Loader:
-    def __init__(self, problems: Problems) -> None:
-        self.problems = problems
+    def __init__(self, problems: Problems, read: Callable[[Path], Source]) -> None:
+        self.problems, self._read_source = problems, read
         self.by_digest: dict[str, Module] = {}
         self.files: list[Path] = []
         self._by_place: dict[str, Module | None] = {}
@@ -72,7 +74,7 @@ class _Loader:
 
     def _read(self, path: Path, asked: syntax.Word | None) -> Module | None:
         try:
-            source = read_source(path)
+            source = self._read_source(path)
         except InputError as error:
             spans = (asked.span,) if asked else ()
             self.problems.add(*(evolve(each, spans=spans) for each in error.diagnostics))
