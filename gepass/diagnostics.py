@@ -15,6 +15,8 @@ class Source:
 
     path: str
     text: str = field(repr=False)
+    first_line: int = 1
+    """More than 1 if `text` is only a part of the file, such as a row of a table."""
 
 
 @frozen
@@ -27,7 +29,7 @@ class Span:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return self.source.text.count("\n", 0, self.start) + self.source.first_line
 
     @property
     def column(self) -> int:
@@ -130,10 +132,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str | None:
+def did_you_mean(name: str, known: Iterable[str], most: int = 1, cutoff: float = 0.6) -> str | None:
     """A hint that names the known names nearest to `name`, if any is near."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=most)
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, most, cutoff)
     if not nearest:
         return None
     return "did you mean " + " or ".join(f"`{by_folded[match]}`" for match in nearest) + "?"

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gepass.cli.planning import PATH
 from gepass.cli.terminal import show_sections
-from gepass.diagnostics import InputError, did_you_mean
+from gepass.diagnostics import InputError, counted, did_you_mean
 from gepass.engines.catalog import backend_names, executes, find_backend
 from gepass.engines.interface import OpInfo
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
 from gepass.report.sections import Row, Section
+
+if TYPE_CHECKING:
+    from gepass.lang.op_tables.table import OpTable
 
 
 @click.command("engines")
@@ -24,13 +28,16 @@ def command(paths: tuple[Path, ...], op: str | None) -> None:
     """List the built-in engines, and those that the rule files declare."""
     from gepass.lang.program import load_program
 
-    specs = sorted(
-        load_program(paths).engines.values(), key=lambda e: (not executes(e), e.cost, e.name)
-    )
+    program = load_program(paths)
+    specs = sorted(program.engines.values(), key=lambda e: (not executes(e), e.cost, e.name))
+    tables = program.op_tables
     if op is not None:
-        show_sections([Section(op, _takers(op, specs), ("engine", "domain", "formats", "types"))])
+        takers = _takers(op, {spec: _ops(spec, tables.get(spec.name)) for spec in specs})
+        show_sections([Section(op, takers, ("engine", "domain", "formats", "types"))])
         return
-    rows = [(e.name, e.backend, f"{e.cost:g}", e.memory, _traits(e)) for e in specs]
+    rows = [
+        (e.name, e.backend, f"{e.cost:g}", e.memory, _traits(e, tables.get(e.name))) for e in specs
+    ]
     show_sections(
         [
             Section("Engines", rows, ("name", "backend", "cost", "memory", "")),
@@ -39,18 +46,19 @@ def command(paths: tuple[Path, ...], op: str | None) -> None:
     )
 
 
-def _traits(spec: EngineSpec) -> str:
+def _traits(spec: EngineSpec, table: OpTable | None) -> str:
     traits = {"composite": spec.composite, "only by a pin or a rule": not spec.automatic}
+    if table is not None:
+        traits[f"{counted(len(table.rows), 'op')} in {table.path.name}"] = True
     return ", ".join(trait for trait, holds in traits.items() if holds)
 
 
-def _takers(op: str, specs: list[EngineSpec]) -> list[Row]:
-    ops = {spec: _ops(spec) for spec in specs}
+def _takers(op: str, ops: dict[EngineSpec, list[OpInfo]]) -> list[Row]:
     rows = [
         (spec.name, info.domain, ", ".join(info.formats), ", ".join(info.dtypes) or "any")
         for spec, infos in ops.items()
         for info in infos
-        if op in (info.op, f"{info.domain}::{info.op}")
+        if op.casefold() in (info.op.casefold(), f"{info.domain}::{info.op}".casefold())
     ]
     if not rows:
         hint = did_you_mean(op, {info.op for infos in ops.values() for info in infos}, most=3)
@@ -58,7 +66,10 @@ def _takers(op: str, specs: list[EngineSpec]) -> list[Row]:
     return list(rows)
 
 
-def _ops(spec: EngineSpec) -> list[OpInfo]:
+def _ops(spec: EngineSpec, table: OpTable | None) -> list[OpInfo]:
+    if table is not None:
+        rows = (row for alternatives in table.rows.values() for row in alternatives)
+        return [OpInfo(row.op, row.dtypes, domain=row.domain or "") for row in rows]
     backend = find_backend(spec.backend)
     assert backend is not None
     with closing(EngineRegistry({spec: backend})) as registry:

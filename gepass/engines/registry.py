@@ -6,9 +6,9 @@ import os
 import pkgutil
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from gepass.engines.interface import Engine, Support, no
 from gepass.ir import EngineSpec, Node
@@ -31,6 +31,8 @@ class Backend:
 class EngineRegistry:
     def __init__(self, backends: Mapping[EngineSpec, Backend], threads: int | None = None) -> None:
         self.threads = threads or available_threads()
+        self.op_table: Callable[[EngineSpec, Node], Support | None] = lambda spec, node: None
+        """The answer of the engine's op table, if it has one. That may need the interpreter."""
         self._backends = backends
         self._started: dict[EngineSpec, Engine] = {}
         self._answers: defaultdict[EngineSpec, dict[Node, Support]] = defaultdict(dict)
@@ -53,12 +55,17 @@ class EngineRegistry:
         answers = self._answers[spec]
         answer = answers.get(node)
         if answer is None:
-            if self.reads_format(spec):
-                answer = self[spec].supports(node)
-            else:
-                answer = no(f"it runs no {node.graph.format.upper()} nodes")
-            answers[node] = answer
+            answer = answers[node] = self._ask(spec, node)
         return answer
+
+    def _ask(self, spec: EngineSpec, node: Node) -> Support:
+        if not self.reads_format(spec):
+            return no(f"it runs no {node.graph.format.upper()} nodes")
+        listed = self.op_table(spec, node)
+        if listed is None:
+            return self[spec].supports(node)
+        answer = listed and self[spec].supports(node)
+        return answer if answer.checked else evolve(answer, checked=True)
 
     def forget_answers(self) -> None:
         """For when nodes have changed."""

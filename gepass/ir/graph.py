@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from attrs import define, field
 
 from gepass.diagnostics import Diagnostic
+from gepass.ir.modules import module_path
 from gepass.ir.shapes import Shape, byte_size, element_count
 
 if TYPE_CHECKING:
@@ -152,6 +153,11 @@ class Node:
     @property
     def static(self) -> bool:
         return all(tensor.static for tensor in self.tensors)
+
+    @property
+    def module(self) -> str:
+        """The dotted path of the innermost module that made it, or empty."""
+        return module_path(self.name, self.meta)
 
     @property
     def parent(self) -> Node | None:

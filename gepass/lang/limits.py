@@ -1,6 +1,9 @@
 """What a rule file may ask for. docs/language.md states each of these."""
 
 FILE_BYTES = 1024 * 1024
+TABLE_BYTES = 4 * 1024 * 1024
+TABLE_TITLE_LINES = 100
+"""The lines of an op table in which its header is looked for."""
 IMPORT_DEPTH = 32
 NESTING = 100
 """Levels of one expression, with those of the `def`s and `let`s that it uses."""

@@ -21,6 +21,7 @@ from gepass.lang.check.settings import EngineDeclarations, named_files
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
 from gepass.lang.library.types import Type
+from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.modules import Module, load_modules
@@ -33,10 +34,12 @@ class Program:
     rules: list[Rule]
     """By name, and rules of one name by their files' content, so no order of writing shows."""
     engines: dict[str, EngineSpec]
+    op_tables: dict[str, OpTable]
+    """By the name of the engine."""
     tests: list[TestCase]
     params: Collection[str]
     inputs: list[Path]
-    """The rule files, and the files that their engines' options name."""
+    """The rule files, and the files that their engines name."""
     warnings: list[Diagnostic]
     namespaces: list[Namespace]
     """One for each file, where files that are alike count once."""
@@ -60,7 +63,7 @@ def load_program(
     linker = _Linker(problems, Overrides(params, param_texts, engines, problems))
     for module in modules:
         linker.check(module)
-    specs = linker.engines.specs()
+    specs, tables = linker.engines.specs(), linker.engines.op_tables
     tests = [check(specs) for check in linker.tests]
     problems.raise_any()
 
@@ -73,9 +76,10 @@ def load_program(
     return Program(
         [rule for rule in rules if rule.name not in disabled],
         specs,
+        tables,
         tests,
         linker.overrides.declared,
-        [*files, *named_files(specs.values())],
+        [*files, *named_files(specs.values()), *(table.path for table in tables.values())],
         problems.warnings,
         list(linker.namespaces.values()),
     )

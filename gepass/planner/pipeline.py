@@ -35,6 +35,7 @@ def run_passes(
     plan = Plan(graph, program.engines)
     registry = EngineRegistry(backends_for(program.engines.values(), target_of(graph)), threads)
     interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
+    registry.op_table = interpreter.check_op_table
     try:
         log = DecisionLog(program, interpreter, plan)
         proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]

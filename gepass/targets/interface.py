@@ -11,7 +11,7 @@ from gepass.diagnostics import InputError
 
 if TYPE_CHECKING:
     from gepass.engines.registry import Backend, EngineRegistry
-    from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split
+    from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split, Tensor
     from gepass.planner.partition.kernels import SplitRequests
     from gepass.targets.sizes import Sizes
 
@@ -58,6 +58,16 @@ class Target(ABC):
     def lowers_bodies(self, node: Node) -> bool:
         """Whether the node's bodies can have kernels of their own, or go with it to its engine."""
         return True
+
+    def data_tensors(self, node: Node) -> list[Tensor]:
+        """The node's inputs and outputs, less its indices, shapes and conditions.
+
+        With no schema to say, they are told by their types, unless the node has only such types.
+        """
+        tensors = [tensor for tensor in (*node.operands, *node.outputs) if tensor is not None]
+        if node.op == "Cast":
+            return tensors
+        return [t for t in tensors if t.dtype not in ("int32", "int64", "bool")] or tensors[:1]
 
     def padded_size(self, size: int) -> int:
         """The bytes to set aside for a tensor of `size` bytes."""

@@ -34,10 +34,14 @@ _FOREIGN_DTYPES = {
 }
 
 
+def numpy_spelling(dtype: str) -> str:
+    folded = dtype.lower().removeprefix("dt_")
+    return _FOREIGN_DTYPES.get(folded, folded)
+
+
 def for_dtype(name: str) -> str | None:
     """None if `name` may be a dtype. They are open-ended, so only other tools' spellings show."""
-    folded = name.lower().removeprefix("dt_")
-    ours = _FOREIGN_DTYPES.get(folded, folded)
+    ours = numpy_spelling(name)
     return None if ours == name else f'dtypes have NumPy\'s names: write "{ours}"'
 
 

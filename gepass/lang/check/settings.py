@@ -21,6 +21,8 @@ from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.library.display import plain, written
 from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
+from gepass.lang.op_tables.checking import check_op_table
+from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 
@@ -31,6 +33,7 @@ _TYPES = {
     "composite": BOOL,
     "bins": ANY,
     "options": map_of(ANY),
+    "ops": STR,
 }
 _PATH_OPTIONS = ("ops_info",)
 _OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
@@ -55,6 +58,7 @@ class EngineDeclarations:
         self._problems = problems
         self._spans: dict[str, Span] = {}
         self._settings: dict[str, dict[str, _Setting]] = {}
+        self.op_tables: dict[str, OpTable] = {}
 
     def add(self, engine: syntax.Engine, names: Namespace, folder: Path) -> None:
         name = engine.name.text
@@ -73,6 +77,10 @@ class EngineDeclarations:
             value = plain(checker.constant(_checked(entry, checker)))
             if key == "options" and value:
                 value = _with_full_paths(value, folder)
+            if key == "ops" and value:
+                path = Path(os.path.normpath(folder / value))
+                self.op_tables[name] = check_op_table(path, entry.value.span, names)
+                value = os.path.realpath(path)
             first = settings.setdefault(key, _Setting(value, entry))
             if None not in (value, first.value) and value != first.value:
                 message = f"the engine `{name}` is given two values for `{key}`"
@@ -89,6 +97,7 @@ class EngineDeclarations:
         self, name: str, settings: dict[str, _Setting], spec: EngineSpec | None
     ) -> EngineSpec | None:
         values = {key: each.value for key, each in settings.items() if each.value is not None}
+        values.pop("ops", None)
         if spec is None and "backend" not in settings:
             hint = did_you_mean(name, catalog.built_in_engines()) or 'add `backend = "ort"`'
             self._problems.error(
@@ -151,6 +160,9 @@ def _checked(entry: syntax.Entry, checker: Checker) -> Term:
     if key == "bins":
         message = '`bins` must be "any", "pow2", "exact" or a rising list of sizes'
         return checker.require(term, _are_bins, message)
+    if key == "ops":
+        message = "`ops` must name a CSV or JSON file"
+        return checker.require(term, lambda path: bool(path) and "\0" not in path, message)
     if key == "cost":
         return checker.require(term, math.isfinite, "`cost` must be finite")
     return checker.require(term, bool, "`memory` cannot be empty") if key == "memory" else term

@@ -8,7 +8,10 @@ from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
+from attrs import evolve
+
 from gepass.diagnostics import GepassError
+from gepass.engines.interface import YES, Support, no
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.record import Miss
 from gepass.lang.check.terms import Global, Term
@@ -74,6 +77,20 @@ class Interpreter:
             values = gather_evidence(roots, env, self._compiler)
         names = tuple(each.name for each in failure.bound)
         return Miss(names, failure.clause, failure.unknown, values)
+
+    def check_op_table(self, engine: EngineSpec, node: Node) -> Support | None:
+        """What the engine's op table says of the node, if the engine has one."""
+        table = self.program.op_tables.get(engine.name)
+        if table is None:
+            return None
+        steps_left = self._context.steps_left  # A rule may be asking, through `supports`.
+        try:
+            refusal = table.refusal(node, lambda term, n: self._compiler.evaluate(term, {0: n}))
+        except GepassError as error:
+            note = f'in the op table of {engine.name}, n = "{node.name}" ({node.op})'
+            raise type(error)(evolve(each, notes=(note,)) for each in error.diagnostics) from None
+        self._context.steps_left = steps_left
+        return YES if refusal is None else no(refusal)
 
     def evaluate(self, term: Term) -> Any:
         """The value of a query or an expectation."""

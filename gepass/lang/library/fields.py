@@ -137,7 +137,7 @@ def _streams(context: Context, graph: Graph) -> list[int]:
 FIELDS: dict[Type, dict[str, Signature]] = {
     NODE: {
         **_stored(name=STR, index=INT, op=STR, domain=STR, attrs=map_of(ANY), meta=map_of(STR)),
-        **_stored(static=BOOL, graph=GRAPH, parent=NODE),
+        **_stored(static=BOOL, graph=GRAPH, parent=NODE, module=STR),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
         "producers": _field(NODES, lambda context, node: _paid(context, node.producers)),

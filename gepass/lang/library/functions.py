@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sized
+from fnmatch import fnmatchcase
 from functools import partial
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, TypeVar
 
 from gepass.ir import EngineSpec, Node, Tensor
@@ -66,6 +67,17 @@ for _pick, _type in product((min, max), (STR, FLOAT, INT)):
     builtin(_pick.__name__, [list_of(_type)], _type)(partial(_extreme, _pick))
 
 
+@builtin("cumsum", [list_of(INT)], list_of(INT))
+@builtin("cumsum", [list_of(FLOAT)], list_of(FLOAT))
+@builtin("cumsum", [list_of(BOOL)], list_of(INT))
+def _cumsum(context: Context, items: list[Any]) -> list[Any]:
+    def add(total: Any, item: Any) -> Any:
+        return None if total is None or item is None else bounded(total + item)
+
+    context.spend(len(items))
+    return list(accumulate(items, add, initial=0))[1:]
+
+
 @builtin("len", [LIST], INT)
 @builtin("len", [STR], INT)
 @builtin("len", [map_of(T)], INT)
@@ -123,6 +135,21 @@ def _node(context: Context, name: str) -> Node | None:
 @builtin("supports", [ENGINE, NODE], BOOL, phase=GRAPH_KNOWN)
 def _supports(context: Context, engine: EngineSpec, node: Node) -> bool:
     return bool(context.supports(engine, node))
+
+
+@builtin("in_module", [NODE, STR], BOOL)
+def _in_module(context: Context, node: Node, pattern: str) -> bool:
+    parts, wanted = (path.split(".") if path else [] for path in (node.module, pattern))
+    context.spend(len(pattern) * (1 + len(parts)))
+    matched = {0}  # The numbers of leading parts that the pattern so far can stand for.
+    for each in wanted:
+        if each == "**":
+            matched = set(range(min(matched), len(parts) + 1))
+        else:
+            matched = {at + 1 for at in matched if at < len(parts) and fnmatchcase(parts[at], each)}
+        if not matched:
+            return False
+    return True
 
 
 @builtin("matches", [STR, STR], BOOL, regex=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gepass.diagnostics import InputError
-from gepass.ir import EngineSpec, Graph, Node, Plan, Split
+from gepass.ir import EngineSpec, Graph, Node, Plan, Split, Tensor
 from gepass.planner.partition.kernels import SplitRequests, has_lowerable_bodies
 from gepass.targets.interface import Target
 from gepass.targets.sizes import Sizes
@@ -58,6 +58,11 @@ class OnnxTarget(Target):
         from gepass.targets.onnx.source import input_files
 
         return input_files(graph)
+
+    def data_tensors(self, node: Node) -> list[Tensor]:
+        from gepass.targets.onnx.ports import data_tensors
+
+        return data_tensors(node) or super().data_tensors(node)
 
     def lowers_bodies(self, node: Node) -> bool:
         return has_lowerable_bodies(node)

@@ -1,0 +1,1 @@
+"""Op tables: the `ops` file of an engine, read, checked, and held against nodes."""
