@@ -21,7 +21,6 @@ from gepass.verify import verify_values
 
 STOCK = "stock ONNX Runtime"
 _NO_RULE = "(no rule)"
-_TOLERANCE = 1e-4
 _SETTLE_SECONDS = 0.05
 """Stock ONNX Runtime's threads spin after a run, and would slow whichever side came next."""
 _TURN_SECONDS = 0.05
@@ -72,9 +71,7 @@ def _plan_side(
 ) -> _Side:
     plan, run = compilation.plan, partial(executor.run, feeds)
     first_run = sum(compilation.seconds.values()) + _timed(run, 1)
-    verdict = verify_values(
-        plan, executor, feeds, _TOLERANCE, _TOLERANCE, compilation.registry.threads
-    )
+    verdict = verify_values(plan, executor, feeds, threads=compilation.registry.threads)
 
     spent: dict[Kernel, float] = dict.fromkeys(plan.kernels, 0.0)
 

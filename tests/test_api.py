@@ -13,7 +13,8 @@ from tests.support.policies import CHAIN
 
 PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static"  # noqa: E501
 FLAGS = {
-    "run": f"{PLANNING} --json --verify --rtol --atol --outputs -o --split --diff --html --show",
+    "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
+    " --html --show",
     "explain": f"{PLANNING} --node --rule --scope --all",
     "query": f"{PLANNING} -e",
     "bench": f"{PLANNING} --against --each-rule --rounds --json",

@@ -77,8 +77,7 @@ def _measure(
                 show_diagnostics(
                     [Diagnostic("note", f"without `{name}` there is no plan: {cause}")]
                 )
-        feeds = request.feeds(main.plan.graph)
-        with progress() as stage:
+        with request.feeding(main.plan.graph) as feeds, progress() as stage:
             sides = race(policies, feeds, rounds, stage)
     return {
         "graph": request.title,

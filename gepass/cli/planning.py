@@ -92,11 +92,16 @@ class Request:
 
         return read_graph(example_model(), sizes)
 
-    def feeds(self, graph: Graph) -> dict[str, Any]:
+    @contextmanager
+    def feeding(self, graph: Graph) -> Iterator[dict[str, Any]]:
         """The user's inputs, or made-up ones of the typical sizes."""
-        from gepass.verify import sample_inputs
+        from gepass.verify import blaming_samples, sample_inputs
 
-        return self.arrays if self.inputs else sample_inputs(graph, self.dims)
+        if self.inputs:
+            yield self.arrays
+        else:
+            with blaming_samples(graph, samples := sample_inputs(graph, self.dims)):
+                yield samples
 
     @contextmanager
     def compile(self, program: Program | None = None) -> Iterator[Compilation]:

@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 
 _TOLERANCE: dict[str, Any] = {
     "type": click.FloatRange(0),
-    "default": 1e-4,
-    "show_default": True,
     "metavar": "X",
+    "show_default": "by type",
 }
 
 
@@ -30,6 +29,7 @@ _TOLERANCE: dict[str, Any] = {
 @click.option("--verify", is_flag=True, help="Execute, and compare with stock ONNX Runtime.")
 @click.option("--rtol", **_TOLERANCE, help="The relative tolerance of --verify.")
 @click.option("--atol", **_TOLERANCE, help="The absolute tolerance of --verify.")
+@click.option("--reference", type=PATH, metavar="MODEL.onnx", help="Verify against another model.")
 @click.option("--outputs", type=PATH, metavar="OUT.npz", help="Execute, and save the results.")
 @click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the annotated graph.")
 @click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
@@ -40,8 +40,9 @@ def command(
     request: Request,
     as_json: bool,
     verify: bool,
-    rtol: float,
-    atol: float,
+    rtol: float | None,
+    atol: float | None,
+    reference: Path | None,
     outputs: Path | None,
     annotated: Path | None,
     split: Path | None,
@@ -57,13 +58,18 @@ def command(
     from gepass.report.diff import Outline, differences, read_outline
     from gepass.report.document import report_document
     from gepass.report.summary import summarise
-    from gepass.targets import target_of
+    from gepass.targets import read_graph, target_of
 
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation:
         plan, lowered = compilation.plan, compilation.lowered
         target = target_of(plan.graph)
         read = [*target.input_files(plan.graph), *request.program.inputs, request.inputs, diff]
+        other = read_graph(reference) if reference else None
+        if other:
+            target_of(other).require_executable("a reference")
+            read += target_of(other).input_files(other)
+            verify = True
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
             target.check_output_suffix(annotated)
@@ -88,8 +94,8 @@ def command(
 
         verify = verify or request.graph_file is None
         if verify or outputs:
-            tolerances = (rtol, atol) if verify else None
-            say(*_execute(compilation, request, tolerances, outputs), err=as_json)
+            comparison = {"rtol": rtol, "atol": atol, "other": other} if verify else None
+            say(*_execute(compilation, request, comparison, outputs), err=as_json)
         if annotated:
             advice = target.write(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
@@ -113,7 +119,7 @@ def _write_page(compilation: Compilation, title: str, path: Path) -> None:
 def _execute(
     compilation: Compilation,
     request: Request,
-    tolerances: tuple[float, float] | None,
+    comparison: dict[str, Any] | None,
     outputs: Path | None,
 ) -> list[str]:
     from gepass.runtime import Executor
@@ -122,12 +128,15 @@ def _execute(
 
     plan, lowered, registry = compilation.plan, compilation.lowered, compilation.registry
     lines = []
-    feeds = request.feeds(plan.graph)
-    with progress() as stage, closing(Executor(lowered, registry)) as executor:
-        if tolerances:
+    with (
+        request.feeding(plan.graph) as feeds,
+        progress() as stage,
+        closing(Executor(lowered, registry)) as executor,
+    ):
+        if comparison:
             stage("executing, and comparing with stock ONNX Runtime")
             check_plan(plan, lowered, registry)
-            verdict = verify_values(plan, executor, feeds, *tolerances, threads=request.threads)
+            verdict = verify_values(plan, executor, feeds, threads=request.threads, **comparison)
             results = verdict.outputs
             lines.append(verdict.summary)
         else:

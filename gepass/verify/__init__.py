@@ -2,6 +2,6 @@
 
 from gepass.verify.legality import check_plan
 from gepass.verify.outputs import Verdict, verify_values
-from gepass.verify.samples import sample_inputs
+from gepass.verify.samples import blaming_samples, sample_inputs
 
-__all__ = ["Verdict", "check_plan", "sample_inputs", "verify_values"]
+__all__ = ["Verdict", "blaming_samples", "check_plan", "sample_inputs", "verify_values"]

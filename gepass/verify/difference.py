@@ -16,53 +16,80 @@ class Difference(NamedTuple):
     """The largest absolute difference between finite numbers."""
     fault: str | None = None
     """What is past the tolerance, as a clause. None if nothing is."""
+    rms: float = 0.0
+    """The root of the mean square of the differences."""
+    gross: bool = False
+    """Whether they differ in type, in shape, or in what is not finite. No rounding does that."""
 
 
 def compare(ours: Value, expected: Value, rtol: float, atol: float) -> Difference:
     """NaN equals NaN. Whatever is no floating-point number must be equal."""
     if isinstance(expected, list) and isinstance(ours, list):
         if len(ours) != len(expected):
-            return Difference(fault=f"has {len(ours)} items, not {len(expected)}")
+            return Difference(fault=f"has {len(ours)} items, not {len(expected)}", gross=True)
         return worst(compare(a, b, rtol, atol) for a, b in zip(ours, expected, strict=True))
     if isinstance(expected, dict) and isinstance(ours, dict):
         if ours.keys() != expected.keys():
-            return Difference(fault="has other keys")
+            return Difference(fault="has other keys", gross=True)
         return worst(compare(ours[key], expected[key], rtol, atol) for key in expected)
     if any(value is None or isinstance(value, list | dict) for value in (ours, expected)):
-        same = ours is expected
-        return Difference(fault=None if same else f"is {_kind(ours)}, not {_kind(expected)}")
+        return Difference() if ours is expected else _unlike(ours, expected)
     return _compare_arrays(np.asarray(ours), np.asarray(expected), rtol, atol)
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
-    """The largest error, and the first fault."""
-    error, fault = 0.0, None
-    for difference in differences:
-        error, fault = max(error, difference.error), fault or difference.fault
-    return Difference(error, fault)
+    """The largest errors, and the first fault."""
+    so_far = Difference()
+    for error, fault, rms, gross in differences:
+        so_far = Difference(
+            max(so_far.error, error),
+            so_far.fault or fault,
+            max(so_far.rms, rms),
+            so_far.gross or gross,
+        )
+    return so_far
+
+
+def is_finite(value: Value) -> bool:
+    """True for all but an array with a NaN or an infinity."""
+    inexact = isinstance(value, np.ndarray) and _is_inexact(value)
+    return not inexact or bool(np.isfinite(value).all())
+
+
+def _is_inexact(array: Array) -> bool:
+    return "float" in array.dtype.name or array.dtype.kind == "c"
 
 
 def _compare_arrays(ours: Array, expected: Array, rtol: float, atol: float) -> Difference:
     if ours.shape != expected.shape or (ours.dtype != expected.dtype and ours.dtype.kind != "U"):
-        return Difference(fault=f"is {_kind(ours)}, not {_kind(expected)}")
-    error = 0.0
-    if "float" in ours.dtype.name or ours.dtype.kind == "c":
+        return _unlike(ours, expected)
+    if ours.dtype.kind in "OSU":
+        wrong = np.asarray(ours != expected)
+        gaps = wrong.astype(np.float64)
+    else:
         wide = np.complex128 if ours.dtype.kind == "c" else np.float64
         with np.errstate(all="ignore"):
             a, b = ours.astype(wide), expected.astype(wide)
-            wrong = ~np.isclose(a, b, rtol, atol, equal_nan=True)
-            gaps = np.abs(a - b)
-        error = float(np.max(gaps, where=np.isfinite(gaps), initial=0))
-    else:
-        wrong = np.asarray(ours != expected)
+            close = np.isclose(a, b, rtol, atol, equal_nan=True)
+            wrong, gaps = (
+                ~np.asarray(close if _is_inexact(ours) else ours == expected),
+                np.abs(a - b),
+            )
+    finite = np.isfinite(gaps)
+    error = float(np.max(gaps, where=finite, initial=0))
+    rms = error and error * float(np.sqrt(np.mean(np.square(gaps / error), where=finite)))
     if not wrong.any():
-        return Difference(error)
+        return Difference(error, rms=rms)
     first = tuple(int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape))
-    return Difference(
-        error,
+    fault = (
         f"differs in {np.count_nonzero(wrong):,} of {wrong.size:,} elements, first at "
-        f"{list(first)}: {ours[first]!s}, not {expected[first]!s}",
+        f"{list(first)}: {ours[first]!s}, not {expected[first]!s}"
     )
+    return Difference(error, fault, rms, bool((wrong & ~finite).any()))
+
+
+def _unlike(ours: Value, expected: Value) -> Difference:
+    return Difference(fault=f"is {_kind(ours)}, not {_kind(expected)}", gross=True)
 
 
 def _kind(value: Value) -> str:

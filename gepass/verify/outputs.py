@@ -1,24 +1,23 @@
-"""Compares a plan's values with stock ONNX Runtime's, and finds the kernel at fault."""
+"""The verdict on a plan's outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from attrs import frozen
 
 from gepass.diagnostics import PlanError, counted
 from gepass.engines.executable import Value
-from gepass.ir import Kernel, Plan, Tensor
-from gepass.lowering.failures import describe_kernel
+from gepass.ir import Graph, Kernel, Plan, Tensor
 from gepass.runtime import Executor
 from gepass.runtime.containers import map_arrays
-from gepass.runtime.inputs import Inputs
-from gepass.verify.difference import Difference, compare, worst
-
-_TOSSES = 24
-_Judge = Callable[[Value, Value], Difference]
+from gepass.verify.baseline import Values
+from gepass.verify.difference import Difference, worst
+from gepass.verify.kernels import KernelComparison
+from gepass.verify.reference import Reference, bound_feeds, seeded_baseline
+from gepass.verify.tolerances import Tolerances
 
 
 @frozen
@@ -33,15 +32,52 @@ class Verdict:
 def verify_values(
     plan: Plan,
     executor: Executor,
-    feeds: Mapping[str, Value],
-    rtol: float,
-    atol: float,
+    feeds: Values,
+    rtol: float | None = None,
+    atol: float | None = None,
     threads: int | None = None,
+    other: Graph | None = None,
 ) -> Verdict:
-    """Run the plan once. Raises a `PlanError` that names the first kernel whose values differ."""
-    from gepass.engines.ort.stock import StockSession  # Planning alone never needs it.
+    """Run the plan once, against its model as read or against `other`. Fails with `PlanError`."""
+    outputs, seen = _run(plan, executor, feeds)
+    reference = Reference(plan, other, feeds, threads)
+    tolerances = Tolerances(plan.graph, rtol, atol)
+    faults, agreed, unoptimised = {}, [], []
+    for tensor in reference.shared:
+        judge = partial(tolerances.compare, tensor)
+        difference, is_plain = reference.stock.nearest(tensor.name, outputs[tensor.name], judge)
+        if difference.fault:
+            faults[tensor] = difference
+        else:
+            agreed.append(difference)
+            if is_plain:
+                unoptimised.append(tensor)
+    remarks = _remarks(plan, reference, unoptimised)
+    if not faults:
+        error = worst(agreed).error
+        mode = " without its optimiser" if unoptimised else ""
+        model = "" if reference.is_planned else f" for {reference.title}"
+        match = f"the values match stock ONNX Runtime's{model}{mode} (largest error {error:.1e})"
+        return Verdict(outputs, error, "; ".join([match, *remarks]))
 
-    judge = partial(compare, rtol=rtol, atol=atol)
+    bound = bound_feeds(plan.graph, feeds)
+    if not reference.is_planned:
+        _compare_models(plan, bound, reference, faults, tolerances, threads)
+    kernels = KernelComparison(plan, bound, seen, tolerances, threads)
+    kernels.compare(outputs, partial(executor.run, feeds))
+    causes = _account_for(plan, faults, kernels, reference, tolerances)
+    match = (
+        "so it was compared kernel by kernel, and each matches stock ONNX Runtime on the same "
+        f"feeds (largest error {kernels.error:.1e}){_exceptions(plan, kernels)}"
+    )
+    summary = "; ".join([f"{' and '.join(causes)}, {match}", *remarks])
+    return Verdict(outputs, kernels.error, summary, by_kernel=True)
+
+
+def _run(
+    plan: Plan, executor: Executor, feeds: Values
+) -> tuple[dict[str, Value], dict[Tensor, Value]]:
+    """The outputs, and the values between the kernels of the outermost graph."""
     seen: dict[Tensor, Value] = {}
 
     def record(kernel: Kernel, given: Sequence[Value], made: Sequence[Value], _: float) -> None:
@@ -50,85 +86,107 @@ def verify_values(
             if tensor.graph is plan.graph and tensor.producer and tensor not in seen:
                 seen[tensor] = map_arrays(np.ndarray.copy, value)
 
-    outputs = executor.run(feeds, record)
-    bound = zip(plan.graph.inputs, Inputs(plan.graph.inputs).bind(feeds), strict=True)
-    feeds = {tensor.name: value for tensor, value in bound if feeds.get(tensor.name) is not None}
-    expected = StockSession(plan.graph, threads).run(feeds)
-    overall = worst(judge(value, expected[name]) for name, value in outputs.items())
-    if overall.fault is None:
-        summary = f"the values match stock ONNX Runtime's (largest error {overall.error:.1e})"
-        return Verdict(outputs, overall.error, summary)
+    return executor.run(feeds, record), seen
 
-    from gepass.verify.replay import cut_open, fed_name
 
-    replay = StockSession(plan.graph, threads, weightless=cut_open(plan, seen))
-    cut_feeds = {**feeds, **{fed_name(tensor): value for tensor, value in seen.items()}}
-    expected = replay.run(cut_feeds)
-    repeat = cache(lambda _: replay.run(cut_feeds))
-    position = {node: p for p, kernel in enumerate(plan.kernels) for node in kernel.members}
-    claims = [*seen.items(), *((tensor, outputs[tensor.name]) for tensor in plan.graph.outputs)]
-    claims.sort(key=lambda claim: position[claim[0].producer] if claim[0].producer else -1)
-    error, random = 0.0, set()
-    for tensor, value in claims:
-        difference = judge(value, expected[tensor.name])
-        if difference.fault is None:
-            error = max(error, difference.error)
-        elif tensor.producer and _is_random(tensor.name, expected[tensor.name], repeat):
-            random.add(plan.kernel_of[tensor.producer])
+def _remarks(plan: Plan, reference: Reference, unoptimised: Sequence[Tensor]) -> list[str]:
+    remarks = []
+    if unoptimised:
+        remarks.append(f"stock differs from its own unoptimised run in {_names(unoptimised)}")
+    ours, theirs = ({t.name: t for t in g.outputs} for g in (plan.graph, reference.graph))
+    if lone := [t for name, t in (ours | theirs).items() if (name in ours) != (name in theirs)]:
+        remarks.append(f"only one of the models has {_names(lone)}, which was not compared")
+    return remarks
+
+
+def _compare_models(
+    plan: Plan,
+    feeds: Values,
+    reference: Reference,
+    outputs: Iterable[Tensor],
+    tolerances: Tolerances,
+    threads: int | None,
+) -> None:
+    """No kernel can vouch for a change to the model, so stock must find the two models equal."""
+    planned, expected = seeded_baseline(plan.graph, feeds, threads), reference.seeded()
+    for tensor in outputs:
+        name, judge = tensor.name, partial(tolerances.compare, tensor)
+        fault = expected.nearest(name, planned.values[name], judge)[0].fault
+        if fault and expected.nearest(name, planned.unoptimised[name], judge)[0].fault:
+            raise PlanError(
+                f"verification failed: the values differ from those of {reference.title}",
+                notes=[
+                    f'output "{name}" {fault}',
+                    "the two models differ on stock ONNX Runtime too, so no kernel is at fault",
+                ],
+                hint="if the change is meant to be inexact, say by how much with --rtol and --atol",
+            )
+
+
+def _account_for(
+    plan: Plan,
+    faults: Mapping[Tensor, Difference],
+    kernels: KernelComparison,
+    reference: Reference,
+    tolerances: Tolerances,
+) -> list[str]:
+    """Why the outputs may differ though no kernel does. Fails if one of them may not."""
+    stock = reference.stock
+    random, left_open = (_downstream(plan, start) for start in (kernels.random, kernels.open))
+    causes: dict[str, str] = {}
+    gap = spread = 0.0
+    for tensor, difference in faults.items():
+        if tensor in left_open:
+            node = next(iter(kernels.open.values()))
+            causes["open"] = f'ONNX leaves the result of "{node.name}" ({node.op}) open'
+        elif tensor in random or stock.is_random(tensor.name, partial(tolerances.compare, tensor)):
+            causes["random"] = "the model draws random numbers"
+        elif tolerances.given:
+            raise _unexplained(tensor, difference, "together they pass the given tolerance")
+        elif difference.gross:
+            raise _unexplained(tensor, difference, "rounding excuses no shape, NaN or infinity")
+        elif moved := stock.sensitivity(tensor.name, difference, stock.unoptimised):
+            gap, spread = max(gap, difference.error), max(spread, moved)
+            causes["rounding"] = (
+                f"the model amplifies rounding (its outputs differ by up to {gap:.1e}, and stock's "
+                f"own by {spread:.1e} when it rounds otherwise)"
+            )
         else:
-            raise _blame(plan, tensor, difference, partial(executor.run, feeds), judge)
-    return Verdict(outputs, error, _summary(overall, error, len(random)), by_kernel=True)
+            raise _unexplained(tensor, difference, "stock by itself is not that sensitive")
+    return list(causes.values())
 
 
-def _is_random(name: str, first: Value, repeat: Callable[[int], Mapping[str, Value]]) -> bool:
-    """Whether stock ONNX Runtime disagrees with itself. A few coin tosses may agree by chance."""
-    tries = 1 + _TOSSES // max(getattr(first, "size", _TOSSES), 1)
-    return any(compare(first, repeat(turn)[name], 0, 0).fault for turn in range(tries))
-
-
-def _summary(overall: Difference, error: float, random: int) -> str:
-    matched = f"on the same feeds (largest error {error:.1e})"
-    if random:
-        return (
-            f"the model draws random numbers, so it was compared kernel by kernel: "
-            f"the random outputs of {counted(random, 'kernel')} could not be compared, and all "
-            f"else matches stock ONNX Runtime {matched}"
-        )
-    gap = f"by up to {overall.error:.1e}" if overall.error else "in shape or in whole numbers"
-    return (
-        f"the model amplifies rounding (its outputs differ {gap}), so it was compared kernel by "
-        f"kernel: each matches stock ONNX Runtime {matched}"
-    )
-
-
-def _blame(
-    plan: Plan, tensor: Tensor, difference: Difference, rerun: Callable[..., object], judge: _Judge
-) -> PlanError:
-    from gepass.engines.ort.stock import run_kernel
-
-    if tensor.producer is None:
-        return PlanError(f'verification failed: output "{tensor.name}" {difference.fault}')
-    kernel = plan.kernel_of[tensor.producer]
-    if kernel.runs_bodies:
-        inside = {plan.kernel_of[node] for node in tensor.producer.body}
-
-        def check(inner: Kernel, given: Sequence[Value], made: Sequence[Value], _: float) -> None:
-            if inner in inside and inner.outputs:
-                expected = run_kernel(inner, given)
-                for output, ours, theirs in zip(inner.outputs, made, expected, strict=True):
-                    if fault := judge(ours, theirs).fault:
-                        raise _differs(inner, output, fault)
-
-        try:
-            rerun(check)
-        except PlanError as error:
-            return error
-    return _differs(kernel, tensor, difference.fault)
-
-
-def _differs(kernel: Kernel, tensor: Tensor, fault: str | None) -> PlanError:
+def _unexplained(tensor: Tensor, difference: Difference, but: str) -> PlanError:
     return PlanError(
-        f"verification failed: {describe_kernel(kernel)} is the first whose values differ from "
-        "stock ONNX Runtime's",
-        notes=[f'"{tensor.name}" {fault}'],
+        "verification failed: the outputs differ from stock ONNX Runtime's",
+        notes=[
+            f'"{tensor.name}" {difference.fault}',
+            f"each kernel matches stock on the feeds that it was given, but {but}",
+        ],
     )
+
+
+def _downstream(plan: Plan, tensors: Iterable[Tensor]) -> set[Tensor | None]:
+    reached: set[Tensor | None] = set(tensors)
+    for node in plan.graph.nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(filter(None, node.outputs))
+    return reached
+
+
+def _exceptions(plan: Plan, kernels: KernelComparison) -> str:
+    def count(tensors: Iterable[Tensor]) -> str:
+        return counted(len({plan.kernel_of[t.producer] for t in tensors if t.producer}), "kernel")
+
+    kinds = [
+        (kernels.random, "the random outputs of {} could not be compared"),
+        (list(kernels.open), "what depends on open results in {} could not be compared"),
+        (kernels.sensitive, "in {} the difference is as large as stock's own under rounding"),
+    ]
+    said = [text.format(count(tensors)) for tensors, text in kinds if tensors]
+    return f", except that {' and '.join(said)}" if said else ""
+
+
+def _names(tensors: Sequence[Tensor]) -> str:
+    more = f" and {counted(len(tensors) - 1, 'other output')}" if len(tensors) > 1 else ""
+    return f'"{tensors[0].name}"{more}'

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from gepass.diagnostics import InputError
+from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.executable import Sizes, Value
+from gepass.engines.ort.stock import StockSession
 from gepass.ir import NOTHING, Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
 
@@ -16,6 +18,8 @@ _LENGTH = 24
 """Of a sequence: no multiple of the widest vector, so that kernels' tails are tried too."""
 _SIDE = 64
 """Of an image: it can be halved as often as most networks ask."""
+_PAST = 5
+"""The tokens that a decoder's cache holds already."""
 _SMALL = 8
 """The most elements of a float input that is taken for settings, such as a speed or a scale."""
 _KEEP_VALUES = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
@@ -31,10 +35,82 @@ def sample_inputs(
         pairs = zip(tensor.shape or (), shape, strict=False)
         sizes |= {dim: size for dim, size in pairs if isinstance(dim, str)}
     missing = [t for t in graph.inputs if t.name not in given and t.constant is None]
-    shapes = {tensor: _shape(tensor, sizes) for tensor in missing}
+    shapes, past = _decoder_shapes(graph.inputs, sizes)
+    shapes = {tensor: shapes.get(tensor) or _shape(tensor, sizes) for tensor in missing}
     all_shapes = [*shapes.values(), *(getattr(value, "shape", ()) for value in given.values())]
     length = min((shape[1] for shape in all_shapes if len(shape) > 1), default=1)
-    return {**given, **{t.name: _value(t, shape, length) for t, shape in shapes.items()}}
+    return {**given, **{t.name: _value(t, shape, length, past) for t, shape in shapes.items()}}
+
+
+@contextmanager
+def blaming_samples(graph: Graph, samples: Mapping[str, Value]) -> Iterator[None]:
+    """Turns a failed launch into advice, if stock ONNX Runtime fails on the samples too."""
+    try:
+        yield
+    except LaunchError as failure:
+        try:
+            stock = StockSession(graph)
+        except LaunchError:
+            raise failure from None
+        try:
+            stock.run(samples)
+        except LaunchError as refusal:
+            shapes = [f"{name} {list(np.shape(value))}" for name, value in samples.items()]
+            raise InputError(
+                "stock ONNX Runtime itself refuses the made-up inputs",
+                notes=[
+                    refusal.diagnostics[0].message,
+                    f"they were {', '.join(shapes[:6])}{', ...' * (len(shapes) > 6)}",
+                ],
+                hint="give sizes with --dim NAME=SIZE, or real inputs with --inputs IN.npz",
+            ) from None
+        raise
+
+
+def _decoder_shapes(
+    inputs: Sequence[Tensor], sizes: dict[str, int]
+) -> tuple[dict[Tensor, Sizes], int]:
+    """Those of the caches and masks, and the tokens cached. A mask spans old and new tokens."""
+    caches = {t: axis for t in inputs if (axis := _cache_axis(t)) is not None}
+    masks = [t for t in inputs if "mask" in t.name.lower() and t.shape and t not in caches]
+    tokens = [t for t in inputs if t not in caches and t not in masks and (t.rank or 0) > 1]
+    if not caches or not tokens:
+        return {}, 0
+
+    def size(tensor: Tensor, axis: int) -> int | None:
+        dim = (tensor.typical_shape or tensor.shape or ())[axis]
+        return dim if isinstance(dim, int) else sizes.get(dim or "")
+
+    # A mask that shares its length with another input, such as an encoder's result, is for that.
+    foreign = {dim for t in tokens[1:] for dim in t.shape or ()} - {None, *(tokens[0].shape or ())}
+    masks = [t for t in masks if t.shape and t.shape[-1] not in foreign]
+    past = size(*next(iter(caches.items())))
+    total = size(masks[0], -1) if masks else None
+    new = size(tokens[0], 1) or (_LENGTH if total is None else max(total - (past or 0), 1))
+    if past is None:
+        shares_name = any(
+            t.shape and t.shape[-1] in {*(tokens[0].shape or ())} - {None} for t in masks
+        )
+        past = max(total - new, 0) if total else 0 if shares_name else _PAST
+    wanted = [(tokens[0], 1, new), *((t, axis, past) for t, axis in caches.items())]
+    shapes = {}
+    for tensor, axis, length in [*wanted, *((mask, -1, past + new) for mask in masks)]:
+        known = size(tensor, axis)
+        if isinstance(dim := (tensor.shape or ())[axis], str):
+            sizes.setdefault(dim, length)
+        shape = list(_shape(tensor, sizes))
+        shape[axis] = length if known is None else known
+        shapes[tensor] = tuple(shape)
+    return shapes, past
+
+
+def _cache_axis(tensor: Tensor) -> int | None:
+    """The axis along which it grows, if it holds a decoder's keys or values."""
+    shape, name = tensor.shape or (), tensor.name.lower()
+    if len(shape) < 3 or ".encoder." in name or not ("past" in name or "cache" in name):
+        return None
+    free = [axis for axis, dim in enumerate(shape) if axis and not isinstance(dim, int)]
+    return free[-1] if free else None
 
 
 def _shape(tensor: Tensor, sizes: dict[str, int]) -> Sizes:
@@ -56,14 +132,14 @@ def _guess(dim: int | str | None, axis: int, rank: int) -> int:
     return _SIDE if rank == 4 and "seq" not in str(dim).lower() else _LENGTH
 
 
-def _value(tensor: Tensor, shape: Sizes, length: int) -> Value:
+def _value(tensor: Tensor, shape: Sizes, length: int, past: int) -> Value:
     if tensor.dtype is None or not {"sequence", "optional"}.issuperset(tensor.containers):
         raise InputError(
             f'no sample can be made for input "{tensor.name}"',
             hint="give its value to `plan.run`, in Python",
         )
     try:
-        value: Value = _array(tensor, shape, length).astype(numpy_dtype(tensor.dtype))
+        value: Value = _array(tensor, shape, length, past).astype(numpy_dtype(tensor.dtype))
     except (ValueError, MemoryError):
         raise InputError(
             f'there is no memory for input "{tensor.name}" with the shape {list(shape)}'
@@ -73,7 +149,7 @@ def _value(tensor: Tensor, shape: Sizes, length: int) -> Value:
     return value
 
 
-def _array(tensor: Tensor, shape: Sizes, length: int) -> Array:
+def _array(tensor: Tensor, shape: Sizes, length: int, past: int) -> Array:
     name, dtype = tensor.name.lower(), str(tensor.dtype)
     random = np.random.default_rng(zlib.crc32(name.encode()))
     if dtype == "string":
@@ -88,6 +164,8 @@ def _array(tensor: Tensor, shape: Sizes, length: int) -> Array:
         return (
             random.uniform(0, 1, shape) if _needs_positive(tensor) else random.normal(0, 0.5, shape)
         )
+    if past and "position" in name and shape:
+        return np.broadcast_to(np.arange(past, past + shape[-1]), shape)
     if "len" in name and len(shape) < 2:
         return np.full(shape, length)
     rows = min(filter(None, map(_table_rows, _readers(tensor))), default=None)

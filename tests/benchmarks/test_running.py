@@ -122,7 +122,7 @@ def test_kokoro(race):
     feeds = real_inputs("kokoro")
 
     def check(plan, actual, expected):
-        verify_values(plan._plan, plan._executor, feeds, 1e-4, 1e-4)
+        verify_values(plan._plan, plan._executor, feeds)
         assert [x.shape for x in actual.values()] == [x.shape for x in expected.values()]
 
     race(*sides(real_model("kokoro"), feeds, check), goal=1.12, rounds=25)

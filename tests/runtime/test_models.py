@@ -106,7 +106,7 @@ def test_one_plan_of_minilm_serves_every_batch_and_length(rules, engines):
 @pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_models_verify(name, rules):
     with planned(name, rules) as plan:
-        verdict = verify_values(plan._plan, plan._executor, real_inputs(name), 1e-4, 1e-4)
+        verdict = verify_values(plan._plan, plan._executor, real_inputs(name))
         print(len(plan._plan.kernels), "kernels:", verdict.summary)
         assert "random" not in verdict.summary
         assert name in ("kokoro", "minilm_quantised") or not verdict.by_kernel
@@ -116,9 +116,7 @@ def test_real_models_verify(name, rules):
 @pytest.mark.parametrize("name", ["minilm", "piper", "kokoro"])
 def test_samples_need_no_help(name):
     with planned(name, NPU) as plan:
-        verdict = verify_values(
-            plan._plan, plan._executor, sample_inputs(plan._plan.graph), 1e-4, 1e-4
-        )
+        verdict = verify_values(plan._plan, plan._executor, sample_inputs(plan._plan.graph))
     print(verdict.summary)
     for output in verdict.outputs.values():
         assert np.isfinite(output).all()

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from gepass import Support
 from gepass.diagnostics import InputError, PlanError
 from gepass.engines.ort import task
+from gepass.engines.ort.stock import run_kernel
 from gepass.lowering import steps
 from gepass.verify import sample_inputs, verify_values
 from gepass.verify.difference import compare
@@ -16,8 +18,9 @@ AMPLIFIER = parse_model("""g (float[64] x) => (float[64] y) <float[1] big = {100
 APART = "rule apart { match n\n split around n }\n"
 
 
-def verify(plan):
-    return verify_values(plan._plan, plan._executor, sample_inputs(plan._plan.graph), 1e-4, 1e-4)
+def verify(plan, feeds=None, **options):
+    feeds = feeds or sample_inputs(plan._plan.graph)
+    return verify_values(plan._plan, plan._executor, feeds, **options)
 
 
 def skewed(monkeypatch, factor, *names):
@@ -62,6 +65,89 @@ def test_amplified_rounding_is_compared_kernel_by_kernel_and_said(monkeypatch):
     assert verdict.by_kernel
     assert "amplifies rounding" in verdict.summary
     assert "kernel by kernel" in verdict.summary
+
+
+def test_a_given_tolerance_is_held_against_the_outputs_alone(monkeypatch):
+    plan = compile_text(AMPLIFIER, skewed(monkeypatch, 1 + 1e-6, "a"))
+    with pytest.raises(PlanError, match="given tolerance"):
+        verify(plan, atol=1e-3)
+    assert not verify(plan, atol=0.5).by_kernel
+
+
+def test_an_error_that_stock_does_not_share_is_no_rounding(monkeypatch):
+    model = parse_model("""g (float[64] x) => (float[64] y) <float[1] big = {100}> {
+        [a] t = Neg(x)  d = Add(t, x)  y = Mul(d, big) }""")
+    with pytest.raises(PlanError, match="stock by itself is not that sensitive"):
+        verify(compile_text(model, skewed(monkeypatch, 1 + 5e-5, "a")))
+
+
+def test_amplified_rounding_excuses_no_infinity_and_no_shape(monkeypatch):
+    for tail in ("y = Reciprocal(d)", "n = NonZero(d)  y = Cast<to = 1>(n)"):
+        model = f"g (float[64] x) => (float[] y) {{ [a] t = Neg(x)  d = Add(t, x)  {tail} }}"
+        with pytest.raises(PlanError, match="no shape, NaN or infinity"):
+            verify(compile_text(model, skewed(monkeypatch, 1 + 1e-6, "a")))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "passes", "fails"),
+    [("double", 1e-11, 1e-7), ("float", 1e-5, 1e-3), ("float16", 1e-3, 2e-2)],
+)
+def test_the_default_tolerance_follows_the_type(monkeypatch, dtype, passes, fails):
+    def skewed_by(error):
+        class Engine(Probe):
+            def compute(self, kernel, feeds):
+                return [value * (1 + error) for value in super().compute(kernel, feeds)]
+
+        model = f"g ({dtype}[64] x) => (double[64] y) {{ t = Neg(x)  y = Cast<to = 11>(t) }}"
+        return compile_text(model, install(monkeypatch, Engine))
+
+    assert not verify(skewed_by(passes)).by_kernel
+    with pytest.raises(PlanError):
+        verify(skewed_by(fails))
+
+
+@pytest.mark.parametrize("noise", ["Identity", "RandomNormalLike"])
+def test_the_reference_is_the_model_as_it_was_read(noise):
+    model = f"""g (float[64] x) => (float[64] y) {{
+        t = LeakyRelu<alpha = 0.5>(x)  u = {noise}(x)  y = Add(t, u) }}"""
+    rules = "rule r {{ match n: LeakyRelu\n set n.attrs.alpha = {} }}".format
+    with pytest.raises(PlanError, match="those of the model as it was read"):
+        verify(compile_text(model, rules(5.0)))
+    assert verify(compile_text(model, rules(0.5))).max_error == 0
+
+
+OPEN = {
+    "TopK": "(float[2, 8] x) => (float[2, 3] y, int64[2, 3] i) <int64[1] k = {3}> "
+    "{ y, i = TopK<sorted = 0>(x, k) }",
+    "Cast": "(float[4] x) => (int32[4] y) <float[4] k = {1, 1e30, 9, 7}> "
+    "{ t = Mul(x, k)  y = Cast<to = 6>(t) }",
+    "ScatterElements": "(float[3] x) => (float[3] y) <int64[3] i = {1, -2, 2}> "
+    "{ y = ScatterElements(x, i, x) }",
+}
+
+
+@pytest.mark.parametrize("op", OPEN)
+def test_what_onnx_leaves_open_is_no_failure_and_the_rest_is_still_compared(monkeypatch, op):
+    def plan(spoilt):
+        class Engine(Probe):
+            def supports(self, node):
+                return Support(node.op == op)
+
+            def compute(self, kernel, feeds):
+                results = [value.copy() for value in run_kernel(kernel, feeds)]
+                if op == "TopK":
+                    results = [value[:, ::-1].copy() for value in results]
+                else:
+                    results[0][1] += 1
+                results[0][0] += spoilt
+                return results
+
+        return compile_text(f"g {OPEN[op]}", install(monkeypatch, Engine))
+
+    for options in ({}, {"atol": 1e-6}):
+        assert f"({op}) open" in verify(plan(0), **options).summary
+        with pytest.raises(PlanError, match="is the first whose values differ"):
+            verify(plan(1), **options)
 
 
 def test_comparing_by_kernel_does_not_hide_swapped_feeds(monkeypatch):
@@ -147,6 +233,27 @@ def test_samples_are_seeded_and_fit_their_use():
     samples = sample_inputs(graph, given={"ids": ids})
     assert samples["ids"] is ids
     assert samples["lengths"].tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize(
+    ("mask", "cache", "dims", "new", "past"),
+    [
+        ("b, total", "b, 2, past, 4", {}, 24, 5),
+        ("b, total", "b, 2, past, 4", {"n": 1, "past": 0}, 1, 0),
+        ("b, total", "b, 2, past, 4", {"n": 1, "total": 9}, 1, 8),
+        ("b, total", "b, 2, past, 4", {"past": 6, "total": 9}, 3, 6),
+        ("?, ?", "2, ?, 2, ?, 4", {}, 24, 5),
+        ("b, n", "b, 2, past, 4", {}, 24, 0),
+    ],
+)
+def test_a_decoders_samples_agree_with_its_cache(mask, cache, dims, new, past):
+    model = f"""g (int64[b, n] ids, int64[{mask}] attention_mask, int64[b, n] position_ids,
+        float[{cache}] past_key) => (int64[b, n] y) {{ y = Identity(ids) }}"""
+    samples = sample_inputs(compile_text(model)._plan.graph, dims)
+    assert samples["ids"].shape == (1, new)
+    assert samples["past_key"].shape[-2] == past
+    assert samples["attention_mask"].shape == (1, past + new)
+    assert not past or samples["position_ids"].tolist() == [list(range(past, past + new))]
 
 
 def test_an_input_that_cannot_be_sampled_is_named():

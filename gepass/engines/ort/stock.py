@@ -21,7 +21,12 @@ class StockSession:
     """The uncut model. Where the file still says the same as the graph, it is what gets loaded."""
 
     def __init__(
-        self, graph: Graph, threads: int | None = None, *, weightless: ModelProto | None = None
+        self,
+        graph: Graph,
+        threads: int | None = None,
+        *,
+        weightless: ModelProto | None = None,
+        optimise: bool = True,
     ) -> None:
         """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names."""
         self._graph = graph
@@ -35,7 +40,7 @@ class StockSession:
         for output in weightless.graph.output:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
-        options = session_options(threads)
+        options = session_options(threads, optimise=optimise)
         try:
             self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:

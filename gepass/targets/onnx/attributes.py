@@ -33,7 +33,7 @@ def apply_attributes(graph: Graph, changes: Mapping[Node, Mapping[str, object]])
         for node, values in changes.items()
     }
     source = model_source(graph)
-    source.stamp = None
+    source.before_edit()
     for node, attributes in made.items():
         proto = node_source(node).proto
         for attribute in attributes:

@@ -38,6 +38,8 @@ class ModelSource:
     """The state of the binary file at `path`, for as long as it says the same as `model`."""
     sizes: Sizes = field(factory=Sizes)
     operations: dict[Hashable, Operation] = field(factory=dict)
+    as_read: ModelProto | None = None
+    """What `model` was before rules changed it. None if none has."""
     opsets: dict[str, int] = field(init=False)
     functions: dict[tuple[str, str, str], FunctionProto] = field(init=False)
 
@@ -46,6 +48,13 @@ class ModelSource:
         self.functions = {
             (plain_domain(f.domain), f.name, f.overload): f for f in self.model.functions
         }
+
+    def before_edit(self) -> None:
+        """Call this before a change to what `model` computes."""
+        self.stamp = None
+        if self.as_read is None:
+            self.as_read = ModelProto()
+            self.as_read.CopyFrom(self.model)
 
     def faithful_file(self) -> Path | None:
         """The binary file, if it is still there and says the same as `model`."""

@@ -1,0 +1,67 @@
+"""The model that a plan's outputs are held against."""
+
+from __future__ import annotations
+
+from onnx import ModelProto, helper
+
+from gepass.diagnostics import InputError
+from gepass.ir import Graph, Plan
+from gepass.runtime.inputs import Inputs
+from gepass.targets.onnx.pieces import nested_nodes, weightless_model
+from gepass.targets.onnx.source import model_source
+from gepass.verify.baseline import Baseline, Values
+
+_SEEDED_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_SEEDED_OPS |= {"Bernoulli", "Multinomial"}
+
+
+class Reference:
+    """The plan's model as it was read, or another one."""
+
+    def __init__(self, plan: Plan, other: Graph | None, feeds: Values, threads: int | None) -> None:
+        self.graph = other or plan.graph
+        self._model = model_source(self.graph).as_read
+        self._threads = threads
+        self.is_planned = self.graph is plan.graph and self._model is None
+        """False if the plan was made of another model, or rules have changed it."""
+        self.title = str(other.path or "the reference") if other else "the model as it was read"
+        theirs = {tensor.name for tensor in self.graph.outputs}
+        self.shared = [tensor for tensor in plan.graph.outputs if tensor.name in theirs]
+        """The plan's outputs that it has too."""
+        if theirs and not self.shared:
+            raise InputError(
+                f"{self.title} has none of the model's outputs",
+                notes=[f"it has {', '.join(sorted(theirs))}"],
+                hint="outputs are compared by name",
+            )
+        try:
+            self._feeds = bound_feeds(self.graph, feeds)
+        except InputError as error:
+            raise InputError(
+                f"{self.title} does not take the model's inputs",
+                notes=[diagnostic.message for diagnostic in error.diagnostics],
+            ) from None
+        self.stock = Baseline(self.graph, self._feeds, threads, self._model)
+
+    def seeded(self) -> Baseline:
+        return seeded_baseline(self.graph, self._feeds, self._threads, self._model)
+
+
+def bound_feeds(graph: Graph, feeds: Values) -> Values:
+    """Those of `feeds` that the graph takes, in the form that its kernels are given."""
+    given = {t.name: feeds[t.name] for t in graph.inputs if feeds.get(t.name) is not None}
+    bound = zip(graph.inputs, Inputs(graph.inputs).bind(given), strict=True)
+    return {tensor.name: value for tensor, value in bound if tensor.name in given}
+
+
+def seeded_baseline(
+    graph: Graph, feeds: Values, threads: int | None, model: ModelProto | None = None
+) -> Baseline:
+    """With a seed on each random op, so that two models draw the same numbers in a first run."""
+    seeded = ModelProto()
+    seeded.CopyFrom(model or weightless_model(graph))
+    for holder in (seeded.graph, *seeded.functions):
+        for node in nested_nodes(holder.node):  # type: ignore[attr-defined]
+            if node.op_type in _SEEDED_OPS and all(a.name != "seed" for a in node.attribute):
+                node.attribute.append(helper.make_attribute("seed", 1.0))
+    return Baseline(graph, feeds, threads, seeded)
