@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from gepass.diagnostics import InputError, PlanError
 from gepass.driver import Compilation, Settings, compile_graph
@@ -67,6 +68,10 @@ def _path(given: _PathLike) -> Path:
     return Path(given)
 
 
+class _UnpicklableError(InputError, TypeError):
+    """A TypeError is what `pickle` raises for such objects."""
+
+
 class CompiledPlan:
     """What `compile` returns. Use it as a context manager, or `close` it."""
 
@@ -97,9 +102,9 @@ class CompiledPlan:
         """`compiles`, `bin_hits`, `bin_misses`, `live_bytes` and `peak_bytes`, over all runs."""
         return self._executor.stats()
 
-    def prepare(self) -> None:
-        """Start compiling kernels in the background."""
-        self._executor.prepare()
+    def prepare(self) -> Future[None]:
+        """Start compiling kernels in the background. `prepare().result()` waits for it."""
+        return self._executor.prepare()
 
     def save(self, path: _PathLike) -> None:
         """Write the annotated graph, in the format that the suffix names."""
@@ -112,6 +117,12 @@ class CompiledPlan:
         """Unload the kernels and stop the engines. The report stays readable."""
         self._executor.close()
         self._registry.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise _UnpicklableError(
+            "a plan cannot be pickled or copied: it holds machine code and runtimes' sessions",
+            hint="call `gepass.compile` in each process, or fork after it",
+        )
 
     def __enter__(self) -> Self:
         return self

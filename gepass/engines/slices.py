@@ -6,10 +6,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from queue import SimpleQueue
 
-from gepass.engines import MAX_THREADS
 from gepass.engines.executable import Value
 
 PIECES_PER_THREAD = 4
@@ -55,13 +54,23 @@ def _work_through(take: Callable[[], tuple[Work, int, int]]) -> None:
 
 
 @cache
-def _workers() -> ThreadPoolExecutor:
-    """They start on demand and sleep between jobs, so they take no core from another runtime."""
-    return ThreadPoolExecutor(MAX_THREADS, "gepass-slices")
+def _mailbox(worker: int) -> SimpleQueue[_Job]:
+    """A worker starts on demand and sleeps between jobs, so it takes no core from another runtime.
+
+    A `ThreadPoolExecutor` would not do: Ctrl-C in its `submit` can leave a lock held for good.
+    """
+    jobs: SimpleQueue[_Job] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get().join()
+
+    threading.Thread(target=serve, name="gepass-slices", daemon=True).start()
+    return jobs
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
+    os.register_at_fork(after_in_child=_mailbox.cache_clear)
 
 
 def spread(
@@ -75,8 +84,8 @@ def spread(
         return
     job = _Job(work, extent, threads * min(most, worth // threads))
     try:
-        for _ in range(threads - 1):
-            _workers().submit(job.join)
+        for worker in range(threads - 1):
+            _mailbox(worker).put(job)
         _work_through(job.pieces.popleft)
         job.end()
     except BaseException:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -32,7 +31,6 @@ class Routine:
         self._main: list[Instruction] = []
         self._finish: list[Instruction] = []
         self._kept: list[tuple[int, Value]] | None = None
-        self._initialising = threading.Lock()
 
     def run(self, frame: Frame, inputs: Sequence[Value]) -> list[Value]:
         if frame.failures:
@@ -68,7 +66,7 @@ class Routine:
 
     def _initialise(self, frame: Frame) -> list[tuple[int, Value]]:
         block = self._block
-        with self._initialising:
+        with self._sessions.initialising:
             if self._kept is None:
                 for instruction in self._instructions(block.init):
                     instruction(frame)
@@ -87,10 +85,11 @@ class Routine:
         queue_of = {stream: queues[rank % MAX_THREADS] for rank, stream in enumerate(streams)}
         for step in main:
             queue_of[step.stream].append(step)
+        sent = [step.event for step in main if isinstance(step, steps.Send)]
         threads = [self._instructions(queue) for queue in queues]
 
         def instruction(frame: Frame) -> None:
-            frame.events[self._block.graph] = events = Events()
+            frame.events[self._block.graph] = events = Events(sent)
             run_streams(threads, frame, events)
 
         return [instruction]

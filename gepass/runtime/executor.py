@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 
@@ -10,6 +11,7 @@ from gepass.diagnostics import InputError
 from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
 from gepass.lowering import ExecutionGraph
+from gepass.runtime import forks
 from gepass.runtime.blocks import Routine
 from gepass.runtime.containers import caller_owned
 from gepass.runtime.frame import Frame, Observer, live_bytes
@@ -17,6 +19,8 @@ from gepass.runtime.inputs import Inputs
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.warmup import warm_up
 from gepass.targets import target_of
+
+_POLL_SECONDS = 0.002
 
 
 class Executor:
@@ -32,7 +36,8 @@ class Executor:
         self._closed = False
         self._running: set[Frame] = set()
         """The runs and preparations under way, which `close` waits for."""
-        self._changed = threading.Condition()
+        self._closing = threading.Lock()
+        forks.watch(self)
 
     def run(self, feeds: Mapping[str, Value], observer: Observer | None = None) -> dict[str, Value]:
         """The outputs by name. They share memory with nothing, and no later run changes them."""
@@ -44,7 +49,10 @@ class Executor:
             frame.values.clear()  # The traceback keeps the frame.
             raise
         finally:
-            self._leave(frame)
+            # One call into C, which Ctrl-C cannot come before.
+            self._running.discard(frame)
+        if self._pool.grown:
+            self._pool.trim()
         return dict(zip(self._output_names, caller_owned(outputs), strict=True))
 
     def prepare(self) -> Future[None]:
@@ -58,19 +66,20 @@ class Executor:
 
         def work() -> None:
             try:
-                warm_up(self._lowered.root, self._sessions, wanted)
+                try:
+                    warm_up(self._lowered.root, self._sessions, wanted)
+                finally:
+                    self._running.discard(frame)  # First, since a callback may close the plan.
             except BaseException as error:
                 done.set_exception(error)
             else:
                 done.set_result(None)
-            finally:
-                self._leave(frame)
 
         try:
             self._enter(frame)
-            threading.Thread(target=work, name="gepass-prepare").start()
+            forks.start_preparing(work)
         except BaseException:
-            self._leave(frame)
+            self._running.discard(frame)
             raise
         return done
 
@@ -87,13 +96,19 @@ class Executor:
 
     def close(self) -> None:
         """Wait for the runs under way, and run DeInit."""
-        with self._changed:
+        with self._closing:
             self._closed = True
-            self._changed.wait_for(lambda: not self._running)
+            while self._running:  # To be woken, it would need every run to end by taking a lock.
+                time.sleep(_POLL_SECONDS)
             failures = self._root.deinitialise(Frame(self._lowered.slots, self._pool, set()))
             self._pool.close()
         if failures:
             raise failures[0]
+
+    def after_fork(self) -> None:
+        self._running.clear()
+        self._closing = threading.Lock()
+        self._sessions.after_fork()
 
     def _enter(self, frame: Frame) -> None:
         # In this order, either `close` sees the run or the run sees that the plan is closed.
@@ -101,9 +116,3 @@ class Executor:
         if self._closed:
             raise InputError("the plan is closed")
         self._target.require_executable()
-
-    def _leave(self, frame: Frame) -> None:
-        self._running.discard(frame)
-        if self._closed:
-            with self._changed:
-                self._changed.notify_all()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from queue import SimpleQueue
 
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel
@@ -21,29 +21,24 @@ class Cancelled(Exception):
 
 
 class Events:
-    """The events of one entry into a block."""
+    """The events of one entry into a block. Each has one receiver.
 
-    def __init__(self) -> None:
-        self._sent: set[int] = set()
-        self._cancelled = False
-        self._changed = threading.Condition()
+    Ctrl-C can leave a `threading.Condition` locked, since that is Python code. A queue is not.
+    """
+
+    def __init__(self, events: Iterable[int] = ()) -> None:
+        self._queues: dict[int, SimpleQueue[bool]] = {event: SimpleQueue() for event in events}
 
     def send(self, event: int) -> None:
-        with self._changed:
-            self._sent.add(event)
-            self._changed.notify_all()
+        self._queues[event].put(True)
 
     def receive(self, event: int) -> None:
-        with self._changed:
-            while event not in self._sent:
-                if self._cancelled:
-                    raise Cancelled
-                self._changed.wait()
+        if not self._queues[event].get():
+            raise Cancelled
 
     def cancel(self) -> None:
-        with self._changed:
-            self._cancelled = True
-            self._changed.notify_all()
+        for queue in self._queues.values():
+            queue.put(False)
 
 
 class Frame:

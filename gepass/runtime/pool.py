@@ -1,10 +1,15 @@
-"""The host's memory, as a device with a pool of buffers."""
+"""The host's memory, as a pool of buffers.
+
+It takes no lock, and runs no Python code when an array dies. So Ctrl-C can be neither swallowed
+here nor leave the pool unusable: at worst, one block is not reused.
+"""
 
 from __future__ import annotations
 
-import threading
 import weakref
-from collections import deque
+from collections import defaultdict
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,8 +21,10 @@ from gepass.runtime.containers import Array, numpy_dtype
 SMALLEST_POOLED = 32 * 1024
 """Below this, malloc is quicker and touches no new pages."""
 ALIGNMENT = 64
-IDLE_PER_PEAK = 2
-"""The pool keeps at most this many times `peak_bytes` in blocks that nothing uses."""
+OWNED_PER_PEAK = 3
+"""The pool keeps at most this many times `peak_bytes` in blocks, in use or not."""
+
+_capacity_of = attrgetter("block.capacity")
 
 
 class _Block(np.ndarray[Any, Any]):
@@ -28,6 +35,7 @@ class _Block(np.ndarray[Any, Any]):
     is unused.
     """
 
+    __slots__ = ("capacity", "offset")
     capacity: int
     offset: int
 
@@ -35,8 +43,6 @@ class _Block(np.ndarray[Any, Any]):
 class _Lease(weakref.ref[Array]):
     __slots__ = ("block",)
     block: _Block
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
 
 
 class Pool(Device):
@@ -44,27 +50,33 @@ class Pool(Device):
 
     def __init__(self) -> None:
         self.peak_bytes = 0
-        self.idle_bytes = 0
+        self.grown = False
+        """Whether it may have passed its bound since the last `trim`."""
         self.workspaces: list[Array] = []
         """Those that no launch is using. A launch puts its own back when it ends."""
-        self._lock = threading.Lock()
-        self._leases: set[_Lease] = set()
-        self._returned: deque[_Block] = deque()
-        self._idle: dict[int, list[_Block]] = {}
-        """By capacity, the least recently returned capacity first."""
+        self._leases: dict[int, _Lease] = {}
+        """The latest of each block, the oldest first."""
+        self._idle: defaultdict[int, list[_Lease]] = defaultdict(list)
+        """Those that have ended, by their block's capacity."""
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(capacity * len(leases) for capacity, leases in self._idle.copy().items())
 
     def take(self, shape: Sizes, dtype: str, size: int) -> Array:
+        """An uninitialised array, in a buffer of at least `size` bytes."""
         if size < SMALLEST_POOLED:
             return np.empty(shape, numpy_dtype(dtype))
-        with self._lock:
-            self._settle()
-            block = self._reuse(size)
-        if block is None:
-            block = _new_block(_capacity(size))
+        try:
+            block = self._idle[_capacity(size)].pop().block
+        except IndexError:
+            block = self._find_block(size)
         array: Array = np.ndarray(shape, numpy_dtype(dtype), block, block.offset)
-        lease = _Lease(array, self._give_back)
+        lease = _Lease(array, self._idle[block.capacity].append)
         lease.block = block
-        self._leases.add(lease)
+        key = id(block)
+        self._leases.pop(key, None)
+        self._leases[key] = lease
         return array
 
     def take_workspace(self, size: int) -> Array:
@@ -75,8 +87,11 @@ class Pool(Device):
             del workspace
         except IndexError:
             pass
-        block = _new_block(_capacity(max(size, SMALLEST_POOLED)))
+        block = _new_block(max(size, SMALLEST_POOLED))
         return np.ndarray(block.capacity, np.uint8, block, block.offset)
+
+    def download(self, value: Array) -> Array:
+        return value
 
     def upload(self, array: Array) -> Array:
         if array.nbytes < SMALLEST_POOLED or array.dtype.hasobject:
@@ -85,53 +100,36 @@ class Pool(Device):
         np.copyto(target, array)
         return target
 
-    def download(self, value: Array) -> Array:
-        return value
+    def trim(self, *, idle_only: bool = False) -> None:
+        """Give up the blocks that were taken longest ago. One in use dies with its array."""
+        self.grown = idle_only
+        leases = self._leases.copy()
+        excess = sum(map(_capacity_of, leases.values())) - OWNED_PER_PEAK * self.peak_bytes
+        for key, lease in leases.items():
+            if excess <= 0:
+                break
+            if lease() is None or not idle_only:
+                self._leases.pop(key, None)
+                excess -= lease.block.capacity
+                if lease() is None:
+                    with suppress(ValueError):  # Another run has just taken it.
+                        self._idle[lease.block.capacity].remove(lease)
 
     def close(self) -> None:
         """Arrays that the caller still holds stay valid, and are freed like any other."""
-        with self._lock:
-            self.workspaces.clear()
-            self._leases.clear()
-            self._returned.clear()
-            self._idle.clear()
-            self.idle_bytes = 0
+        self.workspaces.clear()
+        self._leases.clear()
+        self._idle.clear()
 
-    def _give_back(self, lease: _Lease) -> None:
-        self._leases.discard(lease)
-        self._returned.append(lease.block)
-        # The garbage collector may call this on a thread that holds the lock already.
-        if self._lock.acquire(blocking=False):
-            try:
-                self._settle()
-            finally:
-                self._lock.release()
-
-    def _settle(self) -> None:
-        while self._returned:
-            block = self._returned.popleft()
-            peers = self._idle.pop(block.capacity, [])
-            peers.append(block)
-            self._idle[block.capacity] = peers
-            self.idle_bytes += block.capacity
-        while self.idle_bytes > IDLE_PER_PEAK * self.peak_bytes:
-            self._remove(next(iter(self._idle)))
-
-    def _reuse(self, size: int) -> _Block | None:
+    def _find_block(self, size: int) -> _Block:
         capacity = _capacity(size)
-        while capacity <= 2 * size:
-            if capacity in self._idle:
-                return self._remove(capacity)
-            capacity = _capacity(capacity + 1)
-        return None
-
-    def _remove(self, capacity: int) -> _Block:
-        peers = self._idle[capacity]
-        block = peers.pop()
-        if not peers:
-            del self._idle[capacity]
-        self.idle_bytes -= capacity
-        return block
+        while (capacity := _capacity(capacity + 1)) <= 2 * size:
+            with suppress(IndexError):
+                return self._idle[capacity].pop().block
+        if self.idle_bytes:
+            self.trim(idle_only=True)
+        self.grown = True
+        return _new_block(size)
 
 
 def _capacity(size: int) -> int:
@@ -140,7 +138,8 @@ def _capacity(size: int) -> int:
     return -(-size // step) * step
 
 
-def _new_block(capacity: int) -> _Block:
+def _new_block(size: int) -> _Block:
+    capacity = _capacity(size)
     block = _Block(capacity + ALIGNMENT, np.uint8)
     block.capacity = capacity
     block.offset = -block.ctypes.data % ALIGNMENT

@@ -20,6 +20,7 @@ from gepass.ir.plan import Bins
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.runtime.bins import bin_around
+from gepass.runtime.forks import never_destroy
 
 MAX_EXECUTABLES = 64
 MAX_BINDINGS = 256
@@ -101,6 +102,13 @@ class Selector:
             self._entries.clear()
             self._bindings.clear()
             self._unload(list(self._loaded))
+
+    def after_fork(self) -> None:
+        """The child may launch what it has inherited, but only the parent unloads it."""
+        self._compiling = threading.Lock()
+        self._unloaded_compiles = self.compiles
+        never_destroy(self._loaded)
+        self._loaded = {}
 
     def _bind(self, feeds: Sequence[Value], key: tuple[Hashable, ...]) -> Selection:
         entry, allocation = self.entry(feeds), self._allocation

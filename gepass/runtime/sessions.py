@@ -9,6 +9,7 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
 from gepass.lowering import steps
 from gepass.lowering.failures import failure
+from gepass.runtime.forks import never_destroy
 from gepass.runtime.pool import Pool
 from gepass.runtime.selector import Selector
 
@@ -19,7 +20,18 @@ class Sessions:
         self._registry = registry
         self._created: set[EngineSpec] = set()
         self._selectors: dict[Kernel, Selector] = {}
+        self._inherited: set[EngineSpec] = set()
+        """The sessions that the parent of a fork made, and that only it ends."""
         self._lock = threading.Lock()
+        self.initialising = threading.Lock()
+        """Held during a block's Init."""
+
+    def after_fork(self) -> None:
+        self._lock, self.initialising = threading.Lock(), threading.Lock()
+        self._inherited = self._created.copy()
+        never_destroy([self._registry[spec] for spec in self._created])
+        for selector in self.selectors:
+            selector.after_fork()
 
     def device(self, memory: str) -> Device:
         """Every engine so far keeps its values in the host's RAM, whatever its memory is called."""
@@ -41,7 +53,7 @@ class Sessions:
 
     def destroy(self, spec: EngineSpec) -> None:
         with self._lock:
-            if spec not in self._created:
+            if spec not in self._created or spec in self._inherited:
                 return
             self._created.remove(spec)
             try:

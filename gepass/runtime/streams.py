@@ -14,7 +14,7 @@ from gepass.runtime.frame import Events, Frame, Instruction
 MAX_THREADS = 32
 """For one block. Further streams share threads, in launch order, which cannot deadlock."""
 
-_Mailbox = SimpleQueue[tuple[Callable[[], None], threading.Event]]
+_Mailbox = SimpleQueue[tuple[Callable[[], None], SimpleQueue[None]]]
 _idle: list[_Mailbox] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -34,21 +34,32 @@ def run_streams(streams: Sequence[Sequence[Instruction]], frame: Frame, events: 
         except BaseException as error:
             fail(error)
 
-    started: list[threading.Event] = []
+    def run_apart(stream: Sequence[Instruction]) -> None:
+        busy = threading.Lock()
+        with busy:
+            begun.append(busy)
+            if frame.failures:
+                events.cancel()
+            else:
+                run(stream)
+
+    begun: list[threading.Lock] = []
+    ended: SimpleQueue[None] = SimpleQueue()
     try:
         for stream in streams[1:]:
-            started.append(_start(partial(run, stream)))
+            _idle_thread().put((partial(run_apart, stream), ended))
         run(streams[0])
-        for ended in started:
-            ended.wait()
+        for _ in streams[1:]:
+            ended.get()
     except BaseException as error:
+        # The count of streams may be off by one now. One that begins after this does nothing.
         fail(error)
-        for ended in started:
-            ended.wait()
+        for busy in begun:
+            with busy:
+                pass
     if frame.failures:
         # Ctrl-C outranks a kernel's failure.
-        interrupts = (error for error in frame.failures if not isinstance(error, Exception))
-        raise next(interrupts, frame.failures[0])
+        raise min(frame.failures, key=lambda error: isinstance(error, Exception))
 
 
 def off_the_main_thread(instruction: Instruction) -> Instruction:
@@ -63,7 +74,7 @@ def off_the_main_thread(instruction: Instruction) -> Instruction:
     return moved
 
 
-def _start(job: Callable[[], None]) -> threading.Event:
+def _idle_thread() -> _Mailbox:
     """A stream that queued for a thread could deadlock, so one is made whenever none is idle."""
     try:
         mailbox = _idle.pop()
@@ -74,9 +85,7 @@ def _start(job: Callable[[], None]) -> threading.Event:
             thread.start()
         except RuntimeError as error:
             raise LaunchError(f"no thread could be started for a stream: {error}") from error
-    ended = threading.Event()
-    mailbox.put((job, ended))
-    return ended
+    return mailbox
 
 
 def _serve(mailbox: _Mailbox) -> None:
@@ -85,4 +94,4 @@ def _serve(mailbox: _Mailbox) -> None:
         job()
         del job
         _idle.append(mailbox)
-        ended.set()
+        ended.put(None)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gepass.diagnostics import LaunchError
-from gepass.runtime.pool import IDLE_PER_PEAK, Pool
+from gepass.runtime.pool import OWNED_PER_PEAK, Pool
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, install
 from tests.support.stock import assert_same, stock_session, stock_values
@@ -57,8 +57,9 @@ def test_a_block_is_reused_exactly_when_its_last_view_dies(pool, view):
 
 def test_idle_blocks_stay_within_their_bound(pool):
     held = [pool.take((n,), "uint8", n) for n in range(40_000, 900_000, 9_000)]
+    pool.trim()
     del held
-    assert 0 < pool.idle_bytes <= IDLE_PER_PEAK * pool.peak_bytes
+    assert 0 < pool.idle_bytes <= OWNED_PER_PEAK * pool.peak_bytes
 
 
 @pytest.mark.parametrize("engine", [Probe, BufferProbe])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 from typing import Any
 
-from gepass.diagnostics import InputError
+from gepass.diagnostics import InputError, LaunchError
 
 
 def new_core(engine: str) -> Any:
@@ -20,6 +21,20 @@ def new_core(engine: str) -> Any:
             hint='in gepass\'s source folder, run: pip install ".[openvino]"',
         ) from error
     return openvino.Core()
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def claim_process() -> None:
+    """Its threads are shared by the whole process, and a child would wait for them for ever."""
+    if _first_process() != os.getpid():
+        raise LaunchError(
+            "OpenVINO cannot run in a fork of a process in which it has compiled",
+            hint='fork before the first `run` or `prepare`, or use the "spawn" start method',
+        )
 
 
 def cause(error: Exception) -> str:

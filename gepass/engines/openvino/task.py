@@ -9,7 +9,7 @@ import numpy as np
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
-from gepass.engines.openvino.library import cause
+from gepass.engines.openvino.library import cause, claim_process
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel
 from gepass.targets.onnx.pieces import kernel_model
@@ -18,6 +18,7 @@ from gepass.targets.onnx.types import numpy_dtype
 
 class OpenVinoTask(Task):
     def __init__(self, kernel: Kernel, core: Any, device: str, config: Mapping[str, Any]) -> None:
+        claim_process()
         self._kernel = kernel
         self._dtypes = [numpy_dtype(str(tensor.dtype)) for tensor in kernel.outputs]
         self._idle: list[Any] = []
@@ -34,6 +35,7 @@ class OpenVinoTask(Task):
     def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
         if self._compiled is None:
             return ()
+        claim_process()
         try:
             request = self._idle.pop()
         except IndexError:
