@@ -61,9 +61,14 @@ def compile_graph(
             threads=settings.threads,
             passes=settings.passes,
         )
-        planned = perf_counter()
-        progress("lowering the plan")
         try:
+            if any(rewrite.function for rewrite in plan.record.rewrites):
+                from gepass.verify.rewrites import check_replacements  # It imports a runtime.
+
+                progress("checking the replacements")
+                plan.diagnostics += check_replacements(plan)
+            planned = perf_counter()
+            progress("lowering the plan")
             lowered = lower(plan, registry, settings.generators)
         except BaseException:
             registry.close()

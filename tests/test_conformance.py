@@ -17,6 +17,7 @@ from tests.support.plans import compile_text
 pytestmark = pytest.mark.conformance
 
 SHARDS = 4
+LIBRARY_OPS = {"LayerNormalization", "RMSNormalization", "Gelu", "Gemm", "Einsum", "Pow", "IsNaN"}
 LEAST_REAL_USES = {"split": ("ort", 1500), "host": ("host", 1400), "native": ("native", 400)}
 """Over all shards, among the cases with plain tensors only."""
 
@@ -89,3 +90,31 @@ def test_node_cases_pass_under_every_policy(node_cases, shard):
     assert not failures, "\n".join(failures)
     for policy, (_, least) in LEAST_REAL_USES.items():
         assert uses[policy] >= math.ceil(least / SHARDS), policy
+
+
+@pytest.mark.parametrize(
+    ("rules", "params", "least"),
+    [
+        ("rule lower { match n  expand n }", {}, 400),
+        ('import "gepass:rewrites/all.ge"', {"rewrite_all": True}, 45),
+    ],
+    ids=["expand", "library"],
+)
+def test_node_cases_pass_once_they_are_rewritten(node_cases, rules, params, least):
+    rewritten = 0
+    for case in node_cases:
+        (first, *others) = case.model.graph.node
+        if others or not (has_body(first.op_type) or first.op_type in LIBRARY_OPS):
+            continue
+        if (params and first.op_type not in LIBRARY_OPS) or not stock_passes(case):
+            continue
+        is_half = "float16" in case.name or "fp16" in case.name
+        with compile_text(case.model, rules, params=params, threads=1) as plan:
+            check(case, plan.run, *((1e-2, 1e-2) if is_half else (2e-3, 1e-4)))
+            rewritten += bool(plan.report()["rewrites"])
+    assert rewritten >= least
+
+
+def has_body(op):
+    schema = onnx.defs.get_schema(op) if onnx.defs.has(op) else None
+    return schema and (schema.has_function or schema.has_context_dependent_function)

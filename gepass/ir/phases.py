@@ -10,6 +10,7 @@ class Phase(IntEnum):
     SETTINGS = -2
     PARAMS = -1
 
+    REWRITE = 0
     ANNOTATE = 1
     CONSTRAIN = 2
     PLACE = 3
@@ -21,6 +22,6 @@ class Phase(IntEnum):
 
 # The first phase that can read each of these.
 ENGINES_KNOWN = Phase.PARAMS
-GRAPH_KNOWN = Phase.ANNOTATE
+GRAPH_KNOWN = Phase.REWRITE
 PLACED = Phase.REASSIGN
 GROUPED = Phase.REVIEW

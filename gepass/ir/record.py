@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from attrs import define, field, frozen
 
 from gepass.diagnostics import Span
-from gepass.ir.graph import Node
+from gepass.ir.graph import Node, Tensor
 from gepass.ir.phases import Phase
+from gepass.ir.replacement import Replacement
 
 
 @frozen(eq=False)
@@ -86,6 +87,42 @@ class RuleTally:
         return len(self.matches) - len(self.dropped)
 
 
+@define(eq=False, repr=False)
+class Rewrite:
+    origin: Origin
+    replaced: tuple[Node, ...]
+    """Nodes of the graph as it stood. The results take the place of the last one's outputs."""
+    function: Replacement | None = None
+    """None for an expansion."""
+    arguments: tuple[object, ...] = ()
+    """Tensors, values, and tuples of tensors in which None is an absent one."""
+    tolerance: float = 0
+
+    parent: Rewrite | None = None
+    """The rewrite that made the node which this one expands, if one did."""
+    nodes: list[Node] = field(factory=list)
+    """The nodes of the plan that it led to, through any further expansion."""
+    error: float | None = None
+    """The largest difference from what it replaces, on samples. None if it was not run."""
+
+    @property
+    def last(self) -> Node:
+        return self.replaced[-1]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Those among the arguments."""
+        items = (i for each in self.arguments for i in (each if type(each) is tuple else [each]))
+        return [item for item in items if isinstance(item, Tensor)]
+
+    def lineage(self) -> Iterator[Rewrite]:
+        """From itself back to the rewrite of nodes of the model as it was read."""
+        rewrite: Rewrite | None = self
+        while rewrite:
+            yield rewrite
+            rewrite = rewrite.parent
+
+
 @define
 class Record:
     rules: list[RuleTally] = field(factory=list)
@@ -94,5 +131,9 @@ class Record:
     """The rule that decided a node's engine, where one did."""
     engine_reason: dict[Node, str] = field(factory=dict)
     """Why a node is on its engine, where that is not simply the cheapest."""
+    rewrites: list[Rewrite] = field(factory=list)
+    """Each comes before those that expand its nodes."""
+    rewrite_of: dict[Node, Rewrite] = field(factory=dict)
+    """The rewrite that made a node, where one did."""
     group_cuts: list[Split] = field(factory=list)
     """Why a composite engine's nodes make several groups. `scope` holds the engine's name."""

@@ -7,7 +7,8 @@ from attrs import define
 
 from gepass.ir import EngineSpec, Kernel, Node, Origin
 from gepass.ir.phases import Phase
-from gepass.lang.library.display import show
+from gepass.ir.replacement import Replacement
+from gepass.lang.library.display import show, written
 
 
 @define(eq=False, weakref_slot=False)
@@ -25,6 +26,24 @@ class Action:
 @define(eq=False)
 class NodeAction(Action):
     nodes: tuple[Node, ...]
+
+
+class Rewriting(NodeAction):
+    phase = Phase.REWRITE
+
+
+class Expand(Rewriting):
+    """Puts each node's own body in its place."""
+
+
+@define(eq=False)
+class Replace(Rewriting):
+    options: Mapping[str, float]
+    function: Replacement
+    arguments: list[object]
+
+    def __str__(self) -> str:
+        return f"replace by {self.function.name}({written(self.arguments)[1:].removesuffix(']')})"
 
 
 @define(eq=False)
@@ -125,7 +144,7 @@ class Error(Warn):
     """A warning that fails the run."""
 
 
-_ON_NODES = Set, Pin, Forbid, Together, Place, Mark, Stream, Scope, Fuse, Split
+_ON_NODES = Expand, Replace, Set, Pin, Forbid, Together, Place, Mark, Stream, Scope, Fuse, Split
 ACTIONS: dict[str, type[Action]] = {
     kind.__name__.lower(): kind for kind in (*_ON_NODES, Evict, Dissolve, Warn, Error)
 }

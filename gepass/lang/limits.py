@@ -18,6 +18,13 @@ REGEX_REPEATS = 10_000
 REGEX_SECONDS = 1.0
 VALUE_ELEMENTS = 4096
 """A larger constant's `.value` is unknown, so that no rule loads weights."""
+EXPANSION_DEPTH = 16
+"""Rounds of rewriting. Exporters make a function of each module, so those nest deeply."""
+
+
+def rewritten_nodes(nodes: int) -> int:
+    """The nodes of a model as it was read, and all that rewriting makes."""
+    return 100_000 + 50 * nodes
 
 
 def steps(nodes: int) -> int:

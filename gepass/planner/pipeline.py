@@ -1,4 +1,4 @@
-"""The seven phases, in order."""
+"""The phases, in order."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from gepass.planner.phases.group import group
 from gepass.planner.phases.place import place
 from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
+from gepass.planner.phases.rewrite import rewrite
 from gepass.targets import target_of
 
 
@@ -39,11 +40,13 @@ def run_passes(
     try:
         log = DecisionLog(program, interpreter, plan)
         proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]
-        _run_phases(plan, log, registry, [_engine(plan, name) for name in excluded], proposers)
+        unusable = [_engine(plan, name) for name in excluded]
+        warnings = rewrite(plan, log, registry)
+        _run_phases(plan, log, registry, unusable, proposers)
     except BaseException:
         registry.close()
         raise
-    plan.diagnostics[:0] = [*program.warnings, *graph.warnings]
+    plan.diagnostics[:0] = [*program.warnings, *plan.graph.warnings, *warnings]
     return plan, registry, interpreter
 
 

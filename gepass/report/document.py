@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gepass.diagnostics import Diagnostic
 from gepass.ir import Plan
+from gepass.report.rewrites import rewrite_entries
 
 if TYPE_CHECKING:
     from gepass.lowering import ExecutionGraph
@@ -42,6 +43,7 @@ def report_document(
             }
             for kernel in plan.kernels
         ],
+        "rewrites": rewrite_entries(plan),
         "splits": [
             {"scope": split.scope, "node": split.node.name, "reason": split.reason}
             for split in plan.splits

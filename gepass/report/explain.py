@@ -10,6 +10,7 @@ from gepass.diagnostics import InputError, Span, counted, did_you_mean
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
 from gepass.planner.phases.check import describe_miss
+from gepass.report.rewrites import explain_replaced, origin_rows
 from gepass.report.sections import Row, Section, op_mix, some_names
 
 
@@ -29,6 +30,8 @@ class Explainer:
     def node_named(self, name: str) -> list[Section]:
         nodes = {node.name: node for node in self._plan.engine_of}
         if name not in nodes:
+            if replaced := explain_replaced(self._plan, name):
+                return replaced
             makers = (n for n in nodes.values() for t in n.outputs if t and t.name == name)
             if maker := next(makers, None):
                 hint = f"that is a tensor, made by `{maker.name}`"
@@ -42,6 +45,7 @@ class Explainer:
         why = plan.record.engine_reason.get(node, "the cheapest engine that supports it")
         facts: list[Row] = [("engine", f"{engine.name}: {why}")]
         facts.append(("kernel", f"{plan.kernel_of[node].name}, on stream {plan.stream_of[node]}"))
+        facts += origin_rows(plan, node)
         if marks := plan.marks.get(node):
             facts.append(("marks", ", ".join(marks)))
         answers = [(e.name, f"cost {e.cost:g}", self._answer(e, node)) for e in self._engines]

@@ -7,6 +7,7 @@ from collections import Counter
 
 from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, Split
+from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import Section, op_mix, size_text, some_names
 
 _BAR = 20
@@ -15,6 +16,7 @@ _BAR = 20
 def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
     sections = [
         _engines(plan).at_most(5),
+        summarise_rewrites(plan).at_most(3),
         _kernels(plan),
         _splits(plan).at_most(3),
         _copies(plan).at_most(2),

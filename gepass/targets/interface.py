@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,6 +12,7 @@ from gepass.diagnostics import InputError
 if TYPE_CHECKING:
     from gepass.engines.registry import Backend, EngineRegistry
     from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split, Tensor
+    from gepass.ir.record import Rewrite
     from gepass.planner.partition.kernels import SplitRequests
     from gepass.targets.sizes import Sizes
 
@@ -30,6 +31,8 @@ class Target(ABC):
     fixed_schedule: ClassVar[bool] = False
     """Whether the file brings the order, streams and events. A super kernel's members then keep
     their engines, hand their values on through memory, and wait for events inside the kernel."""
+    rewritable: ClassVar[bool] = False
+    """Whether `expand` and `replace` can be used on its graphs."""
 
     @abstractmethod
     def read(self, path: Path, sizes: Sizes) -> Graph: ...
@@ -47,6 +50,16 @@ class Target(ABC):
         self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
     ) -> None:
         """Fill in the plan's kernels, splits and events from its engines, streams and scopes."""
+
+    def why_no_body(self, node: Node) -> str | None:
+        """None if `expand` can put a body in the node's place."""
+        return f"gepass has no definitions of {self.format.upper()} ops"
+
+    def rewrite(
+        self, graph: Graph, rewrites: Sequence[Rewrite], taken: set[str], most_nodes: int
+    ) -> tuple[Graph, dict[Rewrite, list[str]]]:
+        """A new graph, and the names of each rewrite's nodes in it, which are added to `taken`."""
+        raise NotImplementedError
 
     def input_files(self, graph: Graph) -> Iterable[Path]:
         return filter(None, [graph.path])

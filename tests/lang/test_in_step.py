@@ -31,7 +31,7 @@ def test_textmate_has_exactly_the_languages_words():
 
 def test_textmate_takes_every_token_whole():
     text = (ROOT / "tests/lang/pass/every_action.ge").read_text("utf-8")
-    tokens = {token for token in lark_parser().lex(text) if token.type != "NAME"}
+    tokens = {token for token in lark_parser().lex(text) if token.type not in ("NAME", "TEXT")}
     for token in tokens | LITERALS:
         first = next(filter(None, (re.match(pattern, token) for pattern in PATTERNS.values())))
         assert first[0] == token

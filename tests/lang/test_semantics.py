@@ -14,6 +14,7 @@ from gepass.targets import ONNX
 from gepass.targets.onnx.reader import read_onnx_text
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
+from tests.support.reference_rewrites import rewritten
 
 CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "150"))
 
@@ -23,8 +24,10 @@ def written_in_any_order(rules, folder, random):
     random.shuffle(texts)
     cut = random.randint(0, len(texts))
     paths = random.sample([folder / "a.ge", folder / "b.ge"], 2)
-    paths[0].write_text("\n".join(texts[:cut]))
-    paths[1].write_text("\n".join(texts[cut:]))
+    for path, part in zip(paths, (texts[:cut], texts[cut:]), strict=True):
+        text = "\n".join(part)
+        called = [each for each in random_rules.function_texts() if f"{each.split()[1]}(" in text]
+        path.write_text("\n".join([text, *called]))
     return load_program(paths)
 
 
@@ -47,7 +50,12 @@ def by_gepass(text, program):
     }
 
 
-def by_reference(ops, rules, text, program):
+def by_reference(ops, rules, program):
+    try:
+        ops, early = rewritten(ops, rules)
+    except Refused:
+        return "refused"
+    text = random_rules.graph_text(ops)
     nodes, specs = read_onnx_text(text).nodes, program.engines
     with closing(EngineRegistry(backends_for(specs.values(), ONNX), 1)) as registry:
         model = Reference(
@@ -58,7 +66,7 @@ def by_reference(ops, rules, text, program):
             can_fuse=lambda name, op: registry[specs[name]].can_fuse(nodes[op.index]),
         )
         try:
-            model.run()
+            model.run(early)
         except Refused:
             return "refused"
     return {
@@ -76,15 +84,29 @@ def by_reference(ops, rules, text, program):
     }
 
 
+def agreed(ops, rules, folder, random):
+    text = random_rules.graph_text(ops)
+    programs = [written_in_any_order(rules, folder, random) for _ in range(2)]
+    expected = by_reference(ops, rules, programs[0])
+    for program in programs:
+        assert by_gepass(text, program) == expected, "\n".join([text, *map(str, rules)])
+    return expected
+
+
 def test_gepass_agrees_with_the_reference(tmp_path):
     seen = Counter()
-    for seed in range(CASES):
-        random = Random(seed)
+    for random in map(Random, range(CASES)):
         ops, rules = random_rules.random_graph(random), random_rules.random_policies(random)
-        text = random_rules.graph_text(ops)
-        programs = [written_in_any_order(rules, tmp_path, random) for _ in range(2)]
-        expected = by_reference(ops, rules, text, programs[0])
-        for program in programs:
-            assert by_gepass(text, program) == expected, "\n".join([text, *map(str, rules)])
-        seen["refused" if expected == "refused" else "planned"] += 1
+        seen["refused" if agreed(ops, rules, tmp_path, random) == "refused" else "planned"] += 1
     assert 0 < seen["refused"] < seen["planned"]
+
+
+def test_gepass_agrees_with_the_reference_about_rewriting(tmp_path):
+    depths = Counter()
+    for random in map(Random, range(CASES * 2 // 3)):
+        ops = random_rules.random_graph(random, ["Relu", "Neg"] * 3 + ["LeakyRelu", "Add"])
+        rules = random_rules.random_rewrites(random) + random_rules.random_policies(random)[:3]
+        outcome = agreed(ops, rules, tmp_path, random)
+        depths[outcome if outcome == "refused" else max(name.count(".") for name in outcome)] += 1
+    assert 0 < depths["refused"] < depths[1]
+    assert depths[2] > 0

@@ -1,6 +1,7 @@
 """Random graphs and rules. A rule is both text, for gepass, and Python, for the reference model."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 ENGINES = """
 engine npu { backend = "ort", cost = 1, memory = "npu" }
@@ -8,6 +9,13 @@ engine dsp { backend = "ort", cost = 3, composite = false }
 """
 ENGINE_NAMES = ["npu", "dsp", "ort", "native", "host"]
 ARITY = {"Relu": 1, "Neg": 1, "LeakyRelu": 1, "Add": 2, "Mul": 2, "MatMul": 2}
+CHAINS = [("Relu",), ("Neg",), *product(("Relu", "Neg"), repeat=2)]
+FUNCTIONS = {
+    "_".join((form, *chain)): [*padding, *chain]
+    for chain in CHAINS
+    for form, padding in (("same", ()), ("padded", ("Neg", "Neg")))
+}
+"""Chains of ops, two of which compute each of `CHAINS`."""
 
 
 @dataclass(eq=False)
@@ -16,10 +24,7 @@ class Op:
     op: str
     sources: list
     """Ops, and None for the graph's input."""
-
-    @property
-    def name(self):
-        return f"n{self.index}"
+    name: str
 
 
 @dataclass
@@ -34,6 +39,8 @@ class Deed:
         options = f" with {{max_nodes: {self.max_nodes}}}" if self.max_nodes else ""
         if self.verb == "set":
             return f"set {targets}.attrs.alpha = {self.argument}"
+        if self.verb == "replace":
+            return f"replace {targets} by {self.argument}(a.inputs[0])"
         if self.verb == "split":
             return f"split {self.argument} {targets}"
         if self.verb in ("pin", "forbid", "place"):
@@ -62,11 +69,11 @@ class Policy:
         return f"rule {self.name} {{\n  " + "\n  ".join(lines) + "\n}\n"
 
 
-def random_graph(random):
+def random_graph(random, kinds=tuple(ARITY)):
     ops = []
     for index in range(random.randint(3, 10)):
-        op = random.choice(list(ARITY))
-        ops.append(Op(index, op, random.choices([None, *ops][-4:], k=ARITY[op])))
+        op = random.choice(kinds)
+        ops.append(Op(index, op, random.choices([None, *ops][-4:], k=ARITY[op]), f"n{index}"))
     return ops
 
 
@@ -74,7 +81,8 @@ def graph_text(ops):
     read = {source for op in ops for source in op.sources}
     outputs = ", ".join(f"float[4, 4] t{op.index}" for op in ops if op not in read)
     lines = [
-        f"[{op.name}] t{op.index} = {op.op}"
+        f'["{op.name}"] '
+        f"t{op.index} = {op.op}"
         f"({', '.join(f't{s.index}' if s else 'x' for s in op.sources)})"
         for op in ops
     ]
@@ -87,6 +95,35 @@ def random_policies(random):
     verbs += ["place"] * 6 + ["mark", "scope", "fuse", "evict"] * 2
     count = random.randint(2, 10)
     return [_policy(f"r{number}", random.choice(verbs), random) for number in range(count)]
+
+
+def function_texts():
+    for name, chain in FUNCTIONS.items():
+        steps = " ".join(f"t{at + 1} = {op}(t{at})" for at, op in enumerate(chain))
+        yield f'function {name} """(t0) => (t{len(chain)}) {{ {steps} }}"""'
+
+
+def random_rewrites(random):
+    return [_rewrite(f"w{number}", random) for number in range(random.randint(1, 6))]
+
+
+def _rewrite(name, random):
+    policy = Policy(name, random.choice([0, 0, 1, -1]))
+    if random.random() < 0.6:
+        chain = random.choice(CHAINS)
+        policy.pattern = {name: [op] for name, op in zip("ab", chain, strict=False)}
+        function = "_".join((random.choice(["same", "padded"]), *chain))
+        policy.deeds = [Deed("replace", tuple(policy.pattern), function)]
+    else:
+        policy.pattern = {name: [] for name in random.choice(["a", "a", "ab"])}
+        policy.deeds = [_deed("expand", list(policy.pattern), random)]
+    names = list(policy.pattern)
+    policy.edges = ["ab"] * (len(names) - 1)
+    if random.random() < 0.4:
+        policy.conditions.append(_condition(names, False, random))
+    if random.random() < 0.3:
+        policy.deeds.append(_deed(random.choice(["mark", "fuse", "split"]), names, random))
+    return policy
 
 
 def _policy(name, verb, random):

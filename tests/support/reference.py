@@ -5,7 +5,8 @@ from itertools import permutations
 
 import networkx
 
-PHASES = {"set": 1, "pin": 2, "forbid": 2, "together": 2, "place": 4, "mark": 4}
+PHASES = {"expand": 0, "replace": 0}
+PHASES |= {"set": 1, "pin": 2, "forbid": 2, "together": 2, "place": 4, "mark": 4}
 PHASES |= {"stream": 5, "scope": 5, "fuse": 5, "split": 5, "evict": 6, "dissolve": 6}
 
 
@@ -42,11 +43,12 @@ class Reference:
     stream: dict = field(default_factory=dict)
     kernels: list = field(default_factory=list)
 
-    def run(self):
+    def run(self, early=()):
+        """`early` is what rewriting rules said besides."""
         self.edges = networkx.DiGraph((s, op) for op in self.ops for s in op.sources if s)
         self.edges.add_nodes_from(self.ops)
         self.alpha = {op: 0.01 for op in self.ops if op.op == "LeakyRelu"}
-        early = self.sayings(1)
+        early = [*early, *self.sayings(1)]
         self.alpha |= winners(only(early, "set"))
         early += self.sayings(2)
         self.constrain(early)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 from attrs import frozen
 
 from gepass.diagnostics import Span, did_you_mean
@@ -9,9 +13,30 @@ from gepass.ir import NOTHING, Origin
 from gepass.lang import actions
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
+from gepass.lang.check.replacements import check_call
 from gepass.lang.check.terms import Term
-from gepass.lang.library.types import ANY, ENGINE, INT, KERNEL, NODE, STR, Type, list_of, map_of
+from gepass.lang.library.types import (
+    ANY,
+    ENGINE,
+    FLOAT,
+    INT,
+    KERNEL,
+    NODE,
+    STR,
+    Type,
+    list_of,
+    map_of,
+)
 from gepass.lang.syntax import tree as syntax
+
+_SCOPE_OPTIONS = {"max_nodes": INT, "strict": STR, "options": map_of(ANY)}
+OPTIONS = {"scope": _SCOPE_OPTIONS, "fuse": _SCOPE_OPTIONS, "replace": {"tolerance": FLOAT}}
+"""The keys of each action's `with {...}`."""
+_REQUIREMENTS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "max_nodes": (lambda count: count > 0, "at least 1"),
+    "strict": (lambda word: word in ("abort", "bypass"), '"abort" or "bypass"'),
+    "tolerance": (lambda limit: 0 <= limit < math.inf, "finite, and not negative"),
+}
 
 
 class Distinct(tuple[Term, ...]):
@@ -53,10 +78,11 @@ def _check_arguments(
         return [Message(checker.convert(summand, STR) for summand in summands)]
     target = KERNEL if issubclass(kind, actions.KernelAction) else NODE
     arguments: list[Argument] = [Distinct(_one_or_list(e, target, checker) for e in action.targets)]
-    if issubclass(kind, actions.Grouping):
-        none = terms.Constant(action.span, map_of(ANY), (), NOTHING)
-        arguments.append(_check_options(action.options, checker) if action.options else none)
-    if kind is actions.Forbid:
+    if action.verb in OPTIONS:
+        arguments.append(_check_options(action, checker))
+    if kind is actions.Replace and action.value:
+        arguments += check_call(action.value, checker)
+    elif kind is actions.Forbid:
         arguments.append(Distinct(_one_or_list(e, ENGINE, checker) for e in action.engines))
     elif action.engines:
         engine, *others = (checker.expect(expr, ENGINE) for expr in action.engines)
@@ -114,26 +140,22 @@ def _check_set(action: syntax.Action, checker: Checker) -> list[Argument]:
     return [Distinct([_one_or_list(attrs.owner, NODE, checker)]), name, value]
 
 
-def _check_options(options: syntax.Map, checker: Checker) -> Term:
-    checked = {}
-    for entry in checker.entries(options.entries):
-        match entry.key.text:
-            case "max_nodes":
-                term = checker.expect(entry.value, INT)
-                term = checker.require(term, lambda n: n > 0, "`max_nodes` must be at least 1")
-            case "strict":
-                message = '`strict` must be "abort" or "bypass"'
-                term = checker.expect(entry.value, STR)
-                term = checker.require(term, ("abort", "bypass").__contains__, message)
-            case "options":
-                term = checker.expect(entry.value, map_of(ANY))
-            case other:
-                hint = did_you_mean(other, ("max_nodes", "strict", "options"))
-                checker.problems.error(
-                    f"a scope has no option `{other}`",
-                    entry.key.span,
-                    hint=hint or "it has max_nodes and strict; the engine's go in `options: {...}`",
-                )
-                continue
-        checked[entry.key.text] = term
-    return terms.MapOf(options.span, map_of(ANY), tuple(checked.values()), tuple(checked))
+def _check_options(action: syntax.Action, checker: Checker) -> Term:
+    if action.options is None:
+        return terms.Constant(action.span, map_of(ANY), (), NOTHING)
+    types, checked = OPTIONS[action.verb], {}
+    for entry in checker.entries(action.options.entries):
+        key = entry.key.text
+        if key not in types:
+            owner, hint = f"`{action.verb}`", f"it has {', '.join(types)}"
+            if types is _SCOPE_OPTIONS:
+                owner = "a scope"
+                hint = "it has max_nodes and strict; the engine's go in `options: {...}`"
+            hint = did_you_mean(key, types) or hint
+            checker.problems.error(f"{owner} has no option `{key}`", entry.key.span, hint=hint)
+            continue
+        checked[key] = checker.expect(entry.value, types[key])
+        if key in _REQUIREMENTS:
+            holds, wanted = _REQUIREMENTS[key]
+            checked[key] = checker.require(checked[key], holds, f"`{key}` must be {wanted}")
+    return terms.MapOf(action.options.span, map_of(ANY), tuple(checked.values()), tuple(checked))

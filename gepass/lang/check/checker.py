@@ -11,6 +11,7 @@ from attrs import evolve
 
 from gepass.diagnostics import GepassError, Span, counted, did_you_mean
 from gepass.ir.phases import ENGINES_KNOWN, GRAPH_KNOWN, Phase
+from gepass.ir.replacement import Replacement
 from gepass.lang import limits
 from gepass.lang.check import hints, terms
 from gepass.lang.check.names import Namespace
@@ -335,6 +336,8 @@ class Checker:
         if name in FUNCTIONS:
             return self._call_builtin(expr, arguments)
         hint = did_you_mean(name, [*FUNCTIONS, *self.names.visible(Function)])
+        if name in self.names.visible(Replacement):
+            hint = f"`{name}` makes nodes: it can only follow `replace ... by`"
         self.names.missing("function", name, expr.function.span, hint)
         return invalid(expr.span)
 

@@ -1,4 +1,4 @@
-"""A file's `param`s, `let`s and `def`s, each checked after those that it uses."""
+"""A file's `param`s, `let`s, `def`s and `function`s, each checked after those that it uses."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.params import SETTABLE, Overrides
+from gepass.lang.check.replacements import check_function
 from gepass.lang.check.terms import Function, Term, invalid
 from gepass.lang.library.types import INVALID, NEVER, SIMPLE, Type, list_of
 from gepass.lang.syntax import tree as syntax
@@ -33,6 +34,8 @@ def check_definitions(
     for definition in _in_order_of_use(by_name, names):
         if isinstance(definition, syntax.Def):
             names.own[definition.name.text] = _check_def(definition, names)
+        elif isinstance(definition, syntax.Function):
+            names.own[definition.name.text] = check_function(definition, names)
         elif isinstance(definition, syntax.Param):
             names.own[definition.name.text] = _check_param(definition, names, overrides)
         else:
@@ -70,6 +73,8 @@ def _in_order_of_use(
 
 def _free_names(definition: syntax.Definition) -> Iterator[tuple[str, bool]]:
     """The names that it takes from outside, each with whether it is called."""
+    if isinstance(definition, syntax.Function):
+        return
     parameters = definition.parameters if isinstance(definition, syntax.Def) else ()
     pending: list[tuple[syntax.Syntax, frozenset[str], int]] = [
         (definition.value, frozenset(parameter.name.text for parameter in parameters), 0)

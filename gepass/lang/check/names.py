@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from attrs import define, field
 
 from gepass.diagnostics import Span
+from gepass.ir.replacement import Replacement
 from gepass.lang.check.terms import Function, Term
 from gepass.lang.library.types import Type
 from gepass.lang.problems import Problems
@@ -43,13 +44,13 @@ class Namespace:
     engines: Collection[str]
     constants: Compiler
     imports: list[Namespace] = field(factory=list)
-    own: dict[str, Term | Function] = field(factory=dict)
+    own: dict[str, Term | Function | Replacement] = field(factory=dict)
     doubtful: Collection[str] | None = ()
     """Names that unreadable text may have declared. None if any name may have been."""
     observer: Observer = field(factory=Observer)
 
-    def find(self, name: str, kind: type, span: Span) -> Term | Function | None:
-        """The value (`kind` is `Term`) or the `Function` of that name."""
+    def find(self, name: str, kind: type, span: Span) -> Term | Function | Replacement | None:
+        """The value (`kind` is `Term`), the `def` or the `function` of that name."""
         if isinstance(self.own.get(name), kind):
             return self.own[name]
         found = [each.own[name] for each in self.imports if isinstance(each.own.get(name), kind)]

@@ -33,7 +33,13 @@ class Interpreter:
         self.program, self.plan = program, plan
         self.seconds = 0.0
         """All the time spent matching and evaluating."""
-        self._context = Context(plan, {**program.engines, **plan.engines}, supports)
+        self._supports = supports
+        self.restart()
+
+    def restart(self) -> None:
+        """Start afresh on the plan's graph, for when it is another one."""
+        engines = {**self.program.engines, **self.plan.engines}
+        self._context = Context(self.plan, engines, self._supports)
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}
 

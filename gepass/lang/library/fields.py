@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+from gepass.engines.catalog import backends_for
 from gepass.ir import EngineSpec, Graph, Node, Tensor
 from gepass.ir.phases import GROUPED, PLACED, Phase
 from gepass.lang import limits
@@ -29,6 +30,7 @@ from gepass.lang.library.types import (
     list_of,
     map_of,
 )
+from gepass.targets import target_of
 
 NODES, TENSORS = list_of(NODE), list_of(TENSOR)
 
@@ -115,6 +117,11 @@ def _nodes(context: Context, graph: Graph) -> list[Node]:
     return context.nodes if graph is context.plan.graph else _paid(context, graph.compute_nodes())
 
 
+def _engines(context: Context, graph: Graph) -> list[EngineSpec]:
+    usable = backends_for(context.engines.values(), target_of(graph))
+    return sorted((each for each in usable if each.automatic), key=attrgetter("cost", "name"))
+
+
 def _planned(name: str, item: Type, way_to_graph: str) -> Signature:
     """The items of one of the plan's lists that lie in a graph or its bodies."""
     graph_of = attrgetter(way_to_graph)
@@ -138,6 +145,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
     NODE: {
         **_stored(name=STR, index=INT, op=STR, domain=STR, attrs=map_of(ANY), meta=map_of(STR)),
         **_stored(static=BOOL, graph=GRAPH, parent=NODE, module=STR),
+        "opset": _field(INT, lambda _, node: node.version or None),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
         "producers": _field(NODES, lambda context, node: _paid(context, node.producers)),
@@ -169,6 +177,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
     GRAPH: {
         **_stored(name=STR, format=STR, static=BOOL, inputs=TENSORS, outputs=TENSORS),
         "nodes": _field(NODES, _nodes),
+        "engines": _field(list_of(ENGINE), _engines),
         "kernels": _planned("kernels", KERNEL, "graph"),
         "copies": _planned("copies", COPY, "tensor.graph"),
         "events": _planned("events", EVENT, "before.graph"),

@@ -26,7 +26,7 @@ class TreeBuilder:
     type, entry, setting, optional = syntax.TypeName, syntax.Entry, syntax.Entry, syntax.Optional
     where, match_kernel, field, loop = syntax.Where, syntax.MatchKernel, syntax.Field, syntax.Loop
     expect, expect_message = syntax.Expect, syntax.ExpectMessage
-    conditional, default = syntax.Conditional, syntax.Default
+    conditional, default, function = syntax.Conditional, syntax.Default, syntax.Function
 
     def __init__(self, source: Source, problems: Problems) -> None:
         self.source = source
@@ -95,7 +95,8 @@ class TreeBuilder:
                 return syntax.Action(span, verb, rest[1], side=str(rest[0]))
         after = dict(zip(map(str, rest[1::2]), rest[2::2], strict=True))
         engines, options = after.get("on", ()), after.get("with")
-        return syntax.Action(span, verb, rest[0], engines, after.get("as"), options=options)
+        value = after.get("as") or after.get("by")
+        return syntax.Action(span, verb, rest[0], engines, value, options=options)
 
     def several(self, span: Span, *exprs: Expr) -> tuple[Expr, ...]:
         return exprs

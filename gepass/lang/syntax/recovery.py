@@ -12,11 +12,12 @@ from gepass.diagnostics import Diagnostic, Source, Span, did_you_mean
 from gepass.lang.actions import ACTIONS
 from gepass.lang.syntax.tables import lark_parser
 
-DECLARATIONS = ("import", "param", "let", "def", "engine", "rule", "test")
+DECLARATIONS = ("import", "param", "let", "def", "function", "engine", "rule", "test")
 CLAUSES = ("priority", "optional", "match", "let", "where", *ACTIONS)
 
 _DECLARATION_LINE = re.compile(
-    rf"^(?:{'|'.join(DECLARATIONS)})\b|^[ \t]+(?:rule|def|param|test|import) ", re.MULTILINE
+    rf"^(?:{'|'.join(DECLARATIONS)})\b|^[ \t]+(?:rule|def|function|param|test|import) ",
+    re.MULTILINE,
 )
 _CLAUSE_LINE = re.compile(rf"^[ \t]+(?:{'|'.join(CLAUSES)})\b|^\}}", re.MULTILINE)
 
@@ -125,6 +126,8 @@ def _hint(found: str, error: ParseError, words: set[str]) -> str | None:
         return "write `or`; `|` joins op types in a pattern only"
     if found in ("to", "in", "at") and "on" in words:
         return "write `on`"
+    if found == "with" and "by" in words:
+        return "write `by`"
     if found == "." and "->" in words:
         return 'write an op type with its domain as a string: "com.microsoft::Gelu"'
     if found in CLAUSES and "rule" in words:

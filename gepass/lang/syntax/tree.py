@@ -160,6 +160,12 @@ class Def(Syntax):
 
 
 @frozen(eq=False)
+class Function(Syntax):
+    name: Word
+    text: Word
+
+
+@frozen(eq=False)
 class Engine(Syntax):
     name: Word
     settings: tuple[Entry, ...]
@@ -206,7 +212,7 @@ class Action(Syntax):
     targets: tuple[Expr, ...] = ()
     engines: tuple[Expr, ...] = ()
     value: Expr | None = None
-    """What follows `as` or `=`, or the message."""
+    """What follows `as`, `by` or `=`, or the message."""
     side: str = ""
     options: Map | None = None
 
@@ -241,7 +247,7 @@ class Test(Syntax):
     expectations: tuple[Expect | ExpectMessage, ...]
 
 
-Definition = Param | Let | Def
+Definition = Param | Let | Def | Function
 Declaration = Import | Definition | Engine | Rule | Test
 
 

@@ -129,7 +129,7 @@ def _start(token: Token) -> int:
 
 def _has_lines(declaration: syntax.Declaration) -> bool:
     """Whether it is a block with a line for each part. An engine may stay on one line."""
-    if isinstance(declaration, syntax.Engine):
+    if isinstance(declaration, syntax.Engine | syntax.Function):
         return "\n" in declaration.span.text
     return isinstance(declaration, syntax.Rule | syntax.Test)
 

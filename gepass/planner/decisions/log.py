@@ -78,7 +78,7 @@ class DecisionLog:
 
     def firings(self) -> Iterator[Firing]:
         """The matches so far that were not dropped, whose later actions are therefore due."""
-        dropped = self._drops[Phase.REASSIGN]
+        dropped = self._drops[Phase.REWRITE] | self._drops[Phase.REASSIGN]
         for phase in sorted(self._firings):
             yield from (firing for firing in self._firings[phase] if firing not in dropped)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gepass.diagnostics import InputError
+from gepass.diagnostics import InputError, Span
 from gepass.ir import EngineSpec, Graph, Node, Plan, Split, Tensor
+from gepass.ir.record import Rewrite
+from gepass.ir.replacement import Replacement
 from gepass.planner.partition.kernels import SplitRequests, has_lowerable_bodies
 from gepass.targets.interface import Target
 from gepass.targets.sizes import Sizes
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 class OnnxTarget(Target):
     format = "onnx"
     suffixes = (".onnx", ".textproto", ".txtpb", ".onnxtxt", ".onnxtext")
+    rewritable = True
     engines = (
         EngineSpec("ort", "ort", cost=5, composite=True),
         EngineSpec("native", "native", cost=8),
@@ -53,6 +56,23 @@ class OnnxTarget(Target):
 
         convex.form_kernels(plan, splits, registry, taken_out)
         plan.events = events.find_events(plan)
+
+    def parse_function(self, name: str, name_span: Span, text: Span) -> Replacement:
+        from gepass.targets.onnx.rewriting.functions import parse_function
+
+        return parse_function(name, name_span, text)
+
+    def why_no_body(self, node: Node) -> str | None:
+        from gepass.targets.onnx.rewriting.bodies import why_no_body
+
+        return why_no_body(node)
+
+    def rewrite(
+        self, graph: Graph, rewrites: Sequence[Rewrite], taken: set[str], most_nodes: int
+    ) -> tuple[Graph, dict[Rewrite, list[str]]]:
+        from gepass.targets.onnx.rewriting.splicing import splice
+
+        return splice(graph, rewrites, taken, most_nodes)
 
     def input_files(self, graph: Graph) -> list[Path]:
         from gepass.targets.onnx.source import input_files

@@ -30,6 +30,10 @@ _NOT_REACHED = -1
 def read_onnx(model: Path | ModelProto, sizes: Sizes = _NO_SIZES) -> Graph:
     source = load_proto(model) if isinstance(model, ModelProto) else load_file(Path(model))
     source.sizes = sizes
+    return read_source(source)
+
+
+def read_source(source: ModelSource) -> Graph:
     for function in source.model.functions:
         for tensor in (tensor for node in function.node for tensor in stored_tensors(node)):
             source.weights.locate(tensor)

@@ -40,6 +40,8 @@ class ModelSource:
     operations: dict[Hashable, Operation] = field(factory=dict)
     as_read: ModelProto | None = None
     """What `model` was before rules changed it. None if none has."""
+    bodies: dict[Hashable, object] = field(factory=dict)
+    """What rewriting has made of functions, by the types that they were called with."""
     opsets: dict[str, int] = field(init=False)
     functions: dict[tuple[str, str, str], FunctionProto] = field(init=False)
 

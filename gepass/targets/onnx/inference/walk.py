@@ -30,7 +30,7 @@ def infer_types(graph: Graph) -> None:
     declared = declared_inputs(graph)
     sized = sized_inputs(declared, sizes)
     inputs = sized if sizes.static else declared
-    walk = _Walk()
+    walk = Walk()
     walk.visit(graph, list(inputs.values()))
     for tensor, (dtype, shape, containers, _) in (walk.types | inputs).items():
         tensor.dtype, tensor.containers = dtype, containers
@@ -41,13 +41,13 @@ def infer_types(graph: Graph) -> None:
             node.static for node in inner.nodes
         )
     if sized != inputs:
-        typical = _Walk()
+        typical = Walk()
         typical.visit(graph, list(sized.values()))
         for tensor, value in typical.types.items():
             tensor.typical_shape = None if value.containers else value.shape
 
 
-class _Walk:
+class Walk:
     def __init__(self) -> None:
         self.types: dict[Tensor, ValueType] = {}
         self.complaints: list[Diagnostic] = []
@@ -60,12 +60,19 @@ class _Walk:
         types = self.types
         types.update(zip(graph.inputs, map(self._with_symbols, inputs), strict=True))
         for node in graph.nodes:
-            given = [(types.get(t) or self._constant(t)) if t else None for t in node.inputs]
-            results, complete = self._outputs(node, given)
-            for tensor, value in zip(node.outputs, results, strict=True):
-                if tensor is not None:
-                    types[tensor] = value if complete else self._completed(tensor, value)
-        return [types.get(tensor) or self._constant(tensor) for tensor in graph.outputs]
+            self.infer(node)
+        return list(map(self.type_of, graph.outputs))
+
+    def infer(self, node: Node) -> None:
+        types = self.types
+        given = [(types.get(t) or self._constant(t)) if t else None for t in node.inputs]
+        results, complete = self._outputs(node, given)
+        for tensor, value in zip(node.outputs, results, strict=True):
+            if tensor is not None:
+                types[tensor] = value if complete else self._completed(tensor, value)
+
+    def type_of(self, tensor: Tensor) -> ValueType:
+        return self.types.get(tensor) or self._constant(tensor)
 
     def _constant(self, tensor: Tensor) -> ValueType:
         value = type_of(tensor)

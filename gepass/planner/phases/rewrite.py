@@ -1,0 +1,152 @@
+"""Phase 0: `expand` and `replace`, in rounds that each make a new graph.
+
+The first round offers the model's nodes to both actions. Each later one offers only the newest
+nodes, and only to `expand`, and their number is limited. So rewriting ends.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from attrs import evolve
+
+from gepass.diagnostics import Diagnostic, PlanError
+from gepass.engines.registry import EngineRegistry
+from gepass.ir import Node, Plan
+from gepass.ir.phases import Phase
+from gepass.ir.record import Rewrite
+from gepass.lang import limits
+from gepass.lang.actions import Action, Expand, NodeAction, Rewriting
+from gepass.lang.eval.matches import Match
+from gepass.planner.decisions.log import DecisionLog, Firing
+from gepass.planner.decisions.rewrites import Candidate, candidates_of, resolve
+from gepass.targets import target_of
+
+
+def rewrite(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> list[Diagnostic]:
+    """Leaves the last graph in the plan. Returns its warnings."""
+    firings = log.evaluate(Phase.REWRITE)
+    if not firings:
+        return []
+    target = target_of(plan.graph)
+    candidates = [
+        candidate
+        for firing in firings
+        for action in firing.actions
+        if isinstance(action, Rewriting)
+        for candidate in candidates_of(firing, action)
+    ]
+    if candidates and not target.rewritable:
+        remark = candidates[0].remark
+        raise PlanError(
+            f"`{remark.said.split()[0]}` cannot be used on a {target.format.upper()} graph, "
+            "whose ops gepass has no definitions of",
+            *filter(None, [remark.origin.span]),
+            hint='add `where graph.format == "onnx"` to the rule',
+        )
+
+    history, warnings = _History(plan), []
+    most_nodes = limits.rewritten_nodes(len(history.taken))
+    newest = candidates
+    for depth in range(limits.EXPANSION_DEPTH + 1):
+        rewrites = resolve(newest, target.why_no_body)
+        if not rewrites:
+            break
+        if depth == limits.EXPANSION_DEPTH:
+            warnings.append(_too_deep(newest, rewrites[0]))
+            break
+        plan.graph, made = target.rewrite(plan.graph, rewrites, history.taken, most_nodes)
+        history.add(made)
+        log.interpreter.restart()
+        registry.forget_answers()
+        newest = list(_expansions(log, {name for names in made.values() for name in names}))
+        candidates = candidates + newest
+    history.close()
+    _log_outcomes(log, firings, candidates, history)
+    return warnings
+
+
+def _expansions(log: DecisionLog, offered: Collection[str]) -> Iterator[Candidate]:
+    for rule in log.rules(Phase.REWRITE):
+        if not any(action.kind is Expand for action in rule.actions):
+            continue
+        for match in log.interpreter.run(rule):
+            if isinstance(match, Match):
+                firing = Firing(log.tallies[rule], match.bound, match.actions)
+                for action in match.actions:
+                    if isinstance(action, Expand):
+                        nodes = tuple(node for node in action.nodes if node.name in offered)
+                        yield from candidates_of(firing, evolve(action, nodes=nodes))
+
+
+def _too_deep(candidates: list[Candidate], first: Rewrite) -> Diagnostic:
+    reason = f"it lies {limits.EXPANSION_DEPTH} expansions deep, which is the limit"
+    for candidate in candidates:
+        if candidate.remark.outcome == "applied":
+            candidate.drop(reason)
+    message = f'node "{first.last.name}" ({first.last.op}) is not expanded: {reason}'
+    return Diagnostic("warning", message, tuple(filter(None, [first.origin.span])))
+
+
+class _History:
+    """Follows nodes through the graphs by name: each keeps its own, and no other gets it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.taken = {node.name for node in plan.graph.compute_nodes()}
+        self._successors: dict[str, list[str]] = {}
+        self._makers: dict[str, Rewrite] = {}
+        self._final: dict[str, Node] = {}
+
+    def add(self, made: dict[Rewrite, list[str]]) -> None:
+        for rewrite, names in made.items():
+            rewrite.parent = self._makers.get(rewrite.last.name)
+            self._successors.update((node.name, names) for node in rewrite.replaced)
+            self._makers.update(dict.fromkeys(names, rewrite))
+            self._plan.record.rewrites.append(rewrite)
+
+    def close(self) -> None:
+        record = self._plan.record
+        self._final = {node.name: node for node in self._plan.graph.compute_nodes()}
+        record.rewrite_of = {
+            n: self._makers[k] for k, n in self._final.items() if k in self._makers
+        }
+        for rewrite in record.rewrites:
+            rewrite.nodes = list(self.now([rewrite.last]))
+
+    def now(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
+        """The nodes themselves in the last graph, or those that they became."""
+        pending = [node.name for node in nodes][::-1]
+        found: dict[Node, None] = {}
+        while pending:
+            name = pending.pop()
+            pending += reversed(self._successors.get(name, ()))
+            if name in self._final:
+                found[self._final[name]] = None
+        return tuple(found)
+
+    def updated(self, action: Action) -> Action:
+        is_later = isinstance(action, NodeAction) and not isinstance(action, Rewriting)
+        return evolve(action, nodes=self.now(action.nodes)) if is_later else action  # type: ignore[attr-defined, call-arg]
+
+
+def _log_outcomes(
+    log: DecisionLog, first_round: list[Firing], candidates: list[Candidate], history: _History
+) -> None:
+    by_firing: defaultdict[Firing, list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        by_firing[candidate.firing].append(candidate)
+        log.remark(Phase.REWRITE, history.now(candidate.rewrite.replaced), candidate.remark)
+    counted = set(first_round)
+    for firing in dict.fromkeys([*first_round, *by_firing]):
+        remarks = [candidate.remark for candidate in by_firing[firing]]
+        applied = any(remark.outcome == "applied" for remark in remarks)
+        # Most new nodes have no body, and would drown the count of what was dropped.
+        if applied or firing in counted:
+            firing.actions = tuple(map(history.updated, firing.actions))
+            log.keep(Phase.REWRITE, [firing])
+            if not applied:
+                log.drop(
+                    Phase.REWRITE, firing, remarks[0].reason if remarks else "it names no node"
+                )
