@@ -54,9 +54,10 @@ class Kernel:
     graph: Graph
     """The graph or body that launches it."""
     members: list[Node]
-    """Its nodes of that depth, producers first."""
+    """What it computes at that depth, producers first. That may repeat another kernel's
+    DequantizeLinear, or a node that reads only constants."""
     nodes: list[Node]
-    """The members, and their bodies' nodes if it launches those whole, in file order."""
+    """Its own members, and their bodies' nodes if it launches those whole, in file order."""
     inputs: list[Tensor]
     """What it reads and does not make, each once, constants included."""
     outputs: list[Tensor]

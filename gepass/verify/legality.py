@@ -8,7 +8,7 @@ from itertools import islice
 
 from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Kernel, Node, Plan
+from gepass.ir import Kernel, Node, Plan, Tensor
 from gepass.lowering import ExecutionGraph
 from gepass.targets import target_of
 from gepass.verify.schedule import schedule_faults
@@ -43,12 +43,17 @@ def _placement_faults(plan: Plan, registry: EngineRegistry) -> Iterator[str]:
         for node in kernel.nodes:
             if plan.kernel_of.get(node) is not kernel:
                 yield f'node "{node.name}" is in kernel {kernel.name}, but is recorded elsewhere'
+        for node in kernel.members:
+            repeated = plan.kernel_of.get(node, kernel) is not kernel
+            if repeated and not registry.supports(kernel.engine, node):
+                yield f'kernel {kernel.name} repeats "{node.name}", which its engine refuses'
 
 
 def _kernel_faults(plan: Plan) -> Iterator[str]:
     launched: set[Node] = set()
+    fed = {t for kernel in plan.kernels for t in kernel.inputs if t.graph is kernel.graph}
     for kernel in plan.kernels:
-        yield from _port_faults(kernel)
+        yield from _port_faults(plan, kernel, fed)
         if target_of(plan.graph).fixed_schedule:
             # Members keep their own engines, and wait inside the kernel for paths that come back.
             continue
@@ -66,10 +71,11 @@ def _kernel_faults(plan: Plan) -> Iterator[str]:
             launched.add(node)
 
 
-def _port_faults(kernel: Kernel) -> Iterator[str]:
+def _port_faults(plan: Plan, kernel: Kernel, fed: set[Tensor]) -> Iterator[str]:
     members, inputs, outputs = set(kernel.members), set(kernel.inputs), set(kernel.outputs)
     inner = [] if kernel.runs_bodies else [n for m in kernel.members if m.bodies for n in m.body]
-    if set(kernel.nodes) != members.union(inner):
+    own = {node for node in members if plan.kernel_of.get(node) is kernel}
+    if set(kernel.nodes) != own.union(inner):
         yield f"the nodes of kernel {kernel.name} are not its members and the bodies that it runs"
     for node in kernel.members:
         if node.graph is not kernel.graph:
@@ -78,8 +84,5 @@ def _port_faults(kernel: Kernel) -> Iterator[str]:
             if tensor.producer not in members and tensor not in inputs:
                 yield f'kernel {kernel.name} reads "{tensor.name}", which is none of its inputs'
         for tensor in filter(None, node.outputs):
-            if tensor not in outputs and (
-                tensor.is_output
-                or any(c.graph is kernel.graph and c not in members for c in tensor.consumers)
-            ):
+            if node in own and tensor not in outputs and (tensor.is_output or tensor in fed):
                 yield f'kernel {kernel.name} keeps "{tensor.name}" to itself, though it is needed'

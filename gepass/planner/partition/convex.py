@@ -12,6 +12,7 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Plan, Scope, Split
 from gepass.planner.partition.contraction import Contraction, Cut, Piece
 from gepass.planner.partition.kernels import SplitRequests, adopt, has_lowerable_bodies, make_kernel
+from gepass.planner.partition.regrouping import regroup
 from gepass.planner.partition.strict import strict_diagnostic
 
 _Place = tuple[Graph, EngineSpec, int]
@@ -29,7 +30,7 @@ def form_kernels(
     for scope in plan.scopes:
         partition.form_scope(scope, outside[scope.name])
     partition.form_groups()
-    adopt(plan, partition.kernels())
+    adopt(plan, regroup(plan, list(partition.kernels()), splits, registry))
     for kernel in plan.kernels:
         plan.stream_of.update(dict.fromkeys(kernel.nodes, kernel.stream))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from attrs import define, field
 
@@ -54,6 +54,15 @@ def make_kernel(
     if scope is not None:
         kernel.scope, kernel.options = scope.name, scope.options
     return kernel
+
+
+def set_outputs(kernels: Sequence[Kernel]) -> None:
+    """Derive each one's outputs from the others' inputs, since a reader may repeat a producer."""
+    needed = {t for kernel in kernels for t in kernel.inputs if t.graph is kernel.graph}
+    for kernel in kernels:
+        own = set(kernel.nodes)
+        made = (t for node in kernel.members if node in own for t in node.outputs if t)
+        kernel.outputs = [tensor for tensor in made if tensor.is_output or tensor in needed]
 
 
 def adopt(plan: Plan, kernels: Iterable[Kernel]) -> None:

@@ -13,6 +13,7 @@ from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
+from gepass.planner.partition.quantised import quantised_units
 from gepass.targets import target_of
 
 
@@ -34,6 +35,7 @@ def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
     )
     plan.diagnostics += _lost_precision(plan, registry)
     plan.diagnostics += _rounding_cuts(plan)
+    plan.diagnostics += _cut_units(plan)
     plan.diagnostics += _unchecked_support(plan, registry)
 
 
@@ -87,6 +89,18 @@ def _rounding_cuts(plan: Plan) -> Iterator[Diagnostic]:
             "warning",
             f"the plan cuts through float16 at {_some([t.name for t in crossing], 'tensor')}",
             notes=("a cut rounds there, where an uncut runtime may keep float32",),
+        )
+
+
+def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
+    if len(plan.kernels) < 2 or not target_of(plan.graph).executable:
+        return
+    if cut := [unit.op.name for unit in quantised_units(plan.engine_of) if unit.is_cut(plan)]:
+        yield Diagnostic(
+            "warning",
+            f"the plan cuts through the quantised unit of {_some(cut, 'node')}",
+            notes=("apart from its conversions the op runs in float, and its values may change",),
+            hint="keep them on one engine, as the shipped rules try to, and split nowhere between",
         )
 
 
