@@ -55,7 +55,8 @@ def command(
     Without rules, the shipped ones apply. Without a graph, a built-in transformer is planned,
     executed and verified.
     """
-    from gepass.report.diff import Outline, differences, read_outline
+    from gepass.report.built import compare
+    from gepass.report.diff import Outline, read_outline
     from gepass.report.document import report_document
     from gepass.report.summary import summarise
     from gepass.targets import read_graph, target_of
@@ -83,7 +84,7 @@ def command(
             show_sections(summarise(plan, request.title, lowered.peak_bytes))
             say("")
         if earlier:
-            show_sections(differences(earlier, Outline.of(report)), err=as_json)
+            show_sections(compare(plan, earlier, Outline.of(report)), err=as_json)
         if show:
             say(*lowered.render().split("\n"), err=as_json)
         if html:
@@ -97,7 +98,9 @@ def command(
             comparison = {"rtol": rtol, "atol": atol, "other": other} if verify else None
             say(*_execute(compilation, request, comparison, outputs), err=as_json)
         if annotated:
-            advice = target.write(plan, annotated)
+            with progress() as stage:
+                stage(f"writing {annotated}")
+                advice = target.write(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
         if split:
             from gepass.targets.onnx.split import write_split

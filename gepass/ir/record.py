@@ -48,6 +48,18 @@ class Split:
     origin: Origin | None = None
 
 
+@frozen
+class BuiltKernel:
+    """A super kernel that a compiler has built, which is one node of its output."""
+
+    scope: str
+    members: Mapping[str, str | None]
+    """In order, each with its op if that is known. Only the first and last, unless `complete`."""
+    complete: bool
+    possible_ends: Sequence[tuple[str, str]]
+    """Each first and last member that the node's name could stand for, the likeliest first."""
+
+
 @define
 class Miss:
     """A candidate of a rule that did not fire, with the values that it met at that moment."""
@@ -137,3 +149,11 @@ class Record:
     """The rewrite that made a node, where one did."""
     group_cuts: list[Split] = field(factory=list)
     """Why a composite engine's nodes make several groups. `scope` holds the engine's name."""
+    stream_labels: dict[Node, str] = field(factory=dict)
+    scope_marks: dict[Node, tuple[str, int | None] | None] = field(factory=dict)
+    """Where a file's marks must change: the scope and the number of its piece, or None for none."""
+    cuts_unknown: str | None = None
+    """If some scopes cannot be cut yet: why not, and what to do about it."""
+    is_compiler_output: bool = False
+    """Whether the graph's own compiler has already built all the super kernels that it will."""
+    built: dict[Node, BuiltKernel] = field(factory=dict)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from gepass.diagnostics import InputError, counted
 from gepass.files import read_text
@@ -34,6 +34,8 @@ class Outline:
     places: Mapping[str, str]
     rules: Mapping[str, str | None]
     kernels: Mapping[_Contents, str]
+    scopes: Mapping[str, str]
+    """By the name of a super kernel."""
 
     @classmethod
     def of(cls, report: Mapping[str, Any]) -> Outline:
@@ -44,7 +46,14 @@ class Outline:
                 _Contents(k["engine"], k["stream"], tuple(map(str, k["nodes"]))): str(k["name"])
                 for k in report["kernels"]
             },
+            {str(k["name"]): k["scope"] for k in report["kernels"] if k.get("scope") is not None},
         )
+
+    def without(self, nodes: Set[str]) -> Outline:
+        """Less these nodes, and the kernels that hold any of them."""
+        places = {name: place for name, place in self.places.items() if name not in nodes}
+        kernels = {k: name for k, name in self.kernels.items() if nodes.isdisjoint(k.nodes)}
+        return evolve(self, places=places, kernels=kernels)
 
 
 def _place(node: Mapping[str, Any]) -> str:

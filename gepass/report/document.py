@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gepass.diagnostics import Diagnostic
-from gepass.ir import Plan
+from gepass.ir import Node, Plan
 from gepass.report.rewrites import rewrite_entries
 
 if TYPE_CHECKING:
@@ -24,14 +24,15 @@ def report_document(
         "graph": {"name": plan.graph.name, "format": plan.graph.format},
         "nodes": [
             {
-                "name": node.name,
-                "op": node.op,
+                "name": name,
+                "op": op or node.op,
                 "engine": plan.engine_of[node].name,
                 "stream": plan.stream_of[node],
                 "kernel": plan.kernel_of[node].name,
                 "rule": origins[node].rule if node in origins else None,
             }
             for node in plan.graph.compute_nodes()
+            for name, op in _members(plan, node).items()
         ],
         "kernels": [
             {
@@ -39,7 +40,8 @@ def report_document(
                 "engine": kernel.engine.name,
                 "stream": kernel.stream,
                 "scope": kernel.scope,
-                "nodes": [node.name for node in kernel.nodes],
+                "nodes": [name for node in kernel.nodes for name in _members(plan, node)],
+                **_built(plan, kernel.nodes[0]),
             }
             for kernel in plan.kernels
         ],
@@ -48,7 +50,13 @@ def report_document(
             {"scope": split.scope, "node": split.node.name, "reason": split.reason}
             for split in plan.splits
         ],
-        "events": [{"after": e.after.name, "before": e.before.name} for e in plan.events],
+        "events": [
+            {
+                "after": [*_members(plan, e.after)][-1],
+                "before": next(iter(_members(plan, e.before))),
+            }
+            for e in plan.events
+        ],
         "copies": [
             {"tensor": c.tensor.name, "from": c.source, "to": c.target} for c in plan.copies
         ],
@@ -66,6 +74,20 @@ def report_document(
         "peak_bytes": lowered.peak_bytes,
         "seconds": dict(seconds),
     }
+
+
+def _members(plan: Plan, node: Node) -> Mapping[str, str | None]:
+    """A super kernel that is built already is reported by its members, like a planned one."""
+    built = plan.record.built.get(node)
+    return built.members if built else {node.name: node.op}
+
+
+def _built(plan: Plan, node: Node) -> dict[str, Any]:
+    if not (built := plan.record.built.get(node)):
+        return {}
+    names = list(built.members)
+    ends = {"first": names[0], "last": names[-1]}
+    return {"built": {"node": node.name, **ends, "complete": built.complete}}
 
 
 def _diagnostic(diagnostic: Diagnostic) -> dict[str, Any]:

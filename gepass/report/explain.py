@@ -12,6 +12,7 @@ from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
 from gepass.planner.phases.check import describe_miss
 from gepass.report.rewrites import explain_replaced, origin_rows
 from gepass.report.sections import Row, Section, op_mix, some_names
+from gepass.report.summary import built_members
 
 
 class Explainer:
@@ -133,8 +134,7 @@ class Explainer:
             (
                 kernel.name,
                 f"stream {kernel.stream}",
-                counted(len(kernel.nodes), "node"),
-                some_names([node.name for node in kernel.nodes]),
+                *self._contents(kernel),
             )
             for kernel in plan.kernels
             if kernel.scope == name
@@ -150,6 +150,11 @@ class Explainer:
             Section("Pieces", pieces or [("none",)]),
             Section("Cuts", cuts or [("none",)]),
         ]
+
+    def _contents(self, kernel: Kernel) -> Row:
+        if built := self._plan.record.built.get(kernel.nodes[0]):
+            return "built", ", ".join(built.members) if built.complete else built_members(built)
+        return counted(len(kernel.nodes), "node"), some_names([n.name for n in kernel.nodes])
 
 
 def _difference(kernel: Kernel, other: Kernel) -> str | None:

@@ -7,6 +7,7 @@ from collections import Counter
 
 from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, Split
+from gepass.ir.record import BuiltKernel
 from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import Section, op_mix, size_text, some_names
 
@@ -18,6 +19,8 @@ def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
         _engines(plan).at_most(5),
         summarise_rewrites(plan).at_most(3),
         _kernels(plan),
+        _built(plan).at_most(5),
+        Section("Cuts", [(line,) for line in (plan.record.cuts_unknown or "").splitlines()]),
         _splits(plan).at_most(3),
         _copies(plan).at_most(2),
         _rules(plan).at_most(7),
@@ -67,6 +70,20 @@ def _kernels(plan: Plan, most: int = 5) -> Section:
         if kernel in shown
     ]
     return Section("Largest kernels" if len(plan.kernels) > most else "Kernels", rows)
+
+
+def _built(plan: Plan) -> Section:
+    rows = [
+        (plan.kernel_of[node].name, f"scope {built.scope}", built_members(built))
+        for node, built in plan.record.built.items()
+    ]
+    return Section("Super kernels that are built already", rows)
+
+
+def built_members(built: BuiltKernel) -> str:
+    names = list(built.members)
+    ends = f"from {names[0]} to {names[-1]}" if len(names) > 1 else names[0]
+    return f"{ends}, {counted(len(names), 'member')}" if built.complete else ends
 
 
 def _splits(plan: Plan) -> Section:

@@ -61,6 +61,16 @@ class Target(ABC):
         """A new graph, and the names of each rewrite's nodes in it, which are added to `taken`."""
         raise NotImplementedError
 
+    def read_compiled(self, model: Graph, path: Path) -> Graph:
+        """The graph that the format's own compiler made of `model`. Its plan is written to that."""
+        raise InputError(
+            f"only a GE graph has a compiled dump, and this one is {self.format.upper()}"
+        )
+
+    def original_names(self, node: Node) -> list[str]:
+        """The nodes that a compiler made this one from."""
+        return [node.name]
+
     def input_files(self, graph: Graph) -> Iterable[Path]:
         return filter(None, [graph.path])
 

@@ -59,6 +59,7 @@ def _assign_streams(plan: Plan, log: DecisionLog) -> dict[actions.Action, str]:
         claims[action] = Claim(action.label, action.origin, str(action))
         resolver.add(action.nodes, claims[action])
     winners = resolver.winners()
+    plan.record.stream_labels = {node: claim.value for node, claim in winners.items()}
     labels = sorted({claim.value for claim in winners.values()})
     numbers = {label: number for number, label in enumerate(labels, 1)}
     plan.stream_of = {node: node.stream for node in plan.engine_of}
