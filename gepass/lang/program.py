@@ -51,19 +51,24 @@ def load_program(
     *,
     param_texts: Mapping[str, str] = NOTHING,
     disabled: Collection[str] = (),
+    implied: Mapping[str, EngineSpec] = NOTHING,
 ) -> Program:
-    """Parse and check files and their imports. One `InputError` holds every mistake."""
+    """Parse and check files and their imports. One `InputError` holds every mistake.
+
+    Rules may name the `implied` engines without declaring them. A declaration replaces one.
+    """
     problems = Problems()
     modules, files = load_modules(paths, problems)
     declared = [each for module in modules for each in module.tree.declarations]
     engines = {
         *built_in_engines(),
+        *implied,
         *(e.name.text for e in declared if isinstance(e, syntax.Engine)),
     }
     linker = _Linker(problems, Overrides(params, param_texts, engines, problems))
     for module in modules:
         linker.check(module)
-    specs, tables = linker.engines.specs(), linker.engines.op_tables
+    specs, tables = {**implied, **linker.engines.specs()}, linker.engines.op_tables
     tests = [check(specs) for check in linker.tests]
     problems.raise_any()
 

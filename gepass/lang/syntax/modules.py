@@ -10,14 +10,12 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from gepass import shipped
-from gepass.diagnostics import InputError, Source, did_you_mean
+from gepass.diagnostics import InputError, Source
 from gepass.files import read_text
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.parser import parse_file
-
-_SHIPPED = "gepass:"
 
 
 @frozen(eq=False)
@@ -94,12 +92,9 @@ class _Loader:
         if "\0" in word.text:
             self.problems.error("a path cannot hold a NUL character", word.span)
             return None
-        if not word.text.startswith(_SHIPPED):
-            return self.load(importer.parent / word.text, word)
-        folder = shipped.RULES_FOLDER
-        files = {_SHIPPED + p.relative_to(folder).as_posix(): p for p in folder.rglob("*.ge")}
-        if word.text in files:
-            return self.load(files[word.text], word)
-        hint = did_you_mean(word.text, files)
-        self.problems.error(f"there is no shipped file `{word.text}`", word.span, hint=hint)
-        return None
+        try:
+            path = importer.parent / shipped.resolve(word.text)
+        except InputError as error:
+            self.problems.add(*(evolve(each, spans=(word.span,)) for each in error.diagnostics))
+            return None
+        return self.load(path, word)

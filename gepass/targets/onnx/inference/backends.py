@@ -65,13 +65,14 @@ def ask_onnx(node: Node, given: Given) -> list[ValueType]:
 def ask_runtime(node: Node, given: Given) -> list[ValueType]:
     """For the ops that only ONNX Runtime has a schema of."""
     import onnxruntime  # Slow to import, and most models never get here.
+    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(
+        session = InferenceSession(
             _alone(node, given).SerializeToString(),
             options,
             ["CPUExecutionProvider"],
