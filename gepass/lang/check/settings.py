@@ -35,7 +35,7 @@ _TYPES = {
     "options": map_of(ANY),
     "ops": STR,
 }
-_PATH_OPTIONS = ("ops_info",)
+_PATH_OPTIONS = ("ops_info", "provider_library", "custom_op_libraries")
 _OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
 
 
@@ -169,12 +169,15 @@ def _checked(entry: syntax.Entry, checker: Checker) -> Term:
 
 
 def _with_full_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    return options | {
-        key: os.path.normpath(folder.absolute() / options[key])
-        for key in _PATH_OPTIONS
-        if isinstance(options.get(key), str)
-    }
+    def full(path: object) -> object:
+        if isinstance(path, list):
+            return list(map(full, path))
+        return os.path.normpath(folder.absolute() / path) if isinstance(path, str) else path
+
+    return options | {key: full(options[key]) for key in _PATH_OPTIONS if key in options}
 
 
 def named_files(specs: Iterable[EngineSpec]) -> list[Path]:
-    return [Path(s.options[name]) for s in specs for name in _PATH_OPTIONS if name in s.options]
+    given = [spec.options.get(name) for spec in specs for name in _PATH_OPTIONS]
+    paths = [path for each in given for path in (each if isinstance(each, list) else [each])]
+    return [Path(path) for path in paths if isinstance(path, str)]
