@@ -15,13 +15,19 @@ _MOST_ROWS = 12
 @click.option("--node", metavar="NAME", help="Why this node is on its engine and in its kernel.")
 @click.option("--rule", metavar="NAME", help="What this rule matched, and its nearest miss.")
 @click.option("--scope", metavar="NAME", help="This scope's pieces, and the cause of each cut.")
+@click.option("--engine", metavar="NAME", help="What this engine did not get, and what that costs.")
 @click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
 def command(
-    request: Request, node: str | None, rule: str | None, scope: str | None, everything: bool
+    request: Request,
+    node: str | None,
+    rule: str | None,
+    scope: str | None,
+    engine: str | None,
+    everything: bool,
 ) -> None:
-    """Say why the plan is as it is, for one node, rule or scope."""
-    if [node, rule, scope].count(None) != 2:
-        raise click.UsageError("Give exactly one of --node, --rule and --scope.")
+    """Say why the plan is as it is, for one node, rule, scope or engine."""
+    if [node, rule, scope, engine].count(None) != 3:
+        raise click.UsageError("Give exactly one of --node, --rule, --scope and --engine.")
     with request.compile() as compilation:
         from gepass.report.explain import Explainer
 
@@ -30,6 +36,8 @@ def command(
             sections = explainer.node_named(node)
         elif rule is not None:
             sections = explainer.rule_named(rule)
+        elif engine is not None:
+            sections = explainer.engine_named(engine)
         else:
             sections = explainer.scope_named(scope or "")
         show_sections([s.at_most(None if everything else _MOST_ROWS) for s in sections])

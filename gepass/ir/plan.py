@@ -29,6 +29,8 @@ class EngineSpec:
     options: Mapping[str, Any] = NOTHING
     automatic: bool = True
     """False for an engine that gets nodes only by a pin or a rule."""
+    capacity: int | None = None
+    """The most bytes of weights that it may hold."""
 
 
 @define(eq=False)

@@ -157,3 +157,9 @@ class Record:
     is_compiler_output: bool = False
     """Whether the graph's own compiler has already built all the super kernels that it will."""
     built: dict[Node, BuiltKernel] = field(factory=dict)
+    excluded: list[str] = field(factory=list)
+    """The engines that the run may not use."""
+    bans: dict[tuple[Node, str], str] = field(factory=dict)
+    """Why a node may not go on the engine of that name, whether or not that supports it."""
+    weight_bytes: dict[str, int] = field(factory=dict)
+    """What each engine with a capacity holds."""

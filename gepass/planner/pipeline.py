@@ -14,6 +14,7 @@ from gepass.lang.program import Program
 from gepass.planner.custom import Proposer, ReassignPass
 from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.phases.annotate import annotate
+from gepass.planner.phases.capacity import ban_overflow
 from gepass.planner.phases.check import check
 from gepass.planner.phases.constrain import constrain
 from gepass.planner.phases.group import group
@@ -66,9 +67,12 @@ def _run_phases(
         log.rollback(Phase.GROUP)
         if repeat_from == Phase.PLACE:
             log.rollback(Phase.REASSIGN)
-            registry.refresh()
+            if registry.refresh():
+                log.interpreter.forget()
             place(plan, constraints)
             reassign(plan, log, constraints, proposers)
+            if ban_overflow(plan, constraints):
+                continue
         group(plan, log, registry, dissolved)
         repeat_from = review(log, constraints, dissolved)
     check(plan, log, registry)

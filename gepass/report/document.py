@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gepass.diagnostics import Diagnostic
 from gepass.ir import Node, Plan
 from gepass.report.rewrites import rewrite_entries
+from gepass.report.sections import engine_reason
 
 if TYPE_CHECKING:
     from gepass.lowering import ExecutionGraph
@@ -30,6 +31,8 @@ def report_document(
                 "stream": plan.stream_of[node],
                 "kernel": plan.kernel_of[node].name,
                 "rule": origins[node].rule if node in origins else None,
+                "reason": engine_reason(plan, node),
+                "module": node.module,
             }
             for node in plan.graph.compute_nodes()
             for name, op in _members(plan, node).items()

@@ -10,8 +10,17 @@ from gepass.diagnostics import InputError, Span, counted, did_you_mean
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
 from gepass.planner.phases.check import describe_miss
+from gepass.report.coverage import explain_engine
 from gepass.report.rewrites import explain_replaced, origin_rows
-from gepass.report.sections import Row, Section, op_mix, some_names
+from gepass.report.sections import (
+    Row,
+    Section,
+    engine_reason,
+    module_span,
+    node_label,
+    op_mix,
+    some_names,
+)
 from gepass.report.summary import built_members
 
 
@@ -43,9 +52,11 @@ class Explainer:
 
     def node(self, node: Node) -> list[Section]:
         plan, engine = self._plan, self._plan.engine_of[node]
-        why = plan.record.engine_reason.get(node, "the cheapest engine that supports it")
+        why = engine_reason(plan, node)
         facts: list[Row] = [("engine", f"{engine.name}: {why}")]
         facts.append(("kernel", f"{plan.kernel_of[node].name}, on stream {plan.stream_of[node]}"))
+        if node.module:
+            facts.append(("module", node.module))
         facts += origin_rows(plan, node)
         if marks := plan.marks.get(node):
             facts.append(("marks", ", ".join(marks)))
@@ -82,6 +93,8 @@ class Explainer:
     def kernel(self, kernel: Kernel) -> list[Section]:
         title = f"Kernel {kernel.name}: {counted(len(kernel.nodes), 'node')}"
         facts = [("holds", op_mix(kernel.nodes, 8)), ("is", self._kind(kernel))]
+        if modules := module_span(kernel.nodes):
+            facts.append(("in", modules))
         ends = [*map(_cut_row, self._cuts[kernel]), *self._borders(kernel)]
         return [
             Section(title, facts),
@@ -107,9 +120,14 @@ class Explainer:
             alike: defaultdict[str, dict[str, None]] = defaultdict(dict)
             for node in nodes:
                 if node.compute and (why := _difference(kernel, kernel_of[node])):
-                    alike[why][f'"{node.name}"'] = None
+                    alike[why][node_label(node)] = None
             for why, names in alike.items():
                 yield f"{side} {some_names([*names], 1)}", why
+
+    def engine_named(self, name: str) -> list[Section]:
+        if name not in self._plan.engines:
+            raise _unknown("engine", name, (engine.name for engine in self._engines))
+        return explain_engine(self._plan, self._registry, self._plan.engines[name])
 
     def rule_named(self, name: str) -> list[Section]:
         rules = self._plan.record.rules
@@ -172,7 +190,7 @@ def _difference(kernel: Kernel, other: Kernel) -> str | None:
 
 
 def _cut_row(split: Split) -> Row:
-    return f'cut at "{split.node.name}"', split.reason
+    return f"cut at {node_label(split.node)}", split.reason
 
 
 def _path(nodes: Sequence[Node], reach: int = 4) -> str:
@@ -212,7 +230,7 @@ def _bound(bound: tuple[Any, ...]) -> str:
     parts = (
         f"the kernel of {some_names([node.name for node in item.nodes])}"
         if isinstance(item, Kernel)
-        else item.name
+        else node_label(item, quote="")
         for item in bound
     )
     return ", ".join(parts) or "the graph"

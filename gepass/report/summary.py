@@ -9,7 +9,15 @@ from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, Split
 from gepass.ir.record import BuiltKernel
 from gepass.report.rewrites import summarise_rewrites
-from gepass.report.sections import Section, op_mix, size_text, some_names
+from gepass.report.sections import (
+    Section,
+    module_span,
+    node_label,
+    op_mix,
+    size_text,
+    some_names,
+    weights_text,
+)
 
 _BAR = 20
 
@@ -46,7 +54,16 @@ def _engines(plan: Plan) -> Section:
         share = count / len(plan.engine_of)
         launches = counted(kernels[engine], "kernel")
         bar = "#" * max(1, round(share * _BAR))
-        rows.append((engine.name, counted(count, "node"), f"{share:.0%}", launches, bar))
+        rows.append(
+            (
+                engine.name,
+                counted(count, "node"),
+                f"{share:.0%}",
+                launches,
+                weights_text(plan, engine),
+                bar,
+            )
+        )
     return Section("Engines", rows)
 
 
@@ -65,6 +82,7 @@ def _kernels(plan: Plan, most: int = 5) -> Section:
             f"stream {kernel.stream}" if several_streams else "",
             "" if kernel.scope is None else f"scope {kernel.scope}",
             op_mix(kernel.nodes),
+            module_span(kernel.nodes),
         )
         for kernel in by_size
         if kernel in shown
@@ -94,7 +112,7 @@ def _splits(plan: Plan) -> Section:
     rows = []
     for first, *others in alike.values():
         more = f" (and {len(others):,} like it)" if others else ""
-        rows.append((first.scope, f'at "{first.node.name}": {first.reason}{more}'))
+        rows.append((first.scope, f"at {node_label(first.node)}: {first.reason}{more}"))
     return Section("Splits", rows)
 
 

@@ -26,7 +26,7 @@ from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 
-_TYPES = {
+SETTINGS = {
     "backend": STR,
     "cost": FLOAT,
     "memory": STR,
@@ -34,6 +34,7 @@ _TYPES = {
     "bins": ANY,
     "options": map_of(ANY),
     "ops": STR,
+    "capacity": FLOAT,
 }
 _PATH_OPTIONS = ("ops_info", "provider_library", "custom_op_libraries")
 _OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
@@ -70,8 +71,8 @@ class EngineDeclarations:
         checker = Checker(names, Phase.SETTINGS, "an engine's setting", "use a `param`")
         for entry in checker.entries(engine.settings):
             key = entry.key.text
-            if key not in _TYPES:
-                hint = did_you_mean(key, _TYPES) or f"it has {', '.join(_TYPES)}"
+            if key not in SETTINGS:
+                hint = did_you_mean(key, SETTINGS) or f"it has {', '.join(SETTINGS)}"
                 self._problems.error(f"an engine has no setting `{key}`", entry.key.span, hint=hint)
                 continue
             value = plain(checker.constant(_checked(entry, checker)))
@@ -116,6 +117,8 @@ class EngineDeclarations:
         if "options" in values:
             self._check_options(settings["options"], backend_name, backend.options)
             values["options"] = {**spec.options, **values["options"]}
+        if "capacity" in values:
+            values["capacity"] = int(values["capacity"])  # It may be written as `100e6`.
         if isinstance(values.get("bins"), list):
             values["bins"] = tuple(values["bins"])
         return evolve(spec, **values)
@@ -156,13 +159,16 @@ def _is_a(value: object, wanted: type) -> bool:
 
 def _checked(entry: syntax.Entry, checker: Checker) -> Term:
     key = entry.key.text
-    term = checker.known(checker.expect(entry.value, _TYPES[key]), f"`{key}`")
+    term = checker.known(checker.expect(entry.value, SETTINGS[key]), f"`{key}`")
     if key == "bins":
         message = '`bins` must be "any", "pow2", "exact" or a rising list of sizes'
         return checker.require(term, _are_bins, message)
     if key == "ops":
         message = "`ops` must name a CSV or JSON file"
         return checker.require(term, lambda path: bool(path) and "\0" not in path, message)
+    if key == "capacity":
+        message = "`capacity` must be a number of bytes, from 0"
+        return checker.require(term, lambda size: 0 <= size < math.inf, message)
     if key == "cost":
         return checker.require(term, math.isfinite, "`cost` must be finite")
     return checker.require(term, bool, "`memory` cannot be empty") if key == "memory" else term

@@ -22,7 +22,7 @@ from gepass.lang.op_tables.table import OpRow, OpTable
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.parser import parse_query
 
-_OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_][\w.-]*)")
+_OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_]\w*(?:[.-]\w+)*)")
 _RANK = re.compile(r"([0-9]{1,4})(?:[.,]0*)?")
 _DTYPE = re.compile(
     r"bool|string|bfloat16|float(16|32|64)|float[468]_e\dm\d\w*|u?int(2|4|8|16|32|64)"

@@ -50,6 +50,8 @@ class Constraints:
     ) -> None:
         self.registry = registry
         self.excluded = excluded
+        self._record = plan.record
+        self._record.excluded = [engine.name for engine in excluded]
         self.nodes = [node for graph in plan.graph.graphs() for node in graph.nodes if node.compute]
         """Each owner comes before the nodes of its bodies."""
         self.by_cost = sorted(
@@ -73,8 +75,12 @@ class Constraints:
             self._units.update(dict.fromkeys(unit, tuple(unit)))
 
     def ban(self, node: Node, engine: EngineSpec, verb: str, origin: Origin) -> None:
-        reason = f"{verb} by `{origin.rule}`"
-        self._bans.setdefault((node, engine), Refusal(node, reason, origin))
+        self.refuse(engine, Refusal(node, f"{verb} by `{origin.rule}`", origin))
+
+    def refuse(self, engine: EngineSpec, refusal: Refusal) -> None:
+        """For the rest of the run. Of several reasons, the first is kept."""
+        self._bans.setdefault((refusal.node, engine), refusal)
+        self._record.bans.setdefault((refusal.node, engine.name), refusal.reason)
 
     def is_banned(self, node: Node, engine: EngineSpec) -> bool:
         return (node, engine) in self._bans

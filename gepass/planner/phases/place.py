@@ -50,16 +50,19 @@ def choose(plan: Plan, constraints: Constraints, unit: Unit) -> Choice | None:
     first = unit[0]
     if pin := constraints.pins.get(first):
         return Choice(pin.engine, str(pin), pin.origin)
-    lossy = cause = None
+    lossy = cause = passed_over = None
     for engine, reason in _preferences(plan, constraints, first):
         if refusal := constraints.refusal(unit, engine):
             cause = cause or _rule_behind(constraints, unit, engine, refusal)
+            passed_over = (
+                passed_over or f"the next choice, as {engine.name} refuses it: {refusal.reason}"
+            )
         elif not all(map(constraints.registry[engine].keeps_precision, unit)):
             lossy = lossy or Choice(engine, "no engine that keeps its precision is left")
         elif cause is not None:
             return Choice(engine, f"the next choice, as {cause.reason}", cause.origin)
         else:
-            return Choice(engine, reason)
+            return Choice(engine, reason or passed_over)
     return lossy
 
 

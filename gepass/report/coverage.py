@@ -1,0 +1,117 @@
+"""What an engine did not get, and which of the reasons cost it most."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from attrs import define, field
+
+from gepass.diagnostics import counted
+from gepass.engines.registry import EngineRegistry
+from gepass.ir import EngineSpec, Node, Plan
+from gepass.planner.decisions.disjoint import DisjointSets
+from gepass.report.sections import Section, module_span, some_names, weights_text
+from gepass.targets import target_of
+
+
+@define(eq=False)
+class _Cause:
+    reason: str
+    unsupported: bool
+    nodes: list[Node] = field(factory=list)
+
+    def cells(self) -> tuple[str, ...]:
+        ops = [op for op, _ in Counter(node.op for node in self.nodes).most_common()]
+        return (
+            f"{len(self.nodes):,}",
+            some_names(ops, width=30),
+            self.reason,
+            module_span(self.nodes),
+        )
+
+
+def explain_engine(plan: Plan, registry: EngineRegistry, engine: EngineSpec) -> list[Section]:
+    causes: dict[str, _Cause] = {}
+    cause_of: dict[Node, _Cause] = {}
+    for node in plan.graph.compute_nodes():
+        if plan.engine_of[node] is not engine:
+            support = registry.supports(engine, node)
+            reason = _why_elsewhere(plan, engine, node) if support else support.reason
+            # Reasons that differ only in the names that they quote are one.
+            key = reason if "`where`" in reason else re.sub(r'"[^"]*"', "", reason)
+            cause_of[node] = causes.setdefault(key, _Cause(reason, not support))
+            cause_of[node].nodes.append(node)
+
+    cuts, copies = _cuts(plan, engine, cause_of), _copies(plan, engine, cause_of)
+    ranked = sorted(causes.values(), key=lambda c: (-cuts[c] - copies[c], -len(c.nodes)))
+    rows = [(f"{cuts[cause]:,}", f"{copies[cause]:,}", *cause.cells()) for cause in ranked]
+    sections = [Section(_headline(plan, engine, len(cause_of)))]
+    if rows:
+        header = (
+            "cuts",
+            "copies",
+            "nodes",
+            "ops",
+            "why",
+            "in" if any(row[-1] for row in rows) else "",
+        )
+        sections.append(Section("What it did not get, the costliest first", rows, header))
+    return sections + _expandable(plan, engine, ranked)
+
+
+def _headline(plan: Plan, engine: EngineSpec, missed: int) -> str:
+    total = len(plan.engine_of)
+    kernels = sum(any(plan.engine_of[n] is engine for n in k.nodes) for k in plan.kernels)
+    share = f"{total - missed:,} of {counted(total, 'node')} in {counted(kernels, 'kernel')}"
+    return ", ".join(filter(None, [f"Engine {engine.name}: {share}", weights_text(plan, engine)]))
+
+
+def _why_elsewhere(plan: Plan, engine: EngineSpec, node: Node) -> str:
+    """For a node that the engine supports."""
+    record, other = plan.record, plan.engine_of[node]
+    if engine.name in record.excluded:
+        return "it is excluded from this run"
+    if ban := record.bans.get((node, engine.name)):
+        return ban
+    if node in record.engine_origin or node.pinned_engine or node.recorded_engine or node.parent:
+        return f"on {other.name}: {record.engine_reason.get(node, 'it costs less')}"
+    if not engine.automatic:
+        return "it takes nodes only by a pin or a rule"
+    if (other.cost, other.name) < (engine.cost, engine.name):
+        return f"{other.name} costs {'less' if other.cost < engine.cost else 'the same'}"
+    return f"on {other.name}: {record.engine_reason.get(node, 'it keeps the precision')}"
+
+
+def _cuts(plan: Plan, engine: EngineSpec, cause_of: dict[Node, _Cause]) -> Counter[_Cause]:
+    """Each connected region of other engines' nodes that touches the engine's is one cut."""
+    regions = DisjointSets([n, *(p for p in n.producers if p in cause_of)] for n in cause_of)
+    cuts: Counter[_Cause] = Counter()
+    for region in regions.sets(cause_of):
+        if any(plan.engine_of[n] is engine for m in region for n in (*m.producers, *m.consumers)):
+            cuts.update({cause_of[node] for node in region})
+    return cuts
+
+
+def _copies(plan: Plan, engine: EngineSpec, cause_of: dict[Node, _Cause]) -> Counter[_Cause]:
+    """The copies into the engine's memory by their makers, and those out of it by their readers."""
+    copies: Counter[_Cause] = Counter()
+    for copy in plan.copies:
+        maker, readers = copy.tensor.producer, copy.tensor.consumers
+        if maker not in cause_of:
+            ends = [n for n in readers if n in cause_of and plan.engine_of[n].memory == copy.target]
+        else:
+            wanted = copy.target == engine.memory and any(n not in cause_of for n in readers)
+            ends = [maker] if wanted else []
+        copies.update({cause_of[node] for node in ends})
+    return copies
+
+
+def _expandable(plan: Plan, engine: EngineSpec, causes: list[_Cause]) -> list[Section]:
+    target = target_of(plan.graph)
+    one_of_each = {node.op: node for cause in causes if cause.unsupported for node in cause.nodes}
+    ops = [op for op, node in one_of_each.items() if target.why_no_body(node) is None]
+    if not ops:
+        return []
+    rule = f"rule lower {{ match n  where not supports({engine.name}, n)  expand n }}"
+    return [Section(f"Could be expanded into other ops: {', '.join(ops)}", [(rule,)])]
