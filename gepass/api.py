@@ -38,17 +38,23 @@ def compile(
     *,
     passes: Sequence[ReassignPass] = (),
     generators: Generators | None = None,
+    allow_libraries: bool = False,
 ) -> CompiledPlan:
     """Plan a model under rule files: the shipped ones for `rules=None`, and none for `[]`.
 
     `params` sets the rules' parameters, and `dims` gives typical sizes of named dimensions.
     Kernels compile when they are first used. The model is not changed.
+    `allow_libraries` lets the rules load native libraries by path, which runs their code.
     """
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
     if isinstance(rules, str | os.PathLike):
         rules = [rules]
-    program = load_program(default_rules() if rules is None else [*map(_path, rules)], params or {})
+    program = load_program(
+        default_rules() if rules is None else [*map(_path, rules)],
+        params or {},
+        allow_libraries=allow_libraries,
+    )
     compilation = compile_graph(
         lambda: read_graph(model, Sizes(dims or {})),
         program,

@@ -15,7 +15,15 @@ from gepass.diagnostics import InputError, counted
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_COMPILE_KEYWORDS = ("rules", "params", "dims", "threads", "passes", "generators")
+_COMPILE_KEYWORDS = (
+    "rules",
+    "params",
+    "dims",
+    "threads",
+    "passes",
+    "generators",
+    "allow_libraries",
+)
 
 
 class PreparedModel(BackendRep):

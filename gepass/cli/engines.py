@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gepass.cli.planning import PATH
+from gepass.cli.planning import ALLOW_LIBRARIES, PATH
 from gepass.cli.terminal import show_sections
 from gepass.diagnostics import InputError, counted, did_you_mean
 from gepass.engines.catalog import backend_names, executes, find_backend
@@ -24,23 +24,27 @@ if TYPE_CHECKING:
 @click.command("engines")
 @click.argument("paths", nargs=-1, type=PATH, metavar="[RULES.ge ...]")
 @click.option("--op", metavar="OP", help="Show the types and formats that each takes for this op.")
-def command(paths: tuple[Path, ...], op: str | None) -> None:
-    """List the built-in engines, and those that the rule files declare."""
+@ALLOW_LIBRARIES
+def command(paths: tuple[Path, ...], op: str | None, allow_libraries: bool) -> None:
+    """List the built-in engines, those that the rule files declare, and the devices here."""
     from gepass.lang.program import load_program
 
-    program = load_program(paths)
+    program = load_program(paths, allow_libraries=allow_libraries)
     specs = sorted(program.engines.values(), key=lambda e: (not executes(e), e.cost, e.name))
     tables = program.op_tables
     if op is not None:
         takers = _takers(op, {spec: _ops(spec, tables.get(spec.name)) for spec in specs})
         show_sections([Section(op, takers, ("engine", "domain", "formats", "types"))])
         return
+    from gepass.engines.ort.survey import survey_devices
+
     rows = [
         (e.name, e.backend, f"{e.cost:g}", e.memory, _traits(e, tables.get(e.name))) for e in specs
     ]
     show_sections(
         [
             Section("Engines", rows, ("name", "backend", "cost", "memory", "")),
+            Section("Devices", list(survey_devices(specs)), ("provider", "device", "")),
             Section("Backends", [(", ".join(backend_names()),)]),
         ]
     )

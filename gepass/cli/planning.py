@@ -41,6 +41,7 @@ class Request:
     inputs: Path | None
     dims: Mapping[str, int]
     static: bool
+    allow_libraries: bool
 
     @property
     def rule_files(self) -> list[Path]:
@@ -69,7 +70,12 @@ class Request:
     def program(self) -> Program:
         from gepass.lang.program import load_program
 
-        return load_program(self.rule_files, param_texts=self.params, disabled=self.disabled)
+        return load_program(
+            self.rule_files,
+            param_texts=self.params,
+            disabled=self.disabled,
+            allow_libraries=self.allow_libraries,
+        )
 
     @functools.cached_property
     def arrays(self) -> dict[str, Any]:
@@ -135,6 +141,9 @@ def _repeated(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, **settings)
 
 
+ALLOW_LIBRARIES = click.option(
+    "--allow-libraries", is_flag=True, help="Let rule files load native libraries by path."
+)
 _PARAMETERS = (
     click.argument("paths", nargs=-1, type=PATH, metavar="[RULES.ge ...] [GRAPH]"),
     _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`."),
@@ -151,6 +160,7 @@ _PARAMETERS = (
     click.option("--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."),
     _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
     click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
+    ALLOW_LIBRARIES,
 )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from attrs import evolve
 
-from gepass.cli.planning import PATH
+from gepass.cli.planning import ALLOW_LIBRARIES, PATH
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.diagnostics import Diagnostic, GepassError, InputError, Span
 from gepass.shipped import default_rules
@@ -24,7 +24,8 @@ _RuleKey = tuple[str, int]
 
 @click.command("test")
 @click.argument("paths", nargs=-1, type=PATH, metavar="RULES.ge ...")
-def command(paths: tuple[Path, ...]) -> int:
+@ALLOW_LIBRARIES
+def command(paths: tuple[Path, ...], allow_libraries: bool) -> int:
     """Run the `test` blocks of rule files, and list the rules that no test fired."""
     from gepass.lang.program import load_program
     from gepass.lang.syntax.modules import read_source
@@ -39,7 +40,7 @@ def command(paths: tuple[Path, ...]) -> int:
 
     failed = 0
     for test in tests:
-        failures, fired = _run(test)
+        failures, fired = _run(test, allow_libraries)
         say(f"{'FAILED' if failures else 'ok':6}  {test.file}: {test.name}")
         show_diagnostics(failures)
         failed += bool(failures)
@@ -55,7 +56,7 @@ def _key(span: Span) -> _RuleKey:
     return span.source.text, span.start
 
 
-def _run(test: TestCase) -> tuple[list[Diagnostic], list[_RuleKey]]:
+def _run(test: TestCase, allow_libraries: bool) -> tuple[list[Diagnostic], list[_RuleKey]]:
     from gepass.driver import Settings, compile_graph
     from gepass.lang.program import load_program
     from gepass.lang.tools.expectations import judge
@@ -65,7 +66,7 @@ def _run(test: TestCase) -> tuple[list[Diagnostic], list[_RuleKey]]:
     except InputError as error:
         return [evolve(d, spans=(*d.spans, test.graph_span)) for d in error.diagnostics], []
     try:
-        program = load_program([test.file], test.params)
+        program = load_program([test.file], test.params, allow_libraries=allow_libraries)
         compilation = compile_graph(lambda: graph, program, Settings())
     except GepassError as error:
         # The rules that a conflict or a broken pin points at have fired.

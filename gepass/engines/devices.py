@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 from gepass.engines.executable import Sizes, Value
 
+if TYPE_CHECKING:
+    import numpy as np
+
 
 class Device(ABC):
+    """Its values are objects of its own, with `shape` and `nbytes`, freed when they are dropped.
+
+    Engines whose devices are equal can hand each other values. Any thread may call it.
+    """
+
     @abstractmethod
-    def take(self, shape: Sizes, dtype: str, size: int) -> Value:
-        """An uninitialised array, in a buffer of at least `size` bytes."""
+    def allocate(self, shape: Sizes, dtype: np.dtype[Any]) -> Value:
+        """An uninitialised value, for a kernel that reads only its shape."""
 
     @abstractmethod
     def upload(self, array: Value) -> Value:
@@ -18,4 +27,4 @@ class Device(ABC):
 
     @abstractmethod
     def download(self, value: Value) -> Value:
-        """A value in this memory, as a NumPy array."""
+        """A copy of one of its values, as a NumPy array."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from attrs import frozen
 
+from gepass.diagnostics import Diagnostic
 from gepass.engines.executable import Bin, Executable
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.engines.tasks import Task
@@ -62,6 +63,8 @@ class Engine(ABC):
     """Whether a kernel is compiled for each bin of shapes, or once for all shapes."""
     _compiles_executables: ClassVar[bool] = False
     """Whether `compile` gives `Executable`s, which are fed plain arrays and fill gepass's own."""
+    _copied_bytes = 0
+    """What its launches have moved between memories themselves, beside the plan's copies."""
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         self.spec = spec
@@ -103,6 +106,10 @@ class Engine(ABC):
         if self._compiles_executables:
             return ExecutableShapes(lambda: self.compile(kernel, None))
         return None
+
+    def _remarks(self, kernels: Sequence[Kernel]) -> Iterable[Diagnostic]:
+        """What the user should know about the kernels that the final plan gives it."""
+        return ()
 
     def initialise(self) -> None:  # noqa: B027
         """Called once, before any question."""

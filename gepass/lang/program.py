@@ -11,6 +11,7 @@ from attrs import frozen
 
 from gepass.diagnostics import Diagnostic, did_you_mean
 from gepass.engines.catalog import built_in_engines
+from gepass.engines.ort import with_libraries_allowed
 from gepass.ir import NOTHING, EngineSpec
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
@@ -51,6 +52,7 @@ def load_program(
     *,
     param_texts: Mapping[str, str] = NOTHING,
     disabled: Collection[str] = (),
+    allow_libraries: bool = False,
     implied: Mapping[str, EngineSpec] = NOTHING,
 ) -> Program:
     """Parse and check files and their imports. One `InputError` holds every mistake.
@@ -69,6 +71,8 @@ def load_program(
     for module in modules:
         linker.check(module)
     specs, tables = {**implied, **linker.engines.specs()}, linker.engines.op_tables
+    if allow_libraries:
+        specs = {name: with_libraries_allowed(spec) for name, spec in specs.items()}
     tests = [check(specs) for check in linker.tests]
     problems.raise_any()
 

@@ -5,21 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from typing import Protocol
 
 from attrs import asdict, frozen
 
 from gepass.diagnostics import InputError, LaunchError
-from gepass.engines.devices import Device
 from gepass.engines.executable import Sizes, Value
 from gepass.engines.interface import Engine
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.ir import Kernel, Tensor, byte_size
 from gepass.targets import Target, target_of
 
+
+class Allocating(Protocol):
+    def take(self, shape: Sizes, dtype: str, size: int) -> Value: ...
+
+
 SizeFunction = Callable[[Sizes], int | None]
 """The bytes to set aside for a shape; None for a type that has no fixed size."""
-Allocator = Callable[[Device, Sizes, int], Value]
-"""A writeable, C-contiguous array of a shape, given the device and the calculated size."""
+Allocator = Callable[[Allocating, Sizes, int], Value]
+"""A writeable, C-contiguous array of a shape, given the pool and the calculated size."""
 
 
 def _infer_shape(kernel: Kernel, engine: Engine) -> ShapeFunction | None:
@@ -41,12 +46,12 @@ def _size_function(dtype: str | None, target: Target) -> SizeFunction:
 
 
 def _allocate_output(tensor: Tensor) -> Allocator:
-    return _device_allocator(tensor.dtype)
+    return _pool_allocator(tensor.dtype)
 
 
 @cache
-def _device_allocator(dtype: str) -> Allocator:
-    return lambda device, shape, size: device.take(shape, dtype, size)
+def _pool_allocator(dtype: str) -> Allocator:
+    return lambda pool, shape, size: pool.take(shape, dtype, size)
 
 
 @frozen(kw_only=True)
@@ -101,8 +106,8 @@ class CheckedGenerators:
 
 
 def _checked(allocator: Allocator, tensor: Tensor) -> Allocator:
-    def allocate(device: Device, shape: Sizes, size: int) -> Value:
-        array = allocator(device, shape, size)
+    def allocate(pool: Allocating, shape: Sizes, size: int) -> Value:
+        array = allocator(pool, shape, size)
         if array.shape != shape or array.dtype != tensor.dtype or not array.flags.carray:
             raise LaunchError(f"the allocator gave no plain {tensor.dtype} array of shape {shape}")
         return array

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from gepass.engines.devices import Device
 from gepass.engines.executable import Sizes
 from gepass.runtime.containers import Array, numpy_dtype
 
@@ -45,7 +44,7 @@ class _Lease(weakref.ref[Array]):
     block: _Block
 
 
-class Pool(Device):
+class Pool:
     """A block returns when the last view of its array dies, whether a run or the caller held it."""
 
     def __init__(self) -> None:

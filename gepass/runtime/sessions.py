@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 
-from gepass.engines.devices import Device
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
 from gepass.lowering import steps
@@ -33,7 +32,7 @@ class Sessions:
         for selector in self.selectors:
             selector.after_fork()
 
-    def device(self, memory: str) -> Device:
+    def device(self, memory: str) -> Pool:
         """Every engine so far keeps its values in the host's RAM, whatever its memory is called."""
         return self.pool
 

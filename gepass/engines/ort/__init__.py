@@ -1,4 +1,23 @@
 """The `ort` backend: ONNX Runtime, with any execution provider."""
 
-OPTIONS: dict[str, type] = {"provider": str, "provider_options": dict, "session_options": dict}
+from attrs import evolve
+
+from gepass.ir import EngineSpec
+
+OPTIONS: dict[str, type] = {
+    "provider": str,
+    "provider_options": dict,
+    "session_options": dict,
+    "provider_library": str,
+    "device": int,
+    "custom_op_libraries": list,
+}
+LIBRARIES_ALLOWED = "libraries allowed"
+"""An option that only the command line or the caller can set, since it is not in `OPTIONS`."""
 DEFAULT_PROVIDER = "CPUExecutionProvider"
+
+
+def with_libraries_allowed(spec: EngineSpec) -> EngineSpec:
+    if spec.backend != "ort":
+        return spec
+    return evolve(spec, options={**spec.options, LIBRARIES_ALLOWED: True})

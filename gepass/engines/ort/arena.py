@@ -11,6 +11,7 @@ from functools import cache
 
 import onnx.parser
 import onnxruntime
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
 from gepass.engines.ort.session import session_options
 
@@ -36,7 +37,7 @@ def shrink_arena() -> None:
 
 
 @cache
-def _idle_session() -> onnxruntime.InferenceSession:
+def _idle_session() -> InferenceSession:
     """Registers the arena, once: a session that is being made reads the registry unlocked."""
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
@@ -46,6 +47,4 @@ def _idle_session() -> onnxruntime.InferenceSession:
         options.add_session_config_entry(key, value)
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
         idle () => (float y) { y = Constant<value_float = 0.0>() }""")
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    return InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-import onnxruntime
 from onnx import defs
 from onnxruntime.capi import _pybind_state
 
-from gepass.diagnostics import LaunchError, did_you_mean
+from gepass.diagnostics import Diagnostic, LaunchError
 from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.arena import shrink_arena
-from gepass.engines.ort.session import CPU, RefusedError, Session
+from gepass.engines.ort.device import OrtDevice
+from gepass.engines.ort.guard import guard_of
+from gepass.engines.ort.placement import handed_back
+from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.ir.plan import HOST_MEMORY
 from gepass.targets.onnx.pieces import weightless_node
 from gepass.targets.onnx.source import model_source, signature
 from gepass.targets.onnx.traits import full_name, is_control_flow, is_random, operand_types, untyped
@@ -32,10 +35,11 @@ class OrtEngine(Engine):
         super().__init__(spec, threads)
         self._settings = Settings(spec)
         self._answers: dict[Hashable, Support] = {}
+        self._device: OrtDevice | None = None
 
     def ops(self) -> Iterable[OpInfo]:
         """Its kernel registry, and the standard ops that it runs by expanding their functions."""
-        provider = self._settings.provider if self._settings.installed else DEFAULT_PROVIDER
+        provider = self._settings.answering.name
         dtypes: defaultdict[tuple[str, str], set[str | None]] = defaultdict(set)
         for kernel in _pybind_state.get_all_opkernel_def():
             if kernel.provider == provider:
@@ -72,15 +76,22 @@ class OrtEngine(Engine):
                 self._open(node, in_context=True)
             except RefusedError as refusal:
                 return no(self._reason(node, refusal))
-        return YES if self._settings.installed else _UNCHECKED
+        if node.domain:
+            model_source(node.graph).custom_op_libraries.update(self._settings.custom_ops)
+        return _UNCHECKED if self._settings.provider.absence else YES
 
     def _open(self, node: Node, *, in_context: bool) -> None:
         options = self._settings.options(1, optimise=False, alone=True)
-        providers = self._settings.providers[:1] if self._settings.installed else CPU
-        if providers[0][0] != DEFAULT_PROVIDER:
+        provider = self._settings.answering
+        if provider.name != DEFAULT_PROVIDER:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         weightless = weightless_node(node, in_context=in_context)
-        Session(weightless, model_source(node.graph).weights, options, providers, widen=False)
+        weights = model_source(node.graph).weights
+
+        def attempt() -> None:
+            Session(weightless, weights, options, provider, widen=False)
+
+        guard_of(provider.name).call(attempt)
 
     def _reason(self, node: Node, refusal: RefusedError) -> str:
         text = str(refusal)
@@ -98,20 +109,28 @@ class OrtEngine(Engine):
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)
 
+    def _remarks(self, kernels: Sequence[Kernel]) -> Iterator[Diagnostic]:
+        provider, name = self._settings.provider, self.spec.name
+        if provider.absence:
+            [cause] = provider.absence.diagnostics
+            message = f"{name} cannot execute here, so the CPU answered for it: {cause.message}"
+            yield Diagnostic("note", message)
+        elif provider.name != DEFAULT_PROVIDER:
+            yield from handed_back(kernels, self._settings)
+            if provider.address and self.spec.memory == HOST_MEMORY:
+                message = f"each kernel of {name} copies its values to its device and back"
+                yield Diagnostic("note", message, hint=f'give the engine `memory = "{name}"`')
+
     def create_session(self) -> None:
-        if not self._settings.installed:
-            available = onnxruntime.get_available_providers()
-            provider = self._settings.provider
-            known = onnxruntime.get_all_providers()
-            raise LaunchError(
-                f"this ONNX Runtime has no {provider}",
-                notes=[f"it has {', '.join(available)}"],
-                hint=(provider not in known and did_you_mean(provider, known))
-                or "install a build that has it, or export the plan with `-o` or `--split`",
-            )
+        if absence := self._settings.provider.absence:
+            raise LaunchError(absence.diagnostics)
 
     def destroy_session(self) -> None:
         shrink_arena()
+        guard_of(self._settings.provider_name).collect()
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
-        return OrtTask(kernel, self._settings, self.threads)
+        return OrtTask(kernel, self._settings, self.threads, self._device, self._count)
+
+    def _count(self, size: int) -> None:
+        self._copied_bytes += size

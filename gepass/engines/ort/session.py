@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,16 @@ import onnxruntime
 from onnx import ModelProto, TensorProto
 
 from gepass.engines.executable import Value
-from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_outputs
+from gepass.engines.ort.messages import plain_message
+from gepass.engines.ort.providers import CPU, Provider
 from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
-Providers = Sequence[tuple[str, Mapping[str, str]]]
-CPU: Providers = ((DEFAULT_PROVIDER, {}),)
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
 """Its shape inference may read indices of any size, and cannot read a borrowed buffer."""
+_NOT_PLAIN = {TensorProto.UNDEFINED, TensorProto.STRING, *FOREIGN_DTYPES}
 
 
 class RefusedError(Exception):
@@ -33,19 +33,16 @@ class RefusedError(Exception):
         self.nodes = [running or loading for running, loading in named]
         """The names that it gave, outermost first."""
         self.unimplemented = "NOT_IMPLEMENTED" in text
-        text = text.rpartition("Status Message: ")[2]
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-        # A place in its sources, with the C++ signature that follows it.
-        text = re.sub(
-            r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)? (?:\[with .*?\] )?|\w+ )?",
-            "",
-            text,
-        )
-        super().__init__(" ".join(text.split())[:600])
+        super().__init__(plain_message(text))
 
 
-def session_options(threads: int | None, *, optimise: bool = True) -> onnxruntime.SessionOptions:
+def session_options(
+    threads: int | None, *, optimise: bool = True, custom_ops: Iterable[str] = ()
+) -> onnxruntime.SessionOptions:
+    """`custom_ops` are the paths of libraries."""
     options = onnxruntime.SessionOptions()
+    for library in custom_ops:
+        options.register_custom_ops_library(library)
     options.log_severity_level = _ONLY_FATAL  # Errors are reported as exceptions too.
     options.intra_op_num_threads = threads or 0
     if not optimise:
@@ -61,7 +58,7 @@ class Session:
         weightless: ModelProto,
         weights: Weights,
         options: onnxruntime.SessionOptions,
-        providers: Providers = CPU,
+        provider: Provider = CPU,
         *,
         file: Path | None = None,
         widen: bool = True,
@@ -77,29 +74,27 @@ class Session:
             for value in graph.input
             if value.type.tensor_type.elem_type in FOREIGN_DTYPES
         ]
+        self.has_plain_ports = all(
+            port.type.tensor_type.elem_type not in _NOT_PLAIN
+            for port in (*graph.input, *graph.output)
+        )
+        """Whether all its inputs and outputs are tensors of NumPy's own numbers."""
         self._narrow = {}
         if widen and any(
             value.type.tensor_type.elem_type in FOREIGN_DTYPES for value in graph.output
         ):
             taken = {*self.inputs, *(name for node in graph.node for name in node.output)}
             self._narrow = widen_outputs(weightless, taken)
-        self._outputs = [value.name for value in graph.output]
+        self.outputs = [value.name for value in graph.output]
         use_file = file is not None and not self._narrow
         borrowed = [] if use_file else _resolve_weights(weightless, weights, options)
         try:
-            session = onnxruntime.InferenceSession(
-                file if use_file else weightless.SerializeToString(),
-                options,
-                [(name, dict(settings)) for name, settings in providers],
-                enable_fallback=False,
-            )
+            model = file if file and use_file else weightless.SerializeToString()
+            self.native = provider.open(model, options)
         except Exception as error:
             raise RefusedError(error) from None
         del borrowed  # It has made its own copies by now.
-        if providers[0][0] not in session.get_providers():
-            raise RefusedError(f"{providers[0][0]} failed to start")
-        # The Python wrapper would keep the model's bytes for good, and check each call again.
-        self._run = session._sess.run
+        self._run = self.native.run
 
     def run(
         self, feeds: dict[str, Value], options: onnxruntime.RunOptions | None = None
@@ -108,7 +103,7 @@ class Session:
             if name in feeds:
                 feeds[name] = to_ort_value(feeds[name])
         try:
-            results: list[Value] = self._run(self._outputs, feeds, options)
+            results: list[Value] = self._run(self.outputs, feeds, options)
         except Exception as error:
             raise RefusedError(error) from None
         if self._narrow:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import onnxruntime
 
 from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.arena import SHARING, ensure_arena
-from gepass.engines.ort.session import CPU, Providers, session_options
+from gepass.engines.ort.libraries import check_libraries
+from gepass.engines.ort.providers import CPU, Provider, start_provider
+from gepass.engines.ort.session import session_options
 from gepass.ir import EngineSpec
 
 _EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
@@ -29,9 +32,11 @@ _LOSSY_SWITCHES: dict[str, tuple[str, tuple[str, ...] | None]] = {
 
 class Settings:
     def __init__(self, spec: EngineSpec) -> None:
-        self.provider: str = spec.options.get("provider", DEFAULT_PROVIDER)
-        self.installed = self.provider in onnxruntime.get_available_providers()
-        self._provider_options = _EXACT_BY_DEFAULT.get(self.provider, {}) | _as_text(
+        check_libraries(spec)
+        self._spec = spec
+        self.provider_name: str = spec.options.get("provider", DEFAULT_PROVIDER)
+        self.custom_ops: list[str] = spec.options.get("custom_op_libraries", [])
+        self._provider_options = _EXACT_BY_DEFAULT.get(self.provider_name, {}) | _as_text(
             spec.options.get("provider_options", {})
         )
         self._config = _as_text(spec.options.get("session_options", {}))
@@ -42,16 +47,21 @@ class Settings:
             if switches.get(name, "0").lower() in ("1", "true")
         ]
 
+    @cached_property
+    def provider(self) -> Provider:
+        library, device = map(self._spec.options.get, ("provider_library", "device"))
+        return start_provider(self.provider_name, self._provider_options, library, device)
+
     @property
-    def providers(self) -> Providers:
-        chosen = (self.provider, self._provider_options)
-        return [chosen] if self.provider == DEFAULT_PROVIDER else [chosen, *CPU]
+    def answering(self) -> Provider:
+        """The CPU's provider answers for one that is absent."""
+        return CPU if self.provider.absence else self.provider
 
     def options(
         self, threads: int, *, optimise: bool = True, alone: bool = False
     ) -> onnxruntime.SessionOptions:
         """A session that is `alone` in its plan keeps ONNX Runtime's defaults."""
-        options = session_options(threads, optimise=optimise)
+        options = session_options(threads, optimise=optimise, custom_ops=self.custom_ops)
         if not alone:
             ensure_arena()
             options.enable_cpu_mem_arena = False

@@ -40,7 +40,7 @@ class StockSession:
         for output in weightless.graph.output:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
-        options = session_options(threads, optimise=optimise)
+        options = session_options(threads, optimise=optimise, custom_ops=source.custom_op_libraries)
         try:
             self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:

@@ -8,6 +8,8 @@ from onnxruntime import RunOptions
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
+from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.device import DeviceSession, OrtDevice
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.tasks import Task
@@ -20,7 +22,16 @@ _WORTH_THREADS = 4096
 
 
 class OrtTask(Task):
-    def __init__(self, kernel: Kernel, settings: Settings, threads: int) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        settings: Settings,
+        threads: int,
+        device: OrtDevice | None,
+        count: Callable[[int], None],
+    ) -> None:
+        """Outputs stay on `device`. `count` is told the bytes that its own runs transfer."""
+        self._device, self._count = device, count
         self._kernel = kernel
         self._settings = settings
         self._threads = 1 if _is_tiny(kernel) else threads
@@ -30,7 +41,13 @@ class OrtTask(Task):
         except RefusedError as refusal:
             raise failure(kernel, refusal, "compile") from None
 
-    def _open(self, *, optimise: bool) -> Session:
+    def _open(self, *, optimise: bool) -> Session | DeviceSession:
+        provider = self._settings.provider
+        if provider.name == DEFAULT_PROVIDER:
+            return self._load(optimise)
+        return DeviceSession(lambda: self._load(optimise), provider, self._device, self._count)
+
+    def _load(self, optimise: bool) -> Session:
         alone = _is_whole_model(self._kernel)
 
         def attempt(shapes: bool) -> Session:
@@ -38,7 +55,7 @@ class OrtTask(Task):
                 weightless_kernel(self._kernel, shapes=shapes),
                 model_source(self._kernel.graph).weights,
                 self._settings.options(self._threads, optimise=optimise, alone=alone),
-                self._settings.providers,
+                self._settings.provider,
             )
 
         try:

@@ -42,6 +42,8 @@ class ModelSource:
     """What `model` was before rules changed it. None if none has."""
     bodies: dict[Hashable, object] = field(factory=dict)
     """What rewriting has made of functions, by the types that they were called with."""
+    custom_op_libraries: set[str] = field(factory=set)
+    """Those with which an engine took one of its nodes. Stock ONNX Runtime needs them too."""
     opsets: dict[str, int] = field(init=False)
     functions: dict[tuple[str, str, str], FunctionProto] = field(init=False)
 
