@@ -74,9 +74,10 @@ def _plan_side(
     verdict = verify_values(plan, executor, feeds, threads=compilation.registry.threads)
 
     spent: dict[Kernel, float] = dict.fromkeys(plan.kernels, 0.0)
+    by_name = {kernel.name: kernel for kernel in plan.kernels}  # A widened plan has their twins.
 
     def observe(kernel: Kernel, _given: object, _made: object, seconds: float) -> None:
-        spent[kernel] += seconds / _PROFILED_RUNS
+        spent[by_name[kernel.name]] += seconds / _PROFILED_RUNS
 
     for _ in range(_PROFILED_RUNS):
         executor.run(feeds, observe)

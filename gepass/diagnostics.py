@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
 from attrs import field, frozen
@@ -144,3 +144,10 @@ def did_you_mean(name: str, known: Iterable[str], most: int = 1, cutoff: float =
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """`1 node`, `2,000 nodes`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def one_of(names: Sequence[str], noun: str) -> str:
+    """`node "a"`, `3 nodes, such as "a"`."""
+    if len(names) == 1:
+        return f'{noun} "{names[0]}"'
+    return f'{counted(len(names), noun)}, such as "{names[0]}"'

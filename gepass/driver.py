@@ -10,6 +10,7 @@ from time import perf_counter
 from attrs import define, evolve, frozen
 
 from gepass.diagnostics import PlanError
+from gepass.engines.float16 import carry_float16
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Plan
 from gepass.lang.eval.interpreter import Interpreter
@@ -17,6 +18,7 @@ from gepass.lang.program import Program
 from gepass.lowering import ExecutionGraph, Generators, lower
 from gepass.planner.custom import ReassignPass
 from gepass.planner.pipeline import run_passes
+from gepass.targets import target_of
 
 
 @frozen
@@ -69,7 +71,9 @@ def compile_graph(
                 plan.diagnostics += check_replacements(plan)
             planned = perf_counter()
             progress("lowering the plan")
-            lowered = lower(plan, registry, settings.generators)
+            if target_of(plan.graph).executable:
+                carry_float16(plan, registry)
+            lowered = lower(plan.widened or plan, registry, settings.generators)
         except BaseException:
             registry.close()
             raise

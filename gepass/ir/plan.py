@@ -117,6 +117,8 @@ class Plan:
     """The graph with a `SuperKernel` node in place of each kernel's members, once it is built."""
     record: Record = field(factory=Record)
     diagnostics: list[Diagnostic] = field(factory=list)
+    widened: Plan | None = None
+    """The twin that is executed in its place, if float16 values cross its cuts as float32."""
 
     @property
     def streams(self) -> list[int]:

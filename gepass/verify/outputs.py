@@ -39,7 +39,8 @@ def verify_values(
     other: Graph | None = None,
 ) -> Verdict:
     """Run the plan once, against its model as read or against `other`. Fails with `PlanError`."""
-    outputs, seen = _run(plan, executor, feeds)
+    executed = plan.widened or plan
+    outputs, seen = _run(executed, executor, feeds)
     reference = Reference(plan, other, feeds, threads)
     tolerances = Tolerances(plan.graph, rtol, atol)
     faults, agreed, unoptimised = {}, [], []
@@ -63,12 +64,14 @@ def verify_values(
     bound = bound_feeds(plan.graph, feeds)
     if not reference.is_planned:
         _compare_models(plan, bound, reference, faults, tolerances, threads)
-    kernels = KernelComparison(plan, bound, seen, tolerances, threads)
+    kernels = KernelComparison(
+        executed, bound, seen, Tolerances(executed.graph, rtol, atol), threads
+    )
     kernels.compare(outputs, partial(executor.run, feeds))
-    causes = _account_for(plan, faults, kernels, reference, tolerances)
+    causes = _account_for(executed, faults, kernels, reference, tolerances)
     match = (
         "so it was compared kernel by kernel, and each matches stock ONNX Runtime on the same "
-        f"feeds (largest error {kernels.error:.1e}){_exceptions(plan, kernels)}"
+        f"feeds (largest error {kernels.error:.1e}){_exceptions(executed, kernels)}"
     )
     summary = "; ".join([f"{' and '.join(causes)}, {match}", *remarks])
     return Verdict(outputs, kernels.error, summary, by_kernel=True)
@@ -136,10 +139,12 @@ def _account_for(
     causes: dict[str, str] = {}
     gap = spread = 0.0
     for tensor, difference in faults.items():
-        if tensor in left_open:
+        if tensor.name in left_open:
             node = next(iter(kernels.open.values()))
             causes["open"] = f'ONNX leaves the result of "{node.name}" ({node.op}) open'
-        elif tensor in random or stock.is_random(tensor.name, partial(tolerances.compare, tensor)):
+        elif tensor.name in random or stock.is_random(
+            tensor.name, partial(tolerances.compare, tensor)
+        ):
             causes["random"] = "the model draws random numbers"
         elif tolerances.given:
             raise _unexplained(tensor, difference, "together they pass the given tolerance")
@@ -166,12 +171,12 @@ def _unexplained(tensor: Tensor, difference: Difference, but: str) -> PlanError:
     )
 
 
-def _downstream(plan: Plan, tensors: Iterable[Tensor]) -> set[Tensor | None]:
+def _downstream(plan: Plan, tensors: Iterable[Tensor]) -> set[str]:
     reached: set[Tensor | None] = set(tensors)
     for node in plan.graph.nodes:
         if not reached.isdisjoint(node.inputs):
             reached.update(filter(None, node.outputs))
-    return reached
+    return {tensor.name for tensor in reached if tensor}
 
 
 def _exceptions(plan: Plan, kernels: KernelComparison) -> str:

@@ -50,6 +50,13 @@ def test_no_kernel_is_blamed_for_a_shape_that_the_optimiser_changes(verify):
     assert tuple(outputs["s"]) == outputs["y"].shape == (1, 1, 3, 3)
 
 
+@pytest.mark.parametrize("rules", [APART, HOST])
+def test_float16_does_not_overflow_at_a_cut(verify, rules):
+    result, _ = verify("f16_overflow", rules, "--strict")
+    assert result.status == 0
+    assert np.load("out.npz")["y"].tolist() == [150]
+
+
 def test_an_infinity_from_a_plug_ins_float16_fails(verify, monkeypatch):
     with np.errstate(over="ignore"):
         result, _ = verify("f16_overflow", install(monkeypatch, Probe))

@@ -33,13 +33,6 @@ def test_optional_rules_and_checks_may_never_match():
     assert Outcome(CHAIN, rules).messages == []
 
 
-def test_a_cut_through_float16_gets_a_warning():
-    half = CHAIN.replace("float", "float16")
-    assert Outcome(half, "").messages == []
-    cut = Outcome(half, "rule r { match n: Neg  split after n }")
-    assert cut.messages == ['the plan cuts through float16 at tensor "tb"']
-
-
 def test_a_message_keeps_its_text_around_a_missing_attribute():
     rules = 'rule r { match n: Neg  warn "mode " + n.attrs.mode + " in " + n.name }'
     assert Outcome(CHAIN, rules).messages == ["mode ? in b"]

@@ -13,12 +13,14 @@ from gepass.ir.graph import file_order
 
 @define
 class SplitRequests:
-    """The nodes that `split` rules name, by side."""
+    """The nodes that rules keep from a kernel: those of `split` by side, and the constrained."""
 
     before: dict[Node, Origin] = field(factory=dict)
     after: dict[Node, Origin] = field(factory=dict)
     around: dict[Node, Origin] = field(factory=dict)
     """These have been taken out of their scopes already."""
+    constrained: set[Node] = field(factory=set)
+    """The nodes that `forbid` or `together` name. No other engine repeats one of them."""
 
 
 def make_kernel(

@@ -13,8 +13,8 @@ from attrs import define
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Split
+from gepass.ir.quantised import QuantisedUnit, quantised_units
 from gepass.planner.partition.kernels import SplitRequests, make_kernel, set_outputs
-from gepass.planner.partition.quantised import QuantisedUnit, quantised_units
 
 _MOST_REPEATS = 8
 """A constant with readers in more kernels than this is computed once, for all of them."""
@@ -140,8 +140,8 @@ class _Regrouping:
             return False
         if kernel.engine is not home.engine:
             # Only a copy can go to another engine, and only of a node that no rule speaks of.
-            unspoken = node.pinned_engine is None and node not in self._plan.record.engine_origin
-            return in_unit and unspoken and bool(self._registry.supports(kernel.engine, node))
+            spoken = node in self._plan.record.engine_origin or node in self._splits.constrained
+            return in_unit and not spoken and bool(self._registry.supports(kernel.engine, node))
         if in_unit:
             return True
         return kernel.scope == home.scope if home.scope is not None else kernel.engine.composite

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gepass.diagnostics import Diagnostic, counted, did_you_mean
+from gepass.diagnostics import Diagnostic, did_you_mean, one_of
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan, RuleTally
 from gepass.ir.phases import Phase
+from gepass.ir.quantised import quantised_units
 from gepass.ir.record import Miss
 from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
-from gepass.planner.partition.quantised import quantised_units
 from gepass.targets import target_of
 
 
@@ -34,7 +34,6 @@ def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
         if not tally.fired and not rule.optional and rule.phase != Phase.CHECK
     )
     plan.diagnostics += _lost_precision(plan, registry)
-    plan.diagnostics += _rounding_cuts(plan)
     plan.diagnostics += _cut_units(plan)
     plan.diagnostics += _unchecked_support(plan, registry)
 
@@ -71,25 +70,8 @@ def _lost_precision(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic
         if not (answer := registry[engine].keeps_precision(node)):
             lossy.setdefault((engine.name, answer.reason), []).append(node)
     for (name, reason), nodes in lossy.items():
-        which = _some([node.name for node in nodes], "node")
+        which = one_of([node.name for node in nodes], "node")
         yield Diagnostic("warning", f"{name} loses precision on {which}: {reason}")
-
-
-def _rounding_cuts(plan: Plan) -> Iterator[Diagnostic]:
-    if not target_of(plan.graph).executable:
-        return
-    crossing = {
-        tensor: None
-        for kernel in plan.kernels
-        for tensor in kernel.inputs
-        if tensor.dtype == "float16" and tensor.producer is not None
-    }
-    if crossing:
-        yield Diagnostic(
-            "warning",
-            f"the plan cuts through float16 at {_some([t.name for t in crossing], 'tensor')}",
-            notes=("a cut rounds there, where an uncut runtime may keep float32",),
-        )
 
 
 def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
@@ -98,7 +80,7 @@ def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
     if cut := [unit.op.name for unit in quantised_units(plan.engine_of) if unit.is_cut(plan)]:
         yield Diagnostic(
             "warning",
-            f"the plan cuts through the quantised unit of {_some(cut, 'node')}",
+            f"the plan cuts through the quantised unit of {one_of(cut, 'node')}",
             notes=("apart from its conversions the op runs in float, and its values may change",),
             hint="keep them on one engine, as the shipped rules try to, and split nowhere between",
         )
@@ -113,9 +95,3 @@ def _unchecked_support(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnos
             "note",
             f"support was not checked on {engines}: no `ops_info` table is set",
         )
-
-
-def _some(names: Sequence[str], noun: str) -> str:
-    if len(names) == 1:
-        return f'{noun} "{names[0]}"'
-    return f'{counted(len(names), noun)}, such as "{names[0]}"'

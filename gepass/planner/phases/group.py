@@ -129,4 +129,6 @@ def _collect_splits(log: DecisionLog) -> SplitRequests:
         for node in action.nodes:
             side.setdefault(node, action.origin)
         log.remark(Phase.GROUP, action.nodes, Remark(action.origin, str(action)))
+    for constraint in log.actions(actions.Forbid, actions.Together):
+        splits.constrained.update(constraint.nodes)
     return splits

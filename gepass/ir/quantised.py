@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
-from gepass.ir import Node, Plan, Tensor
+from gepass.ir.graph import Node, Tensor
+from gepass.ir.plan import Plan
 
 DEQUANTISE, QUANTISE = "DequantizeLinear", "QuantizeLinear"
 _CLAMPS = ("Relu", "Clip")
