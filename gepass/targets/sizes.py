@@ -13,3 +13,5 @@ class Sizes:
     """By the name of a graph input."""
     static: bool = False
     """Whether they are the only sizes, and not merely typical ones."""
+    loose: bool = False
+    """Whether, as stock allows, a name may stand for two sizes and a scalar have any shape."""

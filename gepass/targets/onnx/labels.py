@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,10 +11,11 @@ from onnx import ModelProto
 
 from gepass.diagnostics import InputError, counted
 from gepass.files import writing
-from gepass.ir import EngineSpec, Plan
+from gepass.ir import Plan
 from gepass.targets.onnx.loading import TEXT_FORMS
 from gepass.targets.onnx.pieces import nested_nodes, weightless_model
-from gepass.targets.onnx.providers import CPU_PROVIDER, provider_of, used_engines
+from gepass.targets.onnx.providers import CPU_PROVIDER, session_entries, used_engines
+from gepass.targets.onnx.recipe import engines_by_provider, session_recipe
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.storing import ContentStore
 from gepass.targets.onnx.weights import stored_tensors
@@ -32,7 +32,7 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
             f"cannot write {path}: ONNX's own text syntax has no place for a node's label",
             hint="end the name in .onnx, or in .textproto for text",
         )
-    settings = assignment_settings(plan)
+    recipe = session_recipe(plan, path, {SETTINGS_KEY: assignment_settings(plan)})
     model = _labelled(plan)
     weights = model_source(plan.graph).weights
     extents = [(t, extent) for t in stored_tensors(model) if (extent := weights.locate(t))]
@@ -52,7 +52,7 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
         *(f"Its weights are in {path.parent / name}" for name in store.names),
         "Stock ONNX Runtime 1.25 or later obeys its labels when it is run so:",
         "",
-        *(f"    {line}" for line in _recipe(plan, path, settings)),
+        *(f"    {line}" for line in recipe),
         "",
         *_caveats(plan),
     ]
@@ -61,19 +61,11 @@ def write_onnx(plan: Plan, path: Path) -> list[str]:
 def assignment_settings(plan: Plan) -> str:
     settings = ";".join(
         f"{provider}({','.join(f'={engine.name}' for engine in engines)})"
-        for provider, engines in _by_provider(plan).items()
+        for provider, engines in engines_by_provider(plan).items()
     )
     if len(settings) > _LONGEST_SETTINGS:
         raise InputError(f"the engines' names take more than {SETTINGS_KEY} can hold")
     return settings
-
-
-def _by_provider(plan: Plan) -> dict[str, list[EngineSpec]]:
-    """The CPU comes last, as the one that takes whatever is left."""
-    engines = defaultdict(list)
-    for engine in sorted(used_engines(plan), key=lambda e: provider_of(e) == CPU_PROVIDER):
-        engines[provider_of(engine)].append(engine)
-    return engines
 
 
 def _labelled(plan: Plan) -> ModelProto:
@@ -95,26 +87,9 @@ def _serialised(model: ModelProto, path: Path) -> bytes:
         raise InputError(f"cannot write {path}: the model would be above 2 GB") from error
 
 
-def _recipe(plan: Plan, path: Path, settings: str) -> list[str]:
-    providers: list[object] = []
-    for provider, engines in _by_provider(plan).items():
-        given = engines[0].options.get("provider_options")
-        providers.append((provider, dict(given)) if given else provider)
-    is_text = path.suffix.lower() in TEXT_FORMS
-    model = repr(str(path))
-    if is_text:
-        model = f"onnx.load({model}, 'textproto').SerializeToString()"
-    return [
-        "import onnx, onnxruntime" if is_text else "import onnxruntime",
-        "options = onnxruntime.SessionOptions()",
-        f"options.add_session_config_entry({SETTINGS_KEY!r}, {settings!r})",
-        f"session = onnxruntime.InferenceSession({model}, options, {providers!r})",
-    ]
-
-
 def _caveats(plan: Plan) -> list[str]:
     lines = ["The labels carry the placement only: no kernel boundaries, fusion or streams."]
-    by_provider = _by_provider(plan)
+    by_provider = engines_by_provider(plan)
     if on_cpu := [
         engine.name for engine in by_provider.get(CPU_PROVIDER, ()) if engine.name != "ort"
     ]:
@@ -122,6 +97,9 @@ def _caveats(plan: Plan) -> list[str]:
         lines.append(
             f"The {counted(count, 'node')} of {', '.join(on_cpu)} will run on its CPU provider."
         )
+    engines = used_engines(plan)
+    if any(session_entries(engine) != session_entries(engines[0]) for engine in engines):
+        lines.append("There is one session, so each engine's session options hold for all nodes.")
     if any(provider != CPU_PROVIDER for provider in by_provider):
         lines.append(
             "A provider loses, silently, any node that it cannot take, and all of them if it fails "

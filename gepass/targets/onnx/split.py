@@ -8,13 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from attrs import asdict
 from onnx import ModelProto, shape_inference
 
 from gepass.diagnostics import InputError, counted
 from gepass.files import read_text, writing
 from gepass.ir import Graph, Kernel, Plan
 from gepass.targets.onnx.pieces import constants_model, weightless_kernel
-from gepass.targets.onnx.providers import provider_of, used_engines
+from gepass.targets.onnx.providers import provider_setup, used_engines
 from gepass.targets.onnx.source import input_files, model_source
 from gepass.targets.onnx.storing import ContentStore
 from gepass.targets.onnx.weights import stored_tensors
@@ -92,8 +93,8 @@ class _Splitter:
         engines = {
             engine.name: {
                 "backend": engine.backend,
-                "provider": provider_of(engine),
                 "memory": engine.memory,
+                **asdict(provider_setup(engine)),
             }
             for engine in used_engines(self._plan)
         }

@@ -43,6 +43,15 @@ def sized_inputs(declared: dict[Tensor, ValueType], sizes: Sizes) -> dict[Tensor
     return {t: value._replace(shape=sized(t.name, value.shape)) for t, value in declared.items()}
 
 
+def loosened(inputs: dict[Tensor, ValueType]) -> dict[Tensor, ValueType]:
+    """With only what stock ONNX Runtime checks: no names of dimensions, and no scalars."""
+
+    def loose(shape: Shape | None) -> Shape | None:
+        return tuple(dim if isinstance(dim, int) else None for dim in shape) if shape else None
+
+    return {tensor: value._replace(shape=loose(value.shape)) for tensor, value in inputs.items()}
+
+
 def _check_dims(dims: dict[str, int], names: set[str]) -> None:
     for name, size in dims.items():
         if name not in names:

@@ -15,7 +15,7 @@ from gepass.targets.onnx.inference.contents import (
     is_small,
 )
 from gepass.targets.onnx.inference.control import ControlFlow
-from gepass.targets.onnx.inference.inputs import declared_inputs, sized_inputs
+from gepass.targets.onnx.inference.inputs import declared_inputs, loosened, sized_inputs
 from gepass.targets.onnx.inference.shapes import refined_shape
 from gepass.targets.onnx.inference.symbols import Symbols
 from gepass.targets.onnx.source import graph_source, model_source, node_source
@@ -30,6 +30,8 @@ def infer_types(graph: Graph) -> None:
     declared = declared_inputs(graph)
     sized = sized_inputs(declared, sizes)
     inputs = sized if sizes.static else declared
+    if sizes.loose:
+        inputs = loosened(inputs)
     walk = Walk()
     walk.visit(graph, list(inputs.values()))
     for tensor, (dtype, shape, containers, _) in (walk.types | inputs).items():
