@@ -15,16 +15,19 @@ from pathlib import Path
 import pytest
 
 from gepass.lang.program import load_program
+from tests.support.models import real_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+VIT = "vit/model.onnx"
 
 
 def pages():
     for page in PAGES:
-        installs = "$ python -m pip install" in page.read_text("utf-8")
-        yield pytest.param(page, id=page.name, marks=[pytest.mark.install] if installs else [])
+        needs = {"$ python -m pip install": pytest.mark.install, VIT: pytest.mark.models}
+        marks = [mark for text, mark in needs.items() if text in page.read_text("utf-8")]
+        yield pytest.param(page, id=page.name, marks=marks)
 
 
 def shell(command, folder):
@@ -52,6 +55,8 @@ def says(expected, output):
 def test_the_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "rules", tmp_path / "rules")
     shutil.copytree(ROOT / "docs" / "examples", tmp_path, dirs_exist_ok=True)
+    if VIT in page.read_text("utf-8"):
+        (tmp_path / "vit").symlink_to(real_model("vit").parent)
     for language, options, text in FENCE.findall(page.read_text("utf-8")):
         title = options.partition("title=")[2].strip()
         file = tmp_path / (title or f"untitled.{language}")

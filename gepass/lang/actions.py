@@ -43,7 +43,9 @@ class Replace(Rewriting):
     arguments: list[object]
 
     def __str__(self) -> str:
-        return f"replace by {self.function.name}({written(self.arguments)[1:].removesuffix(']')})"
+        return (
+            f"replace by {self.function.name}({written(self.arguments, 60)[1:].removesuffix(']')})"
+        )
 
 
 @define(eq=False)

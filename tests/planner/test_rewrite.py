@@ -68,6 +68,21 @@ def test_size_arithmetic_and_idle_casts_are_folded_away(rewritten, shape, opset)
     assert rewritten(layer_norm(shape, opset), EXPAND) == ops
 
 
+@pytest.mark.parametrize("channels", [2, 256], ids=["in the model", "referred to"])
+def test_a_reshaped_weight_is_still_a_constant(rewritten, channels, tmp_path):
+    model = parse_model(
+        f"g (float[N, {channels}, 9] x) => (float[N, 64, 7] y) {{ y = Conv(x, w) }}"
+    )
+    weight = np.random.default_rng(0).normal(0, 0.01, (64, channels, 3)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    rules = """import "gepass:rewrites/conv_1d.ge"
+    rule r { match n
+      replace n by conv_2d(n.inputs[0], n.inputs[1], n.inputs[2:], [], [], [], [], 1) }"""
+    assert rewritten(model, rules) == "Unsqueeze Conv Squeeze"
+    stored = onnx.load(tmp_path / "out.onnx").graph.initializer
+    assert sorted(list(each.dims) for each in stored) == [[1], [64, channels, 1, 3]]
+
+
 def test_sizes_that_stay_open_are_read_at_run_time(rewritten):
     assert rewritten(layer_norm("N, S, 8"), EXPAND).split().count("Shape") == 1
 

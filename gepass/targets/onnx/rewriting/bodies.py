@@ -13,7 +13,8 @@ from gepass.ir import Dim, Node, Tensor
 from gepass.ir.record import Rewrite
 from gepass.ir.replacement import value_key
 from gepass.targets.onnx.inference.contents import INTEGERS, is_small
-from gepass.targets.onnx.rewriting.folding import Body, fold
+from gepass.targets.onnx.rewriting.body import Body
+from gepass.targets.onnx.rewriting.folding import fold
 from gepass.targets.onnx.rewriting.functions import Unfit, definition_of, function_from_text
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.types import ValueType, type_of

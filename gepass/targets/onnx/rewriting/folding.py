@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import frozen
 from numpy.typing import NDArray
 from onnx import (
     AttributeProto,
@@ -32,8 +31,9 @@ from gepass.targets.onnx.inference.walk import Walk
 from gepass.targets.onnx.operations import operation_of
 from gepass.targets.onnx.pieces import nested_nodes
 from gepass.targets.onnx.rewriting import literals
+from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.functions import Unfit
-from gepass.targets.onnx.rewriting.renaming import graphs_of, names_read, renamed
+from gepass.targets.onnx.rewriting.renaming import graphs_of, renamed
 from gepass.targets.onnx.source import GraphSource, ModelSource, NodeSource, plain_domain
 from gepass.targets.onnx.types import DTYPE_CODES, UNKNOWN, ValueType, numpy_dtype
 
@@ -42,18 +42,6 @@ _MOST_FOLDED = 1024
 _COMPUTED = FOLLOWED_OPS | {"Abs", "And", "Exp", "Log", "Or", "Pow", "Range", "Reciprocal", "Sqrt"}
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
-
-
-@frozen
-class Body:
-    """Operand k is named `%k`. Every other name is the body's own."""
-
-    nodes: list[NodeProto]
-    constants: dict[str, TensorProto]
-    results: list[str]
-    dtypes: list[str | None]
-    opsets: dict[str, int]
-    """The model's, and any that the nodes need besides."""
 
 
 def fold(
@@ -97,6 +85,7 @@ class _Folder:
         self._literals: dict[str, object] = {}
         self._same_as: dict[str, str] = {}
         self._lists: dict[str, list[str]] = {}
+        self._views: dict[str, tuple[str, list[int]]] = {}
         self._real = next((str(v.dtype) for v in operands if "float" in str(v.dtype)), "float32")
         for number, value in enumerate(operands):
             tensor = self._tensors[f"%{number}"] = Tensor(f"%{number}", self._graph)
@@ -137,16 +126,13 @@ class _Folder:
 
     def finish(self, outputs: list[str]) -> Body:
         results = [self._same_as.get(name, name) for name in outputs]
-        needed, nodes = set(results), []
-        for node in reversed(self._nodes):
-            if not needed.isdisjoint(filter(None, node.output)):
-                nodes.append(node)
-                needed.update(names_read([node]))
-        constants = {name: TensorProto() for name in self._constants if name in needed}
+        constants = {name: TensorProto() for name in self._constants}
         for name, proto in constants.items():
             self._constants[name].write(proto, "")
         dtypes = [self._type(name).dtype for name in results]
-        return Body(nodes[::-1], constants, results, dtypes, self._source.opsets)
+        return Body(
+            self._nodes, constants, results, dtypes, self._source.opsets, self._views
+        ).live()
 
     def _type(self, name: str) -> ValueType:
         return self._walk.type_of(self._tensors[name]) if name in self._tensors else UNKNOWN
@@ -273,9 +259,10 @@ class _Folder:
     def _simplify(self, proto: NodeProto, node: Node) -> bool:
         """True if the node is no longer needed."""
         output, result = proto.output[0], self._type(proto.output[0])
-        if (array := self._array(output)) is not None or (
-            array := self._compute(proto)
-        ) is not None:
+        array = self._array(output)
+        if array is None:
+            array = self._compute(proto)
+        if array is not None:
             self._define(output, array)
             return True
         if node.op in _RESHAPES and result.shape is not None and None not in result.shape:
@@ -283,6 +270,8 @@ class _Folder:
                 self._same_as[output] = proto.input[0]
                 return True
             sizes = [dim if isinstance(dim, int) else -1 for dim in result.shape]
+            if node.op != "Expand" and -1 not in sizes:
+                self._views[output] = proto.input[0], sizes
             is_computed = node.op == "Reshape" and self._array(proto.input[-1]) is None
             if is_computed and len(proto.input) == 2 and sizes.count(-1) <= 1 and 0 not in sizes:
                 proto.input[1] = self._literal(sizes, "int64")

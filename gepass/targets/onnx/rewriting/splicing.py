@@ -16,7 +16,7 @@ from gepass.ir.record import Rewrite
 from gepass.targets.onnx.pieces import called_functions, nested_nodes
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.rewriting.bodies import body_of, operands_of
-from gepass.targets.onnx.rewriting.folding import Body
+from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.renaming import graphs_of, names_read, renamed
 from gepass.targets.onnx.source import ModelSource, model_source, node_source
 from gepass.targets.onnx.types import type_of, value_info
@@ -29,7 +29,7 @@ def splice(
     graph: Graph, rewrites: Sequence[Rewrite], taken: set[str], most_nodes: int
 ) -> tuple[Graph, dict[Rewrite, list[str]]]:
     """The new graph, and the names of each rewrite's nodes. Those are added to `taken`."""
-    bodies = {rewrite: body_of(rewrite) for rewrite in rewrites}
+    bodies = {each: body_of(each).with_weights_reshaped(operands_of(each)) for each in rewrites}
     sizes = Counter[object]()
     for rewrite, body in bodies.items():
         sizes[rewrite.origin.span] += len(body.nodes)
