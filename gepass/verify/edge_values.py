@@ -27,12 +27,19 @@ class Sample(NamedTuple):
     finite: bool = True
 
 
-def shapes_to_try(tensors: Sequence[Tensor]) -> Iterator[list[Sizes]]:
-    """Open sizes first all differ, which shows a swapped axis. But some may have to be equal."""
-    for sizes in (count(3), repeat(4), repeat(1)):
-        yield _shapes(tensors, sizes)
+def shapes_to_try(tensors: Sequence[Tensor], constants: Sequence[Tensor]) -> Iterator[list[Sizes]]:
+    """Open sizes first all differ, which shows a swapped axis.
+
+    But they may have to equal each other or a known size, or be as long as a filter.
+    """
+    yield _shapes(tensors, count(3))
+    if all(tensor.static for tensor in tensors):
+        return
     if all(tensor.typical_elements is not None for tensor in tensors):
         yield [tensor.typical_shape or tensor.shape for tensor in tensors]  # type: ignore[misc]
+    known = {dim for t in (*tensors, *constants) for dim in t.shape or () if isinstance(dim, int)}
+    for size in (4, 64, *sorted(known - {0}, reverse=True), 1):
+        yield _shapes(tensors, repeat(size))
 
 
 def _shapes(tensors: Sequence[Tensor], sizes: Iterator[int]) -> list[Sizes]:

@@ -100,7 +100,7 @@ def _largest_error(rewrite: Rewrite, excerpt: Excerpt) -> float:
 def _expectations(original: Session, excerpt: Excerpt) -> Iterator[tuple[Sample, Sequence[Any]]]:
     """The samples that the original takes, at the first sizes at which it takes any."""
     reason = f"its inputs have more than {_MOST_ELEMENTS:,} elements"
-    for shapes in shapes_to_try(excerpt.inputs):
+    for shapes in shapes_to_try(excerpt.inputs, excerpt.constants):
         if sum(map(math.prod, shapes)) > _MOST_ELEMENTS:
             continue
         ran = partial = False

@@ -86,6 +86,17 @@ def test_rounding_is_no_difference():
     assert Outcome(model, rules).messages == []
 
 
+def test_an_open_size_is_sampled_at_what_the_weights_ask_for():
+    model = """g (float[N, K] x) => (float[N, 1] y) <float[7, 1] w = {1, 2, 3, 4, 5, 6, 7}> {
+      y = Gemm(x, w) }"""
+    rules = replacing(
+        "y = MatMul(x, w)",
+        arguments="graph.nodes[0].inputs[0], graph.nodes[0].inputs[1]",
+        inputs="x, w",
+    )
+    assert Outcome(model, rules).messages == []
+
+
 def test_each_distinct_replacement_is_run_once(monkeypatch):
     runs, largest_error = [], rewrites._largest_error
     monkeypatch.setattr(rewrites, "_largest_error", lambda *a: runs.append(a) or largest_error(*a))

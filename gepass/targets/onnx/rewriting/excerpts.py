@@ -35,6 +35,7 @@ class Excerpt:
         read = [*(tensor for node in self._nodes for tensor in node.inputs), *rewrite.tensors]
         self._read = [t for t in dict.fromkeys(read) if t and t.producer not in members]
         self.inputs = [tensor for tensor in self._read if not tensor.is_const]
+        self.constants = [tensor for tensor in self._read if tensor.is_const]
         self._results = {
             tensor: result
             for tensor, result in zip(rewrite.last.outputs, self._body.results, strict=False)
