@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from contextlib import closing
+from math import prod
 from random import Random
 
 from gepass.diagnostics import PlanError
@@ -50,7 +51,7 @@ def by_gepass(text, program):
     }
 
 
-def by_reference(ops, rules, program):
+def by_reference(ops, rules, program, limits):
     try:
         ops, early = rewritten(ops, rules)
     except Refused:
@@ -62,8 +63,13 @@ def by_reference(ops, rules, program):
             ops,
             rules,
             {name: specs[name] for name in random_rules.ENGINE_NAMES},
-            supports=lambda name, op: registry.supports(specs[name], nodes[op.index]),
+            supports=lambda name, op: (
+                registry.supports(specs[name], nodes[op.index])
+                and all(each.lists(op) for each in limits if each.engine == name)
+            ),
             can_fuse=lambda name, op: registry[specs[name]].can_fuse(nodes[op.index]),
+            capacities={each.engine: each.capacity for each in limits if each.capacity is not None},
+            weight_bytes={name: 4 * prod(shape) for name, shape in random_rules.WEIGHTS.items()},
         )
         try:
             model.run(early)
@@ -84,12 +90,15 @@ def by_reference(ops, rules, program):
     }
 
 
-def agreed(ops, rules, folder, random):
+def agreed(ops, rules, folder, random, limits=()):
     text = random_rules.graph_text(ops)
-    programs = [written_in_any_order(rules, folder, random) for _ in range(2)]
-    expected = by_reference(ops, rules, programs[0])
+    for each in limits:
+        (folder / f"{each.engine}.csv").write_text(each.table())
+    written = [*rules, *limits]
+    programs = [written_in_any_order(written, folder, random) for _ in range(2)]
+    expected = by_reference(ops, rules, programs[0], limits)
     for program in programs:
-        assert by_gepass(text, program) == expected, "\n".join([text, *map(str, rules)])
+        assert by_gepass(text, program) == expected, "\n".join([text, *map(str, written)])
     return expected
 
 
@@ -110,3 +119,16 @@ def test_gepass_agrees_with_the_reference_about_rewriting(tmp_path):
         depths[outcome if outcome == "refused" else max(name.count(".") for name in outcome)] += 1
     assert 0 < depths["refused"] < depths[1]
     assert depths[2] > 0
+
+
+def test_gepass_agrees_with_the_reference_about_op_tables_and_capacities(tmp_path):
+    engines = Counter()
+    for random in map(Random, range(CASES * 2 // 3)):
+        ops = random_rules.random_graph(
+            random, ["Add", "Mul", "MatMul"] * 2 + ["Relu", "LeakyRelu"]
+        )
+        random_rules.add_weights(ops, random)
+        limits = [random_rules.random_limits(name, random) for name in ("npu", "dsp")]
+        outcome = agreed(ops, random_rules.random_policies(random)[:4], tmp_path, random, limits)
+        engines.update([] if outcome == "refused" else (each[0] for each in outcome.values()))
+    assert min(engines[name] for name in ("npu", "dsp", "ort")) > CASES / 10

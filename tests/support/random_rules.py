@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 
 ENGINES = """
 engine npu { backend = "ort", cost = 1, memory = "npu" }
@@ -9,6 +10,7 @@ engine dsp { backend = "ort", cost = 3, composite = false }
 """
 ENGINE_NAMES = ["npu", "dsp", "ort", "native", "host"]
 ARITY = {"Relu": 1, "Neg": 1, "LeakyRelu": 1, "Add": 2, "Mul": 2, "MatMul": 2}
+WEIGHTS = {"large": (4, 4), "other": (4, 4), "row": (4,), "scale": (1,)}
 CHAINS = [("Relu",), ("Neg",), *product(("Relu", "Neg"), repeat=2)]
 FUNCTIONS = {
     "_".join((form, *chain)): [*padding, *chain]
@@ -25,6 +27,33 @@ class Op:
     sources: list
     """Ops, and None for the graph's input."""
     name: str
+    weight: str | None = None
+    """Read in the place of its last source."""
+
+    @property
+    def operands(self):
+        names = [f"t{source.index}" if source else "x" for source in self.sources]
+        return [*names[:-1], self.weight or names[-1]]
+
+
+@dataclass
+class Limits:
+    """An engine's `capacity`, and its op table: each op with the least index that a row admits."""
+
+    engine: str
+    capacity: int | None
+    rows: list | None
+
+    def lists(self, op):
+        return self.rows is None or any(op.op == kind and op.index >= at for kind, at in self.rows)
+
+    def table(self):
+        return "op,where\n" + "".join(f"{kind},n.index >= {at}\n" for kind, at in self.rows or ())
+
+    def __str__(self):
+        settings = [] if self.capacity is None else [f"capacity = {self.capacity}"]
+        settings += [] if self.rows is None else [f'ops = "{self.engine}.csv"']
+        return f"engine {self.engine} {{ {', '.join(settings)} }}"
 
 
 @dataclass
@@ -80,14 +109,28 @@ def random_graph(random, kinds=tuple(ARITY)):
 def graph_text(ops):
     read = {source for op in ops for source in op.sources}
     outputs = ", ".join(f"float[4, 4] t{op.index}" for op in ops if op not in read)
-    lines = [
-        f'["{op.name}"] '
-        f"t{op.index} = {op.op}"
-        f"({', '.join(f't{s.index}' if s else 'x' for s in op.sources)})"
-        for op in ops
-    ]
+    lines = [f'["{op.name}"] t{op.index} = {op.op}({", ".join(op.operands)})' for op in ops]
     header = f'<ir_version: 10, opset_import: ["" : 21]>\ng (float[4, 4] x) => ({outputs})'
+    if weights := dict.fromkeys(op.weight for op in ops if op.weight):
+        header += f" <{', '.join(map(_weight_text, weights))}>"
     return header + " {\n  " + "\n  ".join(lines) + "\n}"
+
+
+def _weight_text(name):
+    return f"float{list(WEIGHTS[name])} {name} = {{{', '.join('1' * prod(WEIGHTS[name]))}}}"
+
+
+def add_weights(ops, random):
+    for op in ops:
+        if len(op.sources) == 2 and random.random() < 0.8:
+            op.weight = random.choice(list(WEIGHTS)[: 2 if op.op == "MatMul" else None])
+            op.sources[1] = None
+
+
+def random_limits(engine, random):
+    rows = [(random.choice(list(ARITY)), random.choice([0, 0, 3])) for _ in range(12)]
+    capacity = random.choice([None, 0, 16, 20, 64, 70, 84, 128])
+    return Limits(engine, capacity, random.choice([None, rows]))
 
 
 def random_policies(random):

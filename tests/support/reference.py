@@ -37,6 +37,8 @@ class Reference:
     specs: dict
     supports: object
     can_fuse: object
+    capacities: dict = field(default_factory=dict)
+    weight_bytes: dict = field(default_factory=dict)
     alpha: dict = field(default_factory=dict)
     engine: dict = field(default_factory=dict)
     marks: set = field(default_factory=set)
@@ -56,6 +58,8 @@ class Reference:
         while True:
             self.place()
             said = early + self.reassign(early)
+            if any([self.overflows(name) for name in self.capacities]):  # noqa: C419
+                continue
             self.group(said + self.sayings(5))
             if not self.review():
                 return self
@@ -142,6 +146,30 @@ class Reference:
     def changes(self, match):
         moves = any(self.engine[op] != name for op, name in self.places(match))
         return moves or not marks_of(match) <= self.marks
+
+    def overflows(self, name):
+        """Fill the engine, pins first, and forbid it what is too large or comes too late."""
+
+        def fit(ops):
+            weights = {op.weight for op in ops if op.weight}
+            return sum(self.weight_bytes[each] for each in weights) <= self.capacities[name]
+
+        placed = [op for op in self.ops if self.engine[op] == name]
+        held = {each for op, pinned in self.pins if pinned == name for each in self.team[op]}
+        if not fit(held):
+            raise Refused("the pins are over the capacity")
+        for op in placed:
+            team = self.team[op]
+            if fit(held | team):
+                held |= team
+            elif fit(team):
+                self.forbidden |= {
+                    (each, name) for each in self.ops[op.index :] if each not in held
+                }
+                break
+            else:
+                self.forbidden |= {(each, name) for each in team}
+        return held != set(placed)
 
     def group(self, said):
         labels = winners(only(said, "stream"))

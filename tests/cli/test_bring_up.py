@@ -1,0 +1,79 @@
+"""`explain --engine`, and the modules that the commands show."""
+
+import re
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests.support.plans import parse_model
+
+MODEL = """g (float[4] x) => (float[4] y) {
+  [n0] a = Relu(x)  [n1] b = Gelu(a)  [n2] c = Relu(b)  [n3] d = Gelu(c)  [n4] e = Relu(d)
+  [n5] f = Neg(e)  [n6] g = Relu(f)  [n7] h = Sin(g)  [n8] i = Sin(h)  [n9] y = Sin(i)
+}"""
+
+
+@pytest.fixture(autouse=True)
+def files(gepass):
+    model = parse_model(MODEL)
+    for index, node in enumerate(model.graph.node):
+        scopes = ["", "net", f"net.layers.{index // 2}.act", node.name]
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+    onnx.save(model, "net.onnx")
+    Path("npu.csv").write_text("op\nRelu\nNeg\n")
+    Path("table.ge").write_text(
+        'engine npu { backend = "ort", memory = "npu", ops = "npu.csv" }\n'
+        "rule slow { match n: Neg  forbid n on npu }\n"
+    )
+
+
+def rows(result):
+    assert result.status == 0, result.err
+    return [re.split(r"\s{2,}", line.strip()) for line in result.out.splitlines() if line]
+
+
+def test_reasons_are_ranked_by_cuts_and_copies(gepass):
+    found = rows(gepass("explain", "table.ge", "net.onnx", "--engine", "npu"))
+    assert found[0] == ["Engine npu: 4 of 10 nodes in 4 kernels"]
+    no_row = "npu.csv has no row whose `op` is "
+    assert found[3:6] == [
+        ["2", "4", "2", "Gelu", no_row + "Gelu", "net.layers.{0 to 1}.act"],
+        ["1", "2", "1", "Neg", "forbidden by `slow`", "net.layers.2.act"],
+        ["1", "1", "3", "Sin", no_row + "Sin", "net.layers.{3 to 4}.act"],
+    ]
+    assert found[6] == ["Could be expanded into other ops: Gelu"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["--engine", "host"], "npu costs less"),
+        (["--engine", "aicore"], "it runs no ONNX nodes"),
+        (["--engine", "npu", "--exclude-engine", "npu"], "it is excluded from this run"),
+    ],
+)
+def test_other_reasons(gepass, arguments, reason):
+    assert reason in gepass("explain", "table.ge", "net.onnx", *arguments).out
+
+
+def test_an_unknown_engine_gets_a_hint(gepass):
+    result = gepass("explain", "table.ge", "net.onnx", "--engine", "nup")
+    assert result.status == 2
+    assert "did you mean `npu`" in result.err
+
+
+def test_the_commands_show_modules(gepass):
+    def says(*arguments):
+        return rows(gepass(arguments[0], "table.ge", "net.onnx", *arguments[1:]))
+
+    assert ["module", "net.layers.1.act"] in says("explain", "--node", "n3")
+    assert ["n5 in net.layers.2.act"] in says("explain", "--rule", "slow")
+    assert says("query", "-e", "match n: Neg") == [["n", "n.module"], ["n5", "net.layers.2.act"]]
+    assert says("query", "-e", 'node("n0").consumers') == [["[n1 (net.layers.0.act)]"]]
+    assert "net.layers.{3 to 4}.act" in {row[-1] for row in says("run")}
+
+
+def test_engines_lists_the_table(gepass):
+    assert "2 ops in npu.csv" in gepass("engines", "table.ge").out
+    assert "npu" not in gepass("engines", "table.ge", "--op", "Sin").out
