@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import cache
+from typing import Any
 
 from onnx import ModelProto, defs, helper
 
@@ -69,9 +70,12 @@ class OpenVinoEngine(Engine):
         key = (signature(node), *map(_context, node.inputs))
         answer = self._answers.get(key)
         if answer is None:
-            reason = untyped(node) or _unfit_value(node) or known_fault(node) or self._query(node)
+            reason = self.cannot_run(node)
             answer = self._answers[key] = Support(not reason, reason or "", checked=self._present)
         return answer
+
+    def cannot_run(self, node: Node) -> str | None:
+        return untyped(node) or _unfit_value(node) or known_fault(node) or self._query(node)
 
     def _query(self, node: Node) -> str | None:
         weightless = with_weights(weightless_node(node, in_context=True), node.graph)
@@ -120,7 +124,11 @@ class OpenVinoEngine(Engine):
             )
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
-        return OpenVinoTask(kernel, self._core, self._device, self._config)
+        return OpenVinoTask(kernel, self.compile_model)
+
+    def compile_model(self, model: ModelProto) -> Any:
+        converted = self._core.read_model(model.SerializeToString())
+        return self._core.compile_model(converted, self._device, dict(self._config))
 
 
 def _context(tensor: Tensor | None) -> Hashable:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
@@ -17,7 +18,7 @@ from gepass.targets.onnx.types import numpy_dtype
 
 
 class OpenVinoTask(Task):
-    def __init__(self, kernel: Kernel, core: Any, device: str, config: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Kernel, compile_model: Callable[[ModelProto], Any]) -> None:
         claim_process()
         self._kernel = kernel
         self._dtypes = [numpy_dtype(str(tensor.dtype)) for tensor in kernel.outputs]
@@ -27,8 +28,7 @@ class OpenVinoTask(Task):
         if kernel.outputs:
             model = kernel_model(kernel)
             try:
-                converted = core.read_model(model.SerializeToString())
-                self._compiled = core.compile_model(converted, device, dict(config))
+                self._compiled = compile_model(model)
             except Exception as error:  # Its errors share no base class.
                 raise self._failure(error, "compile") from None
 
