@@ -1,21 +1,22 @@
 """A whole model as one native kernel, without the planner or the runtime in between."""
 
+import ctypes
+import mmap
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+from gepass.engines.native import compiler
 from gepass.engines.native.codegen.cpu import Cpu, host_cpu
 from gepass.engines.native.engine import NativeEngine
-from gepass.engines.native.runtime import binaries
-from gepass.engines.native.runtime.launches import NativeLaunch
-from gepass.engines.native.trace.tracer import Tracer
+from gepass.engines.native.schedule.nests import Nest
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
 from gepass.targets.onnx.reader import read_onnx
-
-GUARD = 256
 
 
 def parse(text, opset=21):
@@ -58,37 +59,67 @@ def stock(model, feeds):
     return dict(zip(names, session.run(None, feeds), strict=True))
 
 
+def against_a_wall(array, side):
+    """A copy that starts (side 0) or ends (side 1) at a page which no code may touch."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for wall in (0, size + mmap.PAGESIZE):
+        address = ctypes.c_void_p(block.ctypes.data + wall)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = mmap.PAGESIZE + side * (size - array.nbytes)
+    copy = block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def garbage(shape, dtype):
+    """As floats, NaN: whatever reads it before writing it shows in the result."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.full(size, 0xFF, np.uint8).view(dtype).reshape(shape)
+
+
 class NativeKernel:
-    def __init__(self, model, bins="any"):
-        self.engine = NativeEngine(EngineSpec("native", "native", bins=bins), threads=1)
+    def __init__(self, model, bins="any", threads=1):
+        engine = NativeEngine(EngineSpec("native", "native", bins=bins), threads)
         graph = read_onnx(model)
         for node in graph.nodes:
-            answer = self.engine.supports(node)
+            answer = engine.supports(node)
             assert answer, f"{node}: {answer.reason}"
-        self.kernel = make_kernel(graph.nodes, self.engine.spec, 0)
-        self._tracer = Tracer(self.kernel, exact=bins == "exact")
+        self.kernel = make_kernel(graph.nodes, engine.spec, 0)
+        self._compiler = compiler.Compiler(self.kernel, threads, exact=bins == "exact")
 
-    def specialise(self, feeds):
-        return self._tracer([feeds[tensor.name] for tensor in self.kernel.feeds])
+    def _arrays(self, feeds):
+        return [np.require(feeds[tensor.name], None, "C") for tensor in self.kernel.feeds]
 
     def program(self, feeds):
-        return self.specialise(feeds).schedule.program
+        return self._compiler.bind(self._arrays(feeds))[0]
+
+    def nests(self, feeds):
+        return [code for code in self.program(feeds).code if isinstance(code, Nest)]
+
+    def tasks(self, feeds):
+        """The routine of each task, stage by stage."""
+        stages = self.program(feeds).schedule.stages
+        return [[task.routine.name for task in stage.tasks] for stage in stages]
 
     def run(self, feeds):
-        """Unit by unit from the last, into buffers with a guard on either side."""
-        arrays = [np.require(feeds[tensor.name], None, "C") for tensor in self.kernel.feeds]
-        launch = NativeLaunch(self._tracer(arrays), 1)
-        _, shapes, scratch = launch.binding()
-        blocks, outputs = [np.full(scratch + 2 * GUARD, 0xA5, np.uint8)], {}
-        for tensor, shape in zip(self.kernel.outputs, shapes, strict=True):
-            size = int(np.prod(shape)) * np.dtype(tensor.dtype).itemsize
-            blocks.append(np.full(size + 2 * GUARD, 0xA5, np.uint8))
-            outputs[tensor.name] = blocks[-1][GUARD:-GUARD].view(tensor.dtype).reshape(shape)
-        for unit in reversed(range(launch.extent)):
-            launch.compute(arrays, list(outputs.values()), blocks[0][GUARD:], unit, unit + 1)
-        for block in blocks:
-            assert (block[:GUARD] == 0xA5).all() and (block[-GUARD:] == 0xA5).all()
-        return outputs
+        """Twice, with a guard page before every buffer, and then with one after."""
+        program, (launch, shapes, workspace) = self._compiler.bind(self._arrays(feeds))
+        constants, results = program.arrays, []
+        for side in (0, 1):
+            walled = partial(against_a_wall, side=side)
+            pairs = zip(shapes, self.kernel.outputs, strict=True)
+            outputs = [walled(garbage(shape, tensor.dtype)) for shape, tensor in pairs]
+            program.arrays = tuple(map(walled, constants))
+            try:
+                launch(
+                    [*map(walled, self._arrays(feeds))], outputs, walled(garbage(workspace, "u1"))
+                )
+            finally:
+                program.arrays = constants
+            results.append({t.name: x for t, x in zip(self.kernel.outputs, outputs, strict=True)})
+        assert_same(*results, rtol=0, atol=0)
+        return results[0]
 
 
 def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
@@ -123,5 +154,5 @@ def compile_for(cpu, monkeypatch):
     if not host.x86 or not set(CPUS[cpu]) <= set(host.features):
         pytest.skip(f"this CPU cannot run code for {cpu}")
     target = Cpu(host.triple, cpu, CPUS[cpu])
-    monkeypatch.setattr(binaries, "host_cpu", lambda: target)
+    monkeypatch.setattr(compiler, "host_cpu", lambda: target)
     return target

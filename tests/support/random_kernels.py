@@ -29,7 +29,15 @@ class _Maker:
         choose = self.random.choice
         moves = [self.unary, self.binary, self.binary, self.where, self.reshape, self.reshape]
         moves += [self.transpose, self.slice, self.expand, self.concat, self.split, self.squeeze]
-        moves += [self.reduce, self.normalise]
+        moves += [
+            self.reduce,
+            self.normalise,
+            self.multiply,
+            self.multiply,
+            self.convolve,
+            self.attend,
+        ]
+        moves += [self.gather, self.pad, self.triangle, self.accumulate, self.measure]
         self.fresh(self.any_shape())
         for _ in range(self.random.randint(2, 14)):
             if self.random.random() < 0.05:
@@ -202,3 +210,91 @@ class _Maker:
         else:
             operands = [x, self.fresh(shape[axis:]), self.fresh(shape[axis:])]
             self.node("LayerNormalization", operands, shape, axis=axis, epsilon=0.5)
+
+    def weights(self, shape, terms):
+        """Small enough that a sum of so many terms does not grow."""
+        array = np.array(self.numbers.uniform(-1, 1, shape) / max(terms, 1), self.dtype)
+        return self.given(array, self.random.random() < 0.7)
+
+    def multiply(self, x, shape):
+        columns = self.random.choice([*SIZES, 70, shape[-1] if shape else 1])
+        result = (*shape[:-1], columns)
+        if self.dtype == "float32" and len(shape) > 1 and 0 < math.prod(result) <= MAX_ELEMENTS:
+            batch = shape[self.random.choice([-2, -2, 0]) : -2]
+            sizes = (*batch, shape[-1], columns)
+            products = [
+                self.node("MatMul", [x, self.weights(sizes, shape[-1])], result)
+                for _ in range(self.random.choice([1, 1, 2]))
+            ]
+            if len(products) == 2:
+                self.node("Mul", products, result)
+
+    def convolve(self, x, shape):
+        if self.dtype == "float32" and len(shape) == 3 and 0 < math.prod(shape) < MAX_ELEMENTS / 20:
+            (batch, depth, length), channels = shape, self.random.choice([1, 3, 8])
+            stride = self.random.choice([1, 1, 2])
+            op, sizes, length = self.random.choice(
+                [
+                    ("Conv", (channels, depth, 3), (length - 1) // stride + 1),
+                    ("ConvTranspose", (depth, channels, 3), (length - 1) * stride + 1),
+                ]
+            )
+            operands = [x, self.weights(sizes, 3 * depth)]
+            self.node(op, operands, (batch, channels, length), pads=[1, 1], strides=[stride])
+
+    def attend(self, x, shape):
+        if self.dtype == "float32" and len(shape) > 1 and 0 < math.prod(shape) < MAX_ELEMENTS / 40:
+            keys = self.random.choice(SIZES)
+            scores = (*shape[:-1], keys)
+            self.node(
+                "MatMul", [x, self.weights((*shape[:-2], shape[-1], keys), shape[-1])], scores
+            )
+            self.random.choice([self.unary, self.binary])(self.computed[-1], scores)
+            scores = self.shapes[self.computed[-1]]
+            weights = self.node("Softmax", [self.computed[-1]], scores)
+            values = self.weights((*scores[:-2], scores[-1], 5), 1)
+            self.node("MatMul", [weights, values], (*scores[:-1], 5))
+
+    def gather(self, x, shape):
+        if shape and 0 < math.prod(shape) < MAX_ELEMENTS / 20:
+            axis, own = (
+                self.random.randrange(len(shape)),
+                self.random.choice([(), (1,), (19,), (2, 3)]),
+            )
+            indices = self.integers(self.numbers.integers(-shape[axis], shape[axis], own or (1,)))
+            sizes = (*shape[:axis], *(own or (1,)), *shape[axis + 1 :])
+            self.node("Gather", [x, indices], sizes, axis=axis)
+
+    def pad(self, x, shape):
+        if shape and 0 < math.prod(shape) < MAX_ELEMENTS / 20:
+            axis, mode = self.random.randrange(len(shape)), self.random.choice(["constant", "edge"])
+            pads = [self.random.randint(0, 3), self.random.randint(0, 3)]
+            sizes = (*shape[:axis], shape[axis] + sum(pads), *shape[axis + 1 :])
+            self.node("Pad", [x, self.integers(pads), "", self.integers([axis])], sizes, mode=mode)
+
+    def triangle(self, x, shape):
+        if len(shape) > 1 and self.dtype != "int32":
+            self.node("Trilu", [x], shape, upper=self.random.randint(0, 1))
+
+    def accumulate(self, x, shape):
+        axis = self.random.randrange(len(shape) or 1)
+        if shape and shape[axis] < 20:
+            operands = [x, self.given(np.array(axis), True)]
+            self.node("CumSum", operands, shape, reverse=self.random.randint(0, 1))
+
+    def measure(self, x, shape):
+        """Size arithmetic, as exporters write it: flatten, and add the positions."""
+        if len(shape) > 1 and all(shape):
+            last = self.node("Gather", [self.node("Shape", [x]), self.given(np.array(-1), True)])
+            ends = [self.given(np.array(number), True) for number in (0, 1)]
+            positions = self.node("Range", [ends[0], last, ends[1]])
+            ramp = self.node(
+                "Cast", [positions], to=helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+            )
+            sizes = [self.integers([-1]), self.node("Unsqueeze", [last, self.integers([0])])]
+            flat = (math.prod(shape[:-1]), shape[-1])
+            self.node(
+                "Min",
+                [self.node("Reshape", [x, self.node("Concat", sizes, axis=0)], flat), ramp],
+                flat,
+            )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from gepass.engines.executable import Bin, Binding, Executable, Value
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.native.runtime.launches import NativeLaunch
 from gepass.engines.native.trace.ops import OPS
 from gepass.engines.native.trace.primitives import TYPES
-from gepass.engines.native.trace.tracer import Tracer
+from gepass.engines.native.trace.tracer import value_feeds
 from gepass.ir import EngineSpec, Kernel, Node
+
+if TYPE_CHECKING:
+    from gepass.engines.native.compiler import Compiler
 
 
 class NativeEngine(Engine):
@@ -20,8 +23,7 @@ class NativeEngine(Engine):
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
         self.many_bins = spec.bins != "any"
-        self._tracers: WeakValueDictionary[Kernel, Tracer] = WeakValueDictionary()
-        """A kernel's bins share one, and so its constants."""
+        self._compilers: WeakValueDictionary[Kernel, Compiler] = WeakValueDictionary()
 
     def ops(self) -> Iterable[OpInfo]:
         return [OpInfo(name, op.dtypes) for name, op in sorted(OPS.items())]
@@ -51,23 +53,23 @@ class NativeEngine(Engine):
         return True
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Executable:
-        tracer = self._tracers.setdefault(kernel, Tracer(kernel, exact=self.spec.bins == "exact"))
-        return NativeExecutable(tracer, self.threads)
+        from gepass.engines.native.compiler import Compiler  # Planning alone loads no LLVM.
+
+        fresh = Compiler(kernel, self.threads, exact=self.spec.bins == "exact")
+        return NativeExecutable(kernel, self._compilers.setdefault(kernel, fresh))
 
 
 class NativeExecutable(Executable):
     """Its loops depend on the shapes, so it generates code when it is bound."""
 
-    def __init__(self, tracer: Tracer, threads: int) -> None:
-        self.value_feeds = tracer.value_feeds
+    def __init__(self, kernel: Kernel, compiler: Compiler) -> None:
+        self.value_feeds = value_feeds(kernel)
         self.compiles = 0
-        self._tracer = tracer
-        self._threads = threads
-        self._programs: set[int] = set()
+        self._compiler = compiler
+        self._binaries: set[int] = set()
 
     def bind(self, feeds: Sequence[Value]) -> Binding:
-        specialisation = self._tracer(feeds)
-        launch = NativeLaunch(specialisation, self._threads)
-        self._programs.add(hash(specialisation.schedule.program))
-        self.compiles = len(self._programs)
-        return launch.binding()
+        program, binding = self._compiler.bind(feeds)
+        self._binaries.add(program.signature)
+        self.compiles = len(self._binaries)
+        return binding

@@ -152,6 +152,13 @@ def _in_module(context: Context, node: Node, pattern: str) -> bool:
     return True
 
 
+@builtin("cpu_has", [STR], BOOL, phase=GRAPH_KNOWN)
+def _cpu_has(context: Context, feature: str) -> bool:
+    from gepass.engines.native.codegen.cpu import host_cpu  # It loads LLVM.
+
+    return f"+{feature.lower()}" in host_cpu().features
+
+
 @builtin("matches", [STR, STR], BOOL, regex=1)
 def _matches(context: Context, text: str, pattern: str) -> bool:
     return search(context, pattern, text) is not None

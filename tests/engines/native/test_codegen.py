@@ -2,6 +2,7 @@
 
 import re
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from onnx import helper
@@ -19,9 +20,8 @@ MATHS = parse("""g (float[N, M] x, float[M] w) => (float[N, M] y) {
 FEEDS = {"x": np.ones((3, 48), np.float32), "w": np.ones(48, np.float32)}
 
 
-def listing(model, target, bins="any"):
-    text = module_text(NativeKernel(model, bins).program(FEEDS), target)
-    return target.machine().emit_assembly(optimised(text, target))
+def listing(unit, cpu):
+    return cpu.machine().emit_assembly(optimised(module_text(unit, cpu), cpu))
 
 
 @x86_only
@@ -34,7 +34,8 @@ def listing(model, target, bins="any"):
     ],
 )
 def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features, register):
-    code = listing(MATHS, Cpu(host_cpu().triple, cpu, features))
+    nests = NativeKernel(MATHS).nests(FEEDS)
+    code = "".join(listing(nest, Cpu(host_cpu().triple, cpu, features)) for nest in nests)
     for operation in ("div", "sqrt", "mul", "add"):
         assert re.search(rf"{operation}ps\s.*%{register}", code)
     once_per_row = ["div"]
@@ -44,11 +45,26 @@ def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features,
 
 
 @x86_only
-def test_exact_bins_put_the_sizes_into_the_code():
-    model = parse("g (float[N, M] x, float[M] w) => (float[N, M] y) { y = Add(x, w) }")
-    general, exact = (listing(model, host_cpu(), bins) for bins in ("any", "exact"))
-    assert re.search(r"divq?\s", general)
-    assert not re.search(r"divq?\s", exact)
+@pytest.mark.parametrize(
+    ("cpu", "features"),
+    [("skylake-avx512", ("+avx", "+avx512f", "+fma")), ("haswell", CPUS["haswell"])],
+)
+def test_the_register_tile_stays_in_registers(cpu, features):
+    target = Cpu(host_cpu().triple, cpu, features)
+    rows, vectors = target.tile
+    code = listing("products", target).partition(f"\ntile{rows}x{vectors}:")[2].partition("retq")[0]
+    [loop] = [block for block in code.split(".LBB") if "vfmadd" in block]
+    assert loop.count("vfmadd") == rows * vectors
+    assert not re.search(r"%rsp.*mm|mm.*%rsp", loop)
+
+
+def test_the_code_compiles_for_neon():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    neon = Cpu("aarch64-unknown-linux-gnu", "cortex-a76", ("+neon",))
+    assert listing("products", neon).count("fmla") >= 24
+    assert "isb" in listing("team", neon)
+    assert all(".4s" in listing(nest, neon) for nest in NativeKernel(MATHS).nests(FEEDS))
 
 
 def test_names_never_reach_the_code_so_equal_kernels_share_a_binary():
@@ -56,8 +72,8 @@ def test_names_never_reach_the_code_so_equal_kernels_share_a_binary():
         feeds = {name: np.ones(5, np.float32)}
         nodes = [helper.make_node("Mul", [name, "w"], [name + "y"], name=name)]
         model = model_of(nodes, feeds, [name + "y"], {"w": np.float32(weights)})
-        return NativeKernel(model).program(feeds)
+        return NativeKernel(model).nests(feeds)[0]
 
     first, second = program('"}\n@evil', range(5)), program("plain", range(1, 6))
     assert "evil" not in module_text(first, host_cpu())
-    assert obtain(first) is obtain(second)
+    assert obtain(first, host_cpu()).address == obtain(second, host_cpu()).address

@@ -18,17 +18,17 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """Runs a kernel as a new process would, and says how often LLVM compiled."""
+    """Runs a kernel as a new process would, and says whether LLVM compiled."""
     calls = []
     real = binaries.object_code
     monkeypatch.setattr(binaries, "object_code", lambda *args: calls.append(1) or real(*args))
 
     def run(op="Neg"):
-        binaries._binary.cache_clear()
+        binaries._library.cache_clear()
         calls.clear()
         model, feeds = one_node(op, np.float32([-1, -2, -3]))
         assert NativeKernel(model).run(feeds)["y0"].tolist() == [1, 2, 3]
-        return len(calls)
+        return int(bool(calls))
 
     return run
 
@@ -36,6 +36,8 @@ def compiles(monkeypatch):
 def test_the_key_holds_the_code_the_cpu_and_llvm(folder, compiles, monkeypatch):
     assert [compiles(), compiles(), compiles("Abs")] == [1, 0, 1]
     monkeypatch.setattr(binaries.llvm, "llvm_version_info", (99, 0, 0))
+    assert compiles() == 1
+    monkeypatch.setattr(binaries, "_generator", lambda: "another release")
     assert compiles() == 1
     compile_for("x86-64", monkeypatch)
     assert compiles() == 1
@@ -48,8 +50,8 @@ def test_the_key_holds_the_code_the_cpu_and_llvm(folder, compiles, monkeypatch):
 )
 def test_a_damaged_entry_is_replaced(folder, compiles, damage):
     compiles()
-    [entry] = folder.iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
+    for entry in folder.iterdir():
+        entry.write_bytes(damage(entry.read_bytes()))
     assert [compiles(), compiles()] == [1, 0]
 
 

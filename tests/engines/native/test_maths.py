@@ -94,7 +94,7 @@ def test_every_float32(op):
     block = np.arange(1 << 15, dtype=np.uint32)
     model, feeds = one_node(op, block.view(np.float32))
     kernel = NativeKernel(model)
-    launch = kernel.engine.compile(kernel.kernel, None).bind(list(feeds.values())).launch
+    launch = kernel.program(feeds).bind(list(feeds.values())).launch
     y, worst = np.empty(block.size, np.float32), 0
     for number, start in enumerate(range(0, 2**32, block.size)):
         x = (block + np.uint32(start)).view(np.float32)

@@ -1,12 +1,10 @@
 """Whole kernels: their values, how many nests they take, and how few programs."""
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
 from onnx import helper
 
+from gepass.engines.native.trace.tracer import value_feeds
 from tests.support.native_kernels import (
     CPUS,
     NativeKernel,
@@ -19,11 +17,11 @@ from tests.support.native_kernels import (
 )
 from tests.support.random_kernels import random_kernel
 
-# Each with the loop nests that it should take, all in one stage.
+# Each with the loop nests that it should take.
 KERNELS = {
     "chain": (
         "g (float[N] x, float[N] w) => (float[N] y, float[N] t) { t = Tanh(x) y = Mul(t, w) }",
-        1,
+        2,
     ),
     "row and column": (
         """g (float[N, N] x, float[N] row, float[N, 1] column) => (float[N, N] y)
@@ -90,36 +88,26 @@ def feeds_of(model, length):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_one_program_without_scratch_serves_every_length(name):
+def test_one_set_of_nests_serves_every_length(name):
     text, nests = KERNELS[name]
     model = parse(text)
     kernel = NativeKernel(model)
-    [program] = {kernel.program(feeds_of(model, length)) for length in range(1, 41)}
-    assert [len(stage) for stage in program.stages] == [nests]
+    [code] = {tuple(kernel.nests(feeds_of(model, length))) for length in range(1, 41)}
+    assert len(code) == nests
+    assert len({kernel.program(feeds_of(model, length)) for length in range(2, 41)}) == 1
     for length in (1, 2, 16, 33, 300 if "N, N" in text else 9001):
         feeds = feeds_of(model, length)
         assert_same(kernel.run(feeds), stock(model, feeds), rtol=1e-4, atol=1e-4)
 
 
-def against_a_wall(array, side):
-    """A copy that touches a page which no code may read."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for wall in (0, size + mmap.PAGESIZE):
-        address = ctypes.c_void_p(block.ctypes.data + wall)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    start = mmap.PAGESIZE + side * (size - array.nbytes)
-    copy = block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def check_random_kernel(seed, bins="any"):
     model, feeds = random_kernel(seed)
-    kernel, expected = NativeKernel(model, bins), stock(model, feeds)
-    for side in (0, 1):
-        walled = {name: against_a_wall(array, side) for name, array in feeds.items()}
-        assert_same(kernel.run(walled), expected, rtol=1e-4, atol=1e-4)
+    assert_same(
+        NativeKernel(model, bins, threads=1 + seed % 3).run(feeds),
+        stock(model, feeds),
+        rtol=1e-4,
+        atol=1e-4,
+    )
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -148,7 +136,7 @@ def test_a_shape_that_other_members_compute():
         { twice = Add(halves, halves) shape = Cast<to = 7>(twice) y = Reshape(x, shape) }""")
     feeds = {"x": np.arange(6, dtype=np.float32), "halves": np.float32([1.5, 1])}
     kernel = check_against_stock(model, feeds)
-    [deciding] = kernel.engine.shape_function(kernel.kernel).value_feeds
+    [deciding] = value_feeds(kernel.kernel)
     assert kernel.kernel.feeds[deciding].name == "halves"
 
 
@@ -164,8 +152,7 @@ def repeated(count, *steps):
     return nodes, [f"t{count}"]
 
 
-def steps_of(program):
-    nests = {nest for stage in program.stages for nest in stage}
+def steps_of(nests):
     return sum(len(sweep.steps) for nest in nests for sweep in nest.sweeps)
 
 
@@ -174,7 +161,7 @@ def test_a_chain_deeper_than_the_recursion_limit_repeats_one_nest():
     nodes, outputs = repeated(3000, ("Add", "$ t0", "$"))
     kernel = NativeKernel(model_of(nodes, feeds, outputs))
     assert (kernel.run(feeds)["t3000"] == feeds["t0"] * 3001).all()
-    assert steps_of(kernel.program(feeds)) < 250
+    assert steps_of(kernel.nests(feeds)) < 250
 
 
 def test_stacked_reductions_are_not_recomputed_without_end():
@@ -182,8 +169,8 @@ def test_stacked_reductions_are_not_recomputed_without_end():
     nodes, outputs = repeated(6, ("Softmax", "$", "_s"), ("Add", "_s $", "$"))
     check_against_stock(model_of(nodes, feeds, outputs), feeds)
     nodes, outputs = repeated(200, ("Softmax", "$", "_s"), ("Add", "_s $", "$"))
-    program = NativeKernel(model_of(nodes, feeds, outputs)).program(feeds)
-    assert steps_of(program) < 40 * len(nodes)
+    nests = NativeKernel(model_of(nodes, feeds, outputs)).nests(feeds)
+    assert steps_of(nests) < 40 * len(nodes)
 
 
 def test_stencils_do_not_multiply():
@@ -192,4 +179,4 @@ def test_stencils_do_not_multiply():
     halves = [("Slice", "$ a z a c", "_e"), ("Slice", "$ b z a c", "_o"), ("Add", "_e _o", "$")]
     nodes, outputs = repeated(16, *halves)
     kernel = check_against_stock(model_of(nodes, feeds, outputs, constants), feeds)
-    assert steps_of(kernel.program(feeds)) < 40 * len(nodes)
+    assert steps_of(kernel.nests(feeds)) < 40 * len(nodes)

@@ -1,5 +1,23 @@
-"""Writes a program as LLVM IR, with explicit vectors. Nothing in it comes from a model's text."""
+"""Writes LLVM IR, with explicit vectors. Nothing in it comes from a model's text.
 
-from gepass.engines.native.codegen.loops import module_text, stage_name
+A model's own code is its nests. The libraries around them are the same for every model.
+"""
 
-__all__ = ["module_text", "stage_name"]
+from gepass.engines.native.codegen import products, scans, team
+from gepass.engines.native.codegen.cpu import Cpu
+from gepass.engines.native.codegen.loops import nest_text
+from gepass.engines.native.schedule.nests import Nest
+
+_LIBRARIES = {
+    "team": (team.library_text, ("launch", "serve", "loops")),
+    "products": (products.library_text, ("packed", "streamed")),
+    "scans": (scans.library_text, scans.DTYPES),
+}
+
+
+def module_text(unit: Nest | str, cpu: Cpu) -> str:
+    return nest_text(unit, cpu) if isinstance(unit, Nest) else _LIBRARIES[unit][0](cpu)
+
+
+def exports(unit: Nest | str) -> tuple[str, ...]:
+    return ("nest",) if isinstance(unit, Nest) else _LIBRARIES[unit][1]

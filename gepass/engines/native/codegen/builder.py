@@ -6,8 +6,8 @@ llvmlite's own builder has no vector intrinsics, and takes longer than a cached 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from attrs import define, field, frozen
 
@@ -125,6 +125,12 @@ class Register:
         """NaN stays NaN."""
         return (self > limit).select(limit, self)
 
+    def at_least(self, limit: Operand) -> Register:
+        return (self < limit).select(limit, self)
+
+    def ceil_div(self, divisor: Operand) -> Register:
+        return (self + divisor - 1) / divisor
+
     def intrinsic(self, name: str, *others: Operand) -> Register:
         arguments = ", ".join(str(self.like(operand)) for operand in (self, *others))
         return self.derive(f"call {self.type} @llvm.{name}.{self.suffix}({arguments})")
@@ -162,7 +168,9 @@ class Register:
     def offset(self, element: str, count: Register | int) -> Register:
         """For a pointer: `count` elements on. A vector of counts gives a vector of pointers."""
         step = count if isinstance(count, Register) else self.function.constant(count)
-        return self.function.emit(f"getelementptr {element}, {self}, {step}", "ptr", step.lanes)
+        return self.function.emit(
+            f"getelementptr {element}, {self}, {step}", "ptr", step.lanes or self.lanes
+        )
 
     def load(self, element: str, lanes: int = 0) -> Register:
         instruction = f"load {type_name(element, lanes)}, {self}, align {alignment(element)}"
@@ -170,6 +178,26 @@ class Register:
 
     def store(self, value: Register) -> None:
         self.function.lines.append(f"store {value}, {self}, align {alignment(value.element)}")
+
+    def field(self, position: Register | int, element: str = "i64") -> Register:
+        """For a pointer to a record of the table."""
+        return self.offset("i64", position).load(element)
+
+    def follow(self, position: int) -> Register:
+        """The record whose position is in a field of this one."""
+        return self.offset("i64", self.field(position))
+
+    def atomic_load(self) -> Register:
+        return self.derive(f"load atomic i64, {self} seq_cst, align 8", "i64")
+
+    def atomic(self, op: str, value: Operand) -> Register:
+        """`xchg`, `add` or `sub`. Gives what was there before."""
+        operand = value if isinstance(value, Register) else self.function.constant(value)
+        return self.derive(f"atomicrmw {op} {self}, {operand} seq_cst", "i64")
+
+    def prefetch(self, locality: int = 3) -> None:
+        """It cannot fault, wherever it points."""
+        self.function.call("@llvm.prefetch.p0", self, "i32 0", f"i32 {locality}", "i32 1")
 
 
 Operand = Register | float
@@ -202,17 +230,28 @@ class Function:
     cpu: Cpu
     lines: list[str] = field(factory=list)
     _allocations: list[str] = field(factory=list)
+    _arguments: list[Register] = field(factory=list)
     _count: int = 0
 
-    def text(self, header: str) -> str:
+    def text(self, name: str) -> str:
         # Without these, LLVM halves 512-bit vectors on CPUs where it prefers shorter ones.
         width = self.cpu.lanes * 32
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         body = "\n".join([*self._allocations, *self.lines])
+        header = f"void @{name}({', '.join(map(str, self._arguments))})"
         return f"define {header} {attributes} {{\n{body}\nret void\n}}\n"
 
-    def argument(self, name: str, element: str) -> Register:
-        return Register(self, element, 0, name)
+    def arguments(self, elements: str) -> list[Register]:
+        """Declares the function's arguments, such as `"ptr i64"`."""
+        self._arguments = [
+            Register(self, element, 0, f"%a{number}")
+            for number, element in enumerate(elements.split())
+        ]
+        return self._arguments
+
+    def call(self, callee: Register | str, *arguments: Register | int | str) -> None:
+        listed = ", ".join(f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments)
+        self.lines.append(f"call void {getattr(callee, 'name', callee)}({listed})")
 
     def constant(self, number: float, element: str = "i64", lanes: int = 0) -> Register:
         if element in ("float", "double"):
@@ -248,8 +287,30 @@ class Function:
         yield
         self.lines += [f"br label %{after}", f"{after}:"]
 
+    def leave(self) -> None:
+        """Return from the function."""
+        self.lines += ["ret void", f"{self._fresh()}:"]
+
     @contextmanager
-    def loop(self, counter: Variable, stop: Register, step: int = 0) -> Iterator[Register]:
+    def repeat(self, condition: Callable[[], Register] | None = None) -> Iterator[None]:
+        """While the condition holds, or for ever."""
+        top, inside, after = self._fresh(), self._fresh(), self._fresh()
+        self.lines += [f"br label %{top}", f"{top}:"]
+        holds = condition() if condition else self.constant(1, "i1")
+        self.lines += [f"br {holds}, label %{inside}, label %{after}", f"{inside}:"]
+        yield
+        self.lines += [f"br label %{top}", f"{after}:"]
+
+    def span(
+        self, start: Register | int, stop: Register, step: Register | int = 1
+    ) -> AbstractContextManager[Register]:
+        """As Python's `range`."""
+        return self.loop(self.variable(stop.like(start)), stop, step)
+
+    @contextmanager
+    def loop(
+        self, counter: Variable, stop: Register, step: Register | int = 0
+    ) -> Iterator[Register]:
         """While `counter` is below `stop`. With no `step`, the body moves it on."""
         top, after = self._fresh(), self._fresh()
         self.lines += [f"br {counter.get() < stop}, label %{top}, label %{after}", f"{top}:"]

@@ -24,13 +24,29 @@ class Cpu:
         return self.triple.startswith("x86_64")
 
     @property
+    def arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def lanes(self) -> int:
         """The float32 values in one vector register."""
         return 16 if "+avx512f" in self.features else 8 if "+avx" in self.features else 4
 
     @property
     def fuses_multiply_add(self) -> bool:
-        return "+fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+        return "+fma" in self.features or self.arm
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """The rows and vectors of a product that stay in registers, with room for the operands."""
+        if self.lanes == 16 or not self.x86:
+            return 6, 4
+        return (6, 2) if self.fuses_multiply_add else (4, 2)
+
+    @property
+    def panel(self) -> int:
+        """The columns of a tile."""
+        return self.tile[1] * self.lanes
 
     def machine(self) -> Any:
         return _machine(self)

@@ -55,6 +55,15 @@ def exp(x: Register, extra: Register | None = None) -> Register:
     return vanishes.select(0, part.times_plus(first, first) * _power_of_two(bits - half, form))
 
 
+def decay(x: Register) -> Register:
+    """Softmax's exp, of what is not positive. It gives 0 for subnormals, on which CPUs are slow."""
+    form = _format(x)
+    vanishes = x < (1.1 - form.bias) * math.log(2)
+    part, bits = _exp_parts(vanishes.select(0, x))
+    scale = _power_of_two(bits, form)
+    return vanishes.select(0, part.times_plus(scale, scale))
+
+
 def tanh(x: Register) -> Register:
     form, size = _format(x), abs(x)
     part, bits = _exp_parts((size + size).at_most(form.fraction_bits))

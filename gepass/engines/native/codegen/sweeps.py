@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from attrs import define, field, frozen
 
@@ -15,29 +15,38 @@ from gepass.engines.native.codegen.builder import (
     alignment,
 )
 from gepass.engines.native.codegen.primitives import combine, primitive
-from gepass.engines.native.schedule.nests import Instruction, Sweep
+from gepass.engines.native.schedule.nests import Instruction, Place, Sweep
 from gepass.engines.native.trace.primitives import identity
 
-Pointers = Mapping[int, Register]
+Pointers = Mapping[tuple[Place, int], Register]
+"""Where each access, tile and row of scratch memory has its column 0."""
 
 _CACHE_LINE = 64
-_PREFETCH_DISTANCE = 2048
 
 
 def stored_element(dtype: str) -> str:
     return "i8" if dtype == "bool" else ELEMENTS[dtype]
 
 
-def _interleaving(sweep: Sweep) -> int:
+def addressed_element(step: Instruction) -> str:
+    """An index is worked out as the address of a byte, counted from 0."""
+    return "i8" if step.op == "index" else stored_element(step.dtype)
+
+
+def _interleaving(sweep: Sweep, invariant: Container[int]) -> int:
     """How many vectors the main loop takes at a time.
 
     A polynomial is one long chain of dependent instructions. More vectors give the CPU other
     chains to work on meanwhile. Where it goes lane by lane anyway, they only make more code.
     """
-    for step in sweep.steps:
-        if step.stride == "any" or step.op == "rem" or (step.op == "div" and "int" in step.dtype):
+    moving = [step for number, step in enumerate(sweep.steps) if number not in invariant]
+    for step in moving:
+        gathers = step.stride == "any" or (
+            step.op == "load" and step.operands and step.operands[0] not in invariant
+        )
+        if gathers or step.op == "rem" or (step.op == "div" and "int" in step.dtype):
             return 1
-    return 2 if any(step.dtype == "float64" for step in sweep.steps) else 4
+    return 2 if any(step.dtype.endswith("64") for step in moving) else 4
 
 
 @frozen
@@ -53,10 +62,12 @@ class _Span:
 class SweepWriter:
     function: Function
     sweep: Sweep
-    counts: Mapping[int, Register]
     strides: Mapping[int, Register]
+    ahead: int
+    """How many bytes ahead it prefetches."""
     results: Sequence[Register]
     """Those of the row's earlier sweeps, in every lane."""
+    _invariant: dict[int, Register] = field(factory=dict, init=False)
     _total: Variable | None = field(default=None, init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -76,12 +87,12 @@ class SweepWriter:
     def run(self, pointers: Pointers, start: Register, stop: Register) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
         function, lanes = self.function, self.function.cpu.lanes
-        wide = lanes * _interleaving(self.sweep)
-        invariant: dict[int, Register] = {}
+        invariant = self._invariant
         for number, step in enumerate(self.sweep.steps):
             moves = step.stride != "none" or step.op in ("store", "reduce")
             if not moves and all(operand in invariant for operand in step.operands):
                 invariant[number] = self._value(step, invariant, pointers, _Span(start, lanes))
+        wide = lanes * _interleaving(self.sweep, invariant)
         widened = {number: value.lane(0).splat(wide) for number, value in invariant.items()}
         position = function.variable(start)
         with function.loop(position, stop - (wide - 1), wide) as at:
@@ -89,7 +100,7 @@ class SweepWriter:
         with function.loop(position, stop, lanes) as at:
             left = (stop - at).convert("trunc", "i32").splat(lanes)
             mask = function.lane_numbers("i32", lanes) < left
-            self._body(invariant, pointers, _Span(at, lanes, mask))
+            self._body(dict(invariant), pointers, _Span(at, lanes, mask))
 
     def result(self) -> Register:
         """The reduction of all that was run, in every lane."""
@@ -122,7 +133,7 @@ class SweepWriter:
             elif number not in values:
                 values[number] = self._value(step, values, pointers, span)
         for step in stores:
-            self._store(step, values[step.operands[0]], pointers[step.detail], span)
+            self._store(step, values[step.operands[0]], pointers[step.place, step.detail], span)
 
     def _value(
         self, step: Instruction, values: Mapping[int, Register], pointers: Pointers, span: _Span
@@ -132,22 +143,34 @@ class SweepWriter:
             case "literal":
                 bits = self.function.constant(step.detail, f"i{BITS[element]}", span.lanes)
                 return bits.convert("bitcast", element)
-            case "count":
-                return self.counts[step.detail].splat(span.lanes)
+            case "index":
+                address = self._address(step, pointers["buffer", step.detail], span, apart=True)
+                return address.convert("ptrtoint", "i64")
             case "result":
                 return self.results[step.detail]
             case "load":
-                loaded = self._load(step, pointers[step.detail], span)
+                pointer = pointers[step.place, step.detail]
+                offsets = [values[operand] for operand in step.operands]
+                if offsets and step.operands[0] in self._invariant:
+                    pointer = pointer.offset(stored_element(step.dtype), offsets.pop().lane(0))
+                loaded = self._load(step, pointer, span, *offsets)
                 return loaded.differs(0) if step.dtype == "bool" else loaded
         return primitive(step.op, element, [values[operand] for operand in step.operands])
 
-    def _address(self, step: Instruction, pointer: Register, span: _Span) -> Register:
-        element = stored_element(step.dtype)
-        if step.stride != "any":
+    def _address(
+        self, step: Instruction, pointer: Register, span: _Span, *, apart: bool = False
+    ) -> Register:
+        """One address for the vector, or one for each lane."""
+        element = addressed_element(step)
+        if step.stride != "any" and not apart:
             return pointer.offset(element, span.at)
-        stride = self.strides[step.detail]
-        apart = self.function.lane_numbers("i64", span.lanes) * stride.splat(span.lanes)
-        return pointer.offset(element, span.at * stride).offset(element, apart)
+        stride = (
+            self.strides[step.detail]
+            if step.stride == "any"
+            else span.at.like(step.stride == "unit")
+        )
+        steps = self.function.lane_numbers("i64", span.lanes) * stride.splat(span.lanes)
+        return pointer.offset(element, span.at * stride).offset(element, steps)
 
     def _masked(self, address: Register, element: str, span: _Span) -> tuple[str, str]:
         """The end of a masked intrinsic's name, and its address and mask."""
@@ -155,13 +178,17 @@ class SweepWriter:
         arguments = f"{address.type} align {alignment(element)} {address.name}, {mask}"
         return f"v{span.lanes}p0" if address.lanes else "p0", arguments
 
-    def _load(self, step: Instruction, pointer: Register, span: _Span) -> Register:
+    def _load(
+        self, step: Instruction, pointer: Register, span: _Span, offsets: Register | None = None
+    ) -> Register:
         element = stored_element(step.dtype)
-        if step.stride == "none":
+        if step.stride == "none" and offsets is None:
             return pointer.load(element).splat(span.lanes)
-        address = self._address(step, pointer, span)
+        address = self._address(step, pointer, span, apart=offsets is not None)
+        if offsets is not None:
+            address = address.offset(element, offsets)
         if span.mask is None and not address.lanes:
-            self._prefetch(address, element, span)
+            self._prefetch(step, address, span)
             return address.load(element, span.lanes)
         zero = self.function.constant(0, element, span.lanes)
         ending, arguments = self._masked(address, element, span)
@@ -175,15 +202,15 @@ class SweepWriter:
             return
         address = self._address(step, pointer, span)
         if span.mask is None and not address.lanes:
-            self._prefetch(address, value.element, span)
+            self._prefetch(step, address, span)
             address.store(value)
             return
         ending, arguments = self._masked(address, value.element, span)
         name = f"@llvm.masked.{'scatter' if address.lanes else 'store'}.{value.suffix}.{ending}"
         self.function.lines.append(f"call void {name}({value}, {arguments})")
 
-    def _prefetch(self, address: Register, element: str, span: _Span) -> None:
-        """The CPU's own prefetcher stops at the end of each page. A prefetch cannot fault."""
-        for line in range(0, span.lanes * alignment(element), _CACHE_LINE):
-            ahead = address.offset("i8", _PREFETCH_DISTANCE + line)
-            self.function.lines.append(f"call void @llvm.prefetch.p0({ahead}, i32 0, i32 3, i32 1)")
+    def _prefetch(self, step: Instruction, address: Register, span: _Span) -> None:
+        """The CPU's own prefetcher stops at the end of each page."""
+        if step.place == "buffer":
+            for line in range(0, span.lanes * alignment(stored_element(step.dtype)), _CACHE_LINE):
+                address.offset("i8", self.ahead + line).prefetch()

@@ -1,61 +1,69 @@
-"""Machine code for a program: from this process, from the disk cache, or from LLVM."""
+"""Machine code for a nest or a library: from this process, from the disk cache, or from LLVM."""
 
 from __future__ import annotations
 
-import ctypes
 import itertools
+import os
 import threading
-from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
-from attrs import frozen
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.native.codegen import module_text, stage_name
-from gepass.engines.native.codegen.cpu import Cpu, host_cpu
+from gepass.engines import native
+from gepass.engines.native.codegen import exports, module_text
+from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.runtime import disk_cache
-from gepass.engines.native.schedule.nests import Program
+from gepass.engines.native.schedule.nests import Code, Nest, Routine
 
-# The buffers as a tuple of arrays, the table, and the first and last unit. It releases the GIL.
-_STAGE = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
-_SHARED_BINARIES = 256
+_SHARED_BINARIES = 4096
 
 _lock = threading.Lock()
 _library_numbers = itertools.count()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
-@frozen(eq=False)
-class Binary:
-    stages: tuple[Callable[[tuple[Any, ...], Any, int, int], None], ...]
+class Binary(NamedTuple):
+    address: int
     library: Any
-    """Keeps the code in memory."""
+    """Its code is unmapped with the last reference to it."""
 
 
-def obtain(program: Program) -> Binary:
-    """Equal programs share one binary, whichever kernels and plans they come from."""
+def obtain(code: Code, cpu: Cpu) -> Binary:
+    """Equal code shares one binary, whichever layers, kernels and plans it comes from."""
+    unit, name = code if isinstance(code, Routine) else (code, "nest")
     with _lock:
         try:
-            return _binary(program, host_cpu())
+            library = _library(unit, cpu)
         except RuntimeError as error:
             raise LaunchError(f"LLVM could not compile a kernel: {error}") from error
+    return Binary(library[name], library)
 
 
 @lru_cache(_SHARED_BINARIES)
-def _binary(program: Program, cpu: Cpu) -> Binary:
-    text = module_text(program, cpu)
-    key = disk_cache.key(text, str(llvm.llvm_version_info), str(cpu))
+def _library(unit: Nest | str, cpu: Cpu) -> Any:
+    key = disk_cache.key(repr(unit), _generator(), str(llvm.llvm_version_info), str(cpu))
     code = disk_cache.read(key)
     if code is None:
-        code = object_code(text, cpu)
+        code = object_code(module_text(unit, cpu), cpu)
         disk_cache.write(key, code)
-    names = [stage_name(number) for number in range(len(program.stages))]
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for name in names:
+    for name in exports(unit):
         builder.export_symbol(name)
-    library = builder.link(_jit(), f"kernel{next(_library_numbers)}")
-    return Binary(tuple(_STAGE(library[name]) for name in names), library)
+    return builder.link(_jit(), f"kernel{next(_library_numbers)}")
+
+
+@cache
+def _generator() -> str:
+    """A hash of the code generator, which stands for the IR: writing that would take longer."""
+    sources = sorted(Path(native.__file__).parent.rglob("*.py"))
+    layout = f"{tuple.__basicsize__} {object.__basicsize__}"
+    return disk_cache.key(layout, *[path.read_text("utf-8") for path in sources])
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:
@@ -70,10 +78,8 @@ def optimised(text: str, cpu: Cpu) -> Any:
     module.verify()
     # The IR is vector code already, so the rest of LLVM's pipeline would only take time.
     passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
-    passes.add_sccp_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module

@@ -1,11 +1,11 @@
-"""Calls a compiled kernel on arrays."""
+"""A schedule with its code linked, which only needs the numbers of a launch filled in."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
+import ctypes
 from collections.abc import Sequence
-from functools import partial
+from itertools import pairwise
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,100 +13,139 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.executable import Binding, Sizes
-from gepass.engines.native.schedule.stages import Schedule, schedule
-from gepass.engines.native.trace.primitives import Value
-from gepass.engines.slices import spread
+from gepass.engines.executable import Binding, OnStop
+from gepass.engines.native.codegen.cpu import Cpu
+from gepass.engines.native.runtime.binaries import obtain
+from gepass.engines.native.runtime.team import start_team, teams
+from gepass.engines.native.schedule.buffers import LINE
+from gepass.engines.native.schedule.nests import Code, Routine
+from gepass.engines.native.schedule.records import Header
+from gepass.engines.native.schedule.stages import Schedule
+from gepass.engines.native.sizes import Expr, Size, Symbols
+from gepass.engines.native.trace.tracer import Trace
+from gepass.ir import Node
 
 Arrays = Sequence[NDArray[Any]]
 
-# About what it costs to wake another thread and wait for it.
-_SECONDS_PER_THREAD = 150e-6
+# It releases the GIL.
+_LAUNCH = ctypes.CFUNCTYPE(
+    None, ctypes.c_void_p, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
+)
+_TEAM_COST = 1 << 20
+"""About 15 µs of work, below which a second thread costs more than it saves."""
+_NO_WORKSPACE = np.empty(0, np.uint8)
+_HEADER = len(Header)
+
+
+class Program:
+    """It serves every launch that passes the guards of its trace."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        trace: Trace,
+        symbols: Symbols,
+        cpu: Cpu,
+        threads: int,
+    ) -> None:
+        self.schedule, self.trace, self.cpu, self.threads = schedule, trace, cpu, threads
+        self.faults = [message for _, message in trace.faults]
+        self.arrays = tuple(schedule.arrays)
+        numbers: dict[Size, int] = {}
+
+        def number(size: Size) -> int:
+            return numbers.setdefault(size, len(numbers))
+
+        entry = Routine("team", "launch")
+        self.code: dict[Code, Any] = {entry: obtain(entry, cpu)}
+        template, holes, fillers = [], [], []
+        for position, item in enumerate(schedule.table):
+            if isinstance(item, Expr):
+                holes.append(position)
+                fillers.append(number(item))
+                item = 0
+            elif not isinstance(item, int):
+                if item not in self.code:
+                    self.code[item] = obtain(item, cpu)
+                item = self.code[item].address
+            template.append(item)
+        self.signature = hash(frozenset(self.code))
+        """Equal for programs that need the same code."""
+        self.function = _LAUNCH(self.code[entry].address)
+        self._template = np.array(template, np.int64)
+        self._holes, self._fillers = np.array(holes, np.intp), np.array(fillers, np.intp)
+        self._shapes: dict[tuple[int, ...], int] = {}
+        self._shape_of = [
+            self._shapes.setdefault(tuple(map(number, value.shape)), len(self._shapes))
+            for value in trace.outputs
+        ]
+        self._workspace, self._cost = number(schedule.workspace), number(schedule.cost)
+        self._evaluate = symbols.evaluator(numbers)
+
+    def bind(self, feeds: Arrays) -> Binding | None:
+        """None if these feeds break what the schedule assumed."""
+        numbers = self._evaluate(feeds)
+        if numbers is None:
+            return None
+        shared = self.threads > 1 and numbers[self._cost] >= _TEAM_COST
+        numbers[self._cost] = min(numbers[self._cost], 2**63 - 1)
+        table = self._template.copy()
+        table[self._holes] = np.array(numbers, np.int64)[self._fillers]
+        shapes = [tuple([numbers[at] for at in shape]) for shape in self._shapes]
+        launch = Launch(self, table, shared)
+        return Binding(launch, [shapes[at] for at in self._shape_of], numbers[self._workspace])
 
 
 @frozen(eq=False)
-class Specialisation:
-    """A kernel, traced and scheduled for one set of shapes."""
+class Launch:
+    program: Program
+    table: NDArray[np.int64]
+    shared: bool
 
-    schedule: Schedule
-    output_shapes: tuple[Sizes, ...]
-    constants: tuple[NDArray[Any], ...] = ()
-    faults: tuple[str, ...] = ()
-    """A message for each flag that the kernel stores after its outputs."""
-
-
-class NativeLaunch:
-    def __init__(self, specialisation: Specialisation, threads: int) -> None:
-        from gepass.engines.native.runtime.binaries import obtain  # Planning loads no LLVM.
-
-        self._specialisation = specialisation
-        self._threads = threads
-        planned = specialisation.schedule
-        self._binary = obtain(planned.program)  # Its code is unmapped with the last reference.
-        stages = planned.stages
-        # A stage needs all of the one before it, and a launch has no barrier.
-        self.extent = stages[0].units if len(stages) == 1 else 1
-        share = _SECONDS_PER_THREAD / max(stages[0].seconds, _SECONDS_PER_THREAD)
-        self._grain = math.ceil(self.extent * share)
-        self._offsets, self._workspace = _plan_scratch(planned)
-
-    def binding(self) -> Binding:
-        return Binding(self, self._specialisation.output_shapes, self._workspace)
-
-    def __call__(self, feeds: Arrays, outputs: Arrays, workspace: Any, _: object) -> Arrays:
-        if self._threads > 1 and self.extent >= 2 * self._grain:
-            work = partial(self.compute, feeds, outputs, workspace)
-            spread(work, self.extent, self._grain, self._threads)
-        else:
-            self.compute(feeds, outputs, workspace, 0, self.extent)
+    def __call__(
+        self,
+        feeds: Arrays,
+        outputs: Arrays,
+        workspace: NDArray[Any] | None,
+        on_stop: OnStop | None = None,
+        stages: tuple[int, int] | None = None,
+    ) -> Arrays:
+        """`stages` limits it to those between two positions of the table."""
+        program, table, team = self.program, self.table, None
+        if self.shared:
+            team = teams.get(program.threads) or start_team(program.threads, program.cpu)
+        if workspace is None:
+            workspace = _NO_WORKSPACE
+        begin, end = stages or (_HEADER, len(table))
+        program.function(team, (workspace, *feeds, *outputs, *program.arrays), table, begin, end)
+        if program.faults and end == len(table):
+            first = workspace[: len(program.faults)].tobytes().find(1)
+            if first >= 0:
+                raise LaunchError(program.faults[first])
         return outputs
 
-    def compute(self, feeds: Arrays, outputs: Arrays, workspace: Any, begin: int, end: int) -> None:
-        """Compute units `begin:end` of `extent`."""
-        planned, faults = self._specialisation.schedule, self._specialisation.faults
-        buffers = (*feeds, *self._specialisation.constants, *outputs)
-        if len(planned.stages) == 1 and not faults:
-            self._binary.stages[0](buffers, planned.table, begin, end)
-            return
-        flags = [np.zeros(1, bool) for _ in faults]
-        buffers += (*flags, *[workspace[offset:] for offset in self._offsets])
-        for function, stage in zip(self._binary.stages, planned.stages, strict=True):
-            units = (0, stage.units) if self.extent == 1 else (begin, end)
-            function(buffers, planned.table, *units)
-        for flag, message in zip(flags, faults, strict=True):
-            if flag[0]:
-                raise LaunchError(message)
+    def timed(
+        self, feeds: Arrays, outputs: Arrays, workspace: NDArray[Any] | None
+    ) -> list[tuple[list[Node], float]]:
+        """A launch, stage by stage: the nodes that each stage works on, and its seconds."""
+        stages, node_of = self.program.schedule.stages, self.program.trace.node_of
+        seconds = []
+        for span in pairwise([*[stage.position for stage in stages], len(self.table)]):
+            start = perf_counter()
+            self(feeds, outputs, workspace, stages=span)
+            seconds.append(perf_counter() - start)
+        nodes = [[node_of(x) for task in stage.tasks for x in task.values] for stage in stages]
+        return [
+            (list(dict.fromkeys(each)), taken) for each, taken in zip(nodes, seconds, strict=True)
+        ]
 
 
-def _plan_scratch(planned: Schedule) -> tuple[list[int], int]:
-    """Each scratch buffer's offset, and the total. Dead buffers of equal size are reused."""
-    places: dict[int, tuple[int, int]] = {}
-    unused: defaultdict[int, list[int]] = defaultdict(list)
-    total = 0
-    for stage in planned.stages:
-        for slot, elements, dtype in stage.fills:
-            size = -(-elements * np.dtype(dtype).itemsize // 64) * 64 or 64
-            if not unused[size]:
-                unused[size].append(total)
-                total += size
-            places[slot] = unused[size].pop(), size
-        for offset, size in map(places.__getitem__, stage.frees):
-            unused[size].append(offset)
-    return [places[slot][0] for slot in sorted(places)], total
-
-
-def _allocate(elements: int, dtype: str) -> NDArray[Any]:
+def allocate(binding: Binding, dtypes: Sequence[str]) -> tuple[Arrays, NDArray[Any]]:
+    """The outputs and workspace of a launch that the runtime does not see."""
     try:
-        return np.empty(elements, dtype)
+        shapes = zip(binding.output_shapes or (), dtypes, strict=True)
+        outputs = [np.empty(shape, dtype) for shape, dtype in shapes]
+        workspace = np.empty(binding.workspace + LINE, np.uint8)
     except MemoryError:
-        raise LaunchError(f"there is no memory for {elements:,} values of {dtype}") from None
-
-
-def evaluate(value: Value, inputs: Arrays) -> NDArray[Any]:
-    """Compute a value here and now, for a shape that depends on it."""
-    planned = schedule([(value, None)], len(inputs))
-    launch, _, scratch = NativeLaunch(Specialisation(planned, (value.shape,)), 1).binding()
-    result = _allocate(value.size, value.dtype)
-    arrays = [np.require(array, None, ["C", "A"]) for array in inputs]
-    launch(arrays, [result], _allocate(scratch, "uint8"), None)
-    return result
+        raise LaunchError("there is no memory for its values") from None
+    return outputs, workspace[-workspace.ctypes.data % LINE :]

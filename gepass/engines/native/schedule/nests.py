@@ -1,19 +1,29 @@
-"""Loop nests: all that generated code depends on. Sizes and strides come to it in a table."""
+"""Loop nests: all that a model's own code depends on. Sizes and strides come to it in a table."""
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import Literal, NamedTuple
 
 Stride = Literal["none", "unit", "any"]
 """How far an access moves for each step of the innermost loop."""
+Place = Literal["buffer", "tile", "row"]
+"""A tile is a block of a product. A row holds what one sweep keeps for later ones."""
+
+_COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "decay": 10, "literal": 0, "result": 0}
+_COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "sigmoid", "erf"), 16)
+
+
+def cost_of(op: str) -> int:
+    """Roughly, in vector instructions."""
+    return _COSTS.get(op, 1)
 
 
 class Instruction(NamedTuple):
     """One vector operation: a primitive, or one of these.
 
-    `literal` has its bits in `detail`; `count`, `load` and `store` the number of their access;
-    `result` the number of the earlier sweep that reduced it.
+    `literal` has its bits in `detail`, and `result` the number of the sweep that reduced it.
+    `index`, `load` and `store` have the number of their access, tile or row. A `load` may have an
+    operand, which is added to its offset.
     """
 
     op: str
@@ -21,6 +31,15 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...] = ()
     detail: int = 0
     stride: Stride = "none"
+    place: Place = "buffer"
+
+    @property
+    def is_access(self) -> bool:
+        return self.op in ("index", "load", "store") and self.place == "buffer"
+
+    @property
+    def cost(self) -> int:
+        return 24 if self.stride == "any" and self.op != "index" else cost_of(self.op)
 
 
 class Sweep(NamedTuple):
@@ -34,50 +53,19 @@ class Sweep(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """For each row: the sweeps that reduce, then the one that stores."""
+    """For each row of a window: the sweeps that reduce, then the one that stores."""
 
     sweeps: tuple[Sweep, ...]
     accesses: int
-
-    def sweep_entry(self, sweep: int) -> int:
-        return len(NestField) + sweep * len(SweepField)
-
-    def access_entry(self, access: int) -> int:
-        return self.sweep_entry(len(self.sweeps)) + access * len(AccessField)
-
-    @property
-    def entries(self) -> int:
-        return self.access_entry(self.accesses)
+    rows: int
+    """How many rows of scratch memory it keeps values in."""
 
 
-class Program(NamedTuple):
-    stages: tuple[tuple[Nest, ...], ...]
-    """The nests of one stage are independent. Each stage but the last fills scratch memory."""
-    table: tuple[int, ...] | None = None
-    """The one table that it serves, if it is compiled for exact shapes."""
+class Routine(NamedTuple):
+    """A function that is the same for every model."""
+
+    library: str
+    name: str
 
 
-# The table has the fields below for each nest in turn, and then the lists of axes that they point
-# to. A list starts with the innermost axis. An axis is its size and a stride for each access.
-
-
-class NestField(IntEnum):
-    WORK = 0
-    """What is shared out among units: rows if the nest reduces, and elements if not."""
-    UNITS = 1
-    RANK = 2
-    AXES = 3
-
-
-class SweepField(IntEnum):
-    LENGTH = 0
-    SEGMENTS = 1
-    RANK = 2
-    AXES = 3
-
-
-class AccessField(IntEnum):
-    SLOT = 0
-    OFFSET = 1
-    """For a `count`, the number itself."""
-    STRIDE = 2
+Code = Nest | Routine

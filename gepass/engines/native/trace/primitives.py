@@ -1,13 +1,16 @@
-"""The few primitives that every op is traced into, with the shapes of one launch."""
+"""The few primitives that every op is traced into."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from attrs import define, field
 
-from gepass.engines.executable import Sizes
+from gepass.engines.native.sizes import Shape, Size, agree, concrete, is_one, product, same
+from gepass.ir import Tensor
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")
@@ -16,19 +19,10 @@ TYPES = (*NUMBERS, "bool")
 
 _PREDICATES = frozenset({"eq", "ne", "lt", "le"})
 
+Pick = tuple[Size, tuple[tuple[int, Size], ...]]
+"""Where a view reads one dimension of its source: a start, plus steps along its own dimensions."""
 
-class _One(int):
-    pass
-
-
-ONE = _One(1)
-"""A dimension that is 1 in every launch, and so needs no loop.
-
-A dimension that only happens to be 1 keeps its loop, so that it gets the same code as other sizes.
-"""
-
-Pick = tuple[int | None, int, int]
-"""How a view reads one dimension of its source: its own dimension, the step, and the start."""
+next_serial = itertools.count().__next__
 
 
 class ShapeError(Exception):
@@ -38,13 +32,17 @@ class ShapeError(Exception):
 @define(eq=False)
 class Value:
     dtype: str
-    shape: Sizes
-    depth: int = field(default=0, kw_only=True)
-    """The longest chain of values behind it, up to the ones that are read from memory."""
+    shape: Shape
+    serial: int = field(init=False, factory=next_serial)
+    """Greater than those of its sources."""
+    size: Size = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.size = product(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def sources(self) -> tuple[Value, ...]:
+        return ()
 
     def __add__(self, other: Value | float) -> Value:
         return apply("add", self, other)
@@ -69,10 +67,15 @@ class Value:
 
 
 @define(eq=False)
-class Input(Value):
-    """A feed or a constant."""
+class Feed(Value):
+    position: int
 
-    slot: int
+
+@define(eq=False)
+class Weight(Value):
+    """A constant of the model that is too large to go into the code."""
+
+    tensor: Tensor
 
 
 @define(eq=False)
@@ -83,10 +86,11 @@ class Literal(Value):
 
 
 @define(eq=False)
-class Count(Value):
-    """A number that follows from the shapes, and so stays out of the code."""
+class Ramp(Value):
+    """Integers that follow from the shapes, and so stay out of the code. Its rank is 0 or 1."""
 
-    number: int
+    start: Size
+    step: Size = 0
 
 
 @define(eq=False)
@@ -96,16 +100,43 @@ class Apply(Value):
     op: str
     operands: tuple[Value, ...]
 
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        return self.operands
+
 
 @define(eq=False)
-class View(Value):
+class Derived(Value):
     source: Value
+
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        return (self.source,)
+
+
+@define(eq=False)
+class View(Derived):
     picks: tuple[Pick, ...]
 
 
 @define(eq=False)
-class Reshape(Value):
-    source: Value
+class Reshape(Derived):
+    pass
+
+
+@define(eq=False)
+class Reduce(Derived):
+    """The `add`, `mul`, `max` or `min` of `axes`, which stay as ones. The last two skip NaN."""
+
+    op: str
+    axes: tuple[int, ...]
+
+
+@define(eq=False)
+class Scan(Derived):
+    """The running sum along an axis."""
+
+    axis: int
 
 
 @define(eq=False)
@@ -113,42 +144,68 @@ class Concat(Value):
     parts: tuple[Value, ...]
     axis: int
 
-
-@define(eq=False)
-class Reduce(Value):
-    """The `add`, `mul`, `max` or `min` of `axes`, which stay as ones. The last two skip NaN."""
-
-    op: str
-    source: Value
-    axes: tuple[int, ...]
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        return self.parts
 
 
 @define(eq=False)
-class Stored(Value):
-    """A value that goes through memory, to bound the size of the expressions on either side."""
+class Lookup(Value):
+    """The element of the flattened `table` at `offset` plus the position times `strides`.
 
-    source: Value
+    Whoever makes one keeps that within the table, whatever the data.
+    """
+
+    table: Value
+    offset: Value
+    strides: Shape
+
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        return self.table, self.offset
 
 
-MAX_DEPTH = 64
+class Window(NamedTuple):
+    """The columns that a convolution reads for column n: n + tap * dilation - padding."""
+
+    taps: int = 1
+    dilation: int = 1
+    padding: Size = 0
 
 
-def _bounded(value: Value, sources: Iterable[Value]) -> Value:
-    value.depth = 1 + max([source.depth for source in sources])
-    return value if value.depth < MAX_DEPTH else Stored(value.dtype, value.shape, value)
+@define(eq=False)
+class Product(Value):
+    """[..., M, K * taps] times [..., K, N], with equal batches. Past its edges `right` is 0."""
+
+    left: Value
+    right: Value
+    window: Window
+
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        return self.left, self.right
 
 
-def broadcast(first: Sizes, second: Sizes) -> Sizes:
+def broadcast(first: Sequence[Size], second: Sequence[Size]) -> Shape:
     extra = len(first) - len(second)
     if extra < 0:
         first, second, extra = second, first, -extra
     sizes = list(first)
     for axis, size in enumerate(second, extra):
-        if sizes[axis] == 1 and size is not ONE:
+        if is_one(sizes[axis]):
             sizes[axis] = size
-        elif size != 1 and size != sizes[axis]:
+        elif is_one(size) or agree(size, sizes[axis]) or agree(size, 1):
+            continue
+        elif agree(sizes[axis], 1):
+            sizes[axis] = size
+        else:
             raise ShapeError(f"the shapes {list(first)} and {list(second)} do not broadcast")
     return tuple(sizes)
+
+
+def is_stretched(size: Size, result: Size) -> bool:
+    """Whether an operand's dimension is read at 0 throughout. `broadcast` has left the guards."""
+    return is_one(size) or concrete(size) != concrete(result)
 
 
 def apply(op: str, *operands: Value | float, dtype: str | None = None) -> Value:
@@ -158,8 +215,7 @@ def apply(op: str, *operands: Value | float, dtype: str | None = None) -> Value:
     shape = values[0].shape
     for value in values[1:]:
         shape = broadcast(shape, value.shape)
-    dtype = dtype or ("bool" if op in _PREDICATES else like.dtype)
-    return _bounded(Apply(dtype, shape, op, values), values)
+    return Apply(dtype or ("bool" if op in _PREDICATES else like.dtype), shape, op, values)
 
 
 def cast(value: Value, dtype: str) -> Value:
@@ -170,30 +226,84 @@ def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> 
     return apply("select", condition, chosen, otherwise)
 
 
-def view(source: Value, shape: Sequence[int], picks: Iterable[Pick]) -> Value:
-    return _bounded(View(source.dtype, tuple(shape), source, tuple(picks)), [source])
+def count(size: Size) -> Value:
+    return Ramp("int64", (), size)
 
 
-def crop(source: Value, ranges: dict[int, tuple[int, int, int]]) -> Value:
+def positions(size: Size) -> Value:
+    return Ramp("int64", (size,), 0, 1)
+
+
+def along(dim: int | None, step: Size = 1, start: Size = 0) -> Pick:
+    return start, () if dim is None else ((dim, step),)
+
+
+def view(source: Value, shape: Sequence[Size], picks: Iterable[Pick]) -> Value:
+    if isinstance(source, Literal):
+        return Literal(source.dtype, tuple(shape), source.number)
+    return View(source.dtype, tuple(shape), source, tuple(picks))
+
+
+def crop(source: Value, ranges: dict[int, tuple[Size, Size, Size]]) -> Value:
     """`ranges` gives the start, step and new size of some axes."""
     spans = [ranges.get(axis, (0, 1, size)) for axis, size in enumerate(source.shape)]
-    picks = [(axis, step, start) for axis, (start, step, _) in enumerate(spans)]
+    picks = [along(axis, step, start) for axis, (start, step, _) in enumerate(spans)]
     return view(source, [size for _, _, size in spans], picks)
 
 
-def reshape(source: Value, shape: Sequence[int]) -> Value:
-    if math.prod(shape) != source.size:
+def permute(source: Value, order: Sequence[int]) -> Value:
+    picks = [along(order.index(axis)) for axis in range(len(order))]
+    return view(source, [source.shape[axis] for axis in order], picks)
+
+
+def transposed(matrices: Value) -> Value:
+    rank = len(matrices.shape)
+    return permute(matrices, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def stretch(source: Value, shape: Sequence[Size]) -> Value:
+    """`source` in a shape that it broadcasts to."""
+    if len(shape) == len(source.shape) and all(map(same, shape, source.shape)):
+        return source
+    own = enumerate(source.shape, len(shape) - len(source.shape))
+    picks = [along(None if is_stretched(size, shape[axis]) else axis) for axis, size in own]
+    return view(source, shape, picks)
+
+
+def reshape(source: Value, shape: Sequence[Size]) -> Value:
+    if product(shape) != source.size:
         raise ShapeError(f"the shape {list(source.shape)} cannot become {list(shape)}")
     if isinstance(source, Reshape):
         source = source.source
-    if isinstance(source, Input):
-        return Input(source.dtype, tuple(shape), source.slot)
-    return _bounded(Reshape(source.dtype, tuple(shape), source), [source])
+    if len(shape) == len(source.shape) and all(map(same, shape, source.shape)):
+        return source
+    if isinstance(source, Literal):
+        return Literal(source.dtype, tuple(shape), source.number)
+    return Reshape(source.dtype, tuple(shape), source)
 
 
-def concat(parts: Sequence[Value], axis: int, shape: Sequence[int]) -> Value:
-    filled = tuple(part for part in parts if part.size)
-    return _bounded(Concat(parts[0].dtype, tuple(shape), filled, axis), parts)
+def flat(value: Value) -> Value:
+    """A value with the same elements in the same order."""
+    return value.source if isinstance(value, Reshape) else value
+
+
+def resized(shape: Shape, axis: int, *sizes: Size) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    """The parts must agree in their other sizes."""
+    filled = tuple([part for part in parts if part.shape[axis]]) or (parts[0],)
+    if len(filled) == 1:
+        return filled[0]
+    shape = resized(filled[0].shape, axis, sum([part.shape[axis] for part in filled]))
+    return Concat(parts[0].dtype, shape, filled, axis)
+
+
+def pad(source: Value, axis: int, before: Size, after: Size, filler: Value | None = None) -> Value:
+    fill = Literal(source.dtype, (), 0) if filler is None else filler
+    first, last = (stretch(fill, resized(source.shape, axis, size)) for size in (before, after))
+    return concat([first, source, last], axis)
 
 
 def identity(op: str, dtype: str) -> float:
@@ -208,10 +318,20 @@ def identity(op: str, dtype: str) -> float:
 
 def reduce(op: str, source: Value, axes: Iterable[int]) -> Value:
     chosen = set(axes)
-    shape = tuple([ONE if axis in chosen else size for axis, size in enumerate(source.shape)])
+    shape = tuple([1 if axis in chosen else size for axis, size in enumerate(source.shape)])
     if not source.size:
         return Literal(source.dtype, shape, identity(op, source.dtype))
-    looped = tuple([axis for axis in sorted(chosen) if source.shape[axis] is not ONE])
-    if not looped:
-        return source
-    return _bounded(Reduce(source.dtype, shape, op, source, looped), [source])
+    looped = tuple([axis for axis in sorted(chosen) if not is_one(source.shape[axis])])
+    return Reduce(source.dtype, shape, source, op, looped) if looped else source
+
+
+def ancestry(values: Iterable[Value]) -> list[Value]:
+    """The values and all that they are made from, sources first."""
+    pending = list(values)
+    found = set(pending)
+    while pending:
+        for source in pending.pop().sources:
+            if source not in found:
+                found.add(source)
+                pending.append(source)
+    return sorted(found, key=lambda value: value.serial)

@@ -1,6 +1,24 @@
-"""What each ONNX op means, in terms of `values`."""
+"""What each ONNX op means, in terms of `primitives`. A new op is one function under `@op`."""
 
-from gepass.engines.native.trace.ops import elementwise, movement, reductions
+from gepass.engines.native.trace.ops import (
+    attention,
+    elementwise,
+    generators,
+    lookups,
+    movement,
+    products,
+    reductions,
+)
 from gepass.engines.native.trace.ops.table import OPS, Call
 
-__all__ = ["OPS", "Call", "elementwise", "movement", "reductions"]
+__all__ = [
+    "OPS",
+    "Call",
+    "attention",
+    "elementwise",
+    "generators",
+    "lookups",
+    "movement",
+    "products",
+    "reductions",
+]

@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from gepass.engines.native.sizes import product
 from gepass.engines.native.trace.ops.movement import without_axes
 from gepass.engines.native.trace.ops.table import Call, axis_within, op
 from gepass.engines.native.trace.primitives import (
     FLOATS,
     NUMBERS,
-    ONE,
     TYPES,
-    Count,
+    Scan,
     ShapeError,
     Value,
     apply,
     broadcast,
     cast,
+    count,
     crop,
+    pad,
     reduce,
     reshape,
     where,
@@ -36,10 +38,10 @@ def _sum(x: Value, axes: Axes) -> Value:
 
 
 def _mean(x: Value, axes: Axes) -> Value:
-    count = Count("int64", (), math.prod(x.shape[axis] for axis in axes) or 1)
+    terms = count(product([x.shape[axis] for axis in axes]) or 1)
     if x.dtype in FLOATS:
-        return _sum(x, axes) / cast(count, x.dtype)
-    mean = _sum(cast(x, "float64"), axes) / cast(count, "float64")
+        return _sum(x, axes) / cast(terms, x.dtype)
+    mean = _sum(cast(x, "float64"), axes) / cast(terms, "float64")
     return apply("saturate", mean, dtype=x.dtype)
 
 
@@ -51,7 +53,7 @@ def _extreme(kind: str) -> Callable[[Value, Axes], Value]:
         if x.dtype not in FLOATS or not x.size:
             return result
         # ONNX Runtime starts from the first element, and so keeps a NaN only there.
-        first = crop(x, dict.fromkeys(axes, (0, 1, ONE)))
+        first = crop(x, dict.fromkeys(axes, (0, 1, 1)))
         return where(apply("ne", first, first), first, result)
 
     return trace
@@ -91,12 +93,42 @@ def softmax(call: Call) -> Value:
     x = call[0]
     axis = axis_within(call.attr("axis"), len(x.shape))
     axes = [axis] if call.node.version >= 13 else range(axis, len(x.shape))
-    shifted = x - reduce("max", x, axes)
-    weights = apply("exp", shifted)
-    total = _sum(weights, axes)
     if call.node.op == "Softmax":
-        return weights * apply("div", 1, total)
-    return shifted - apply("log", total)
+        return probabilities(x, axes)
+    shifted = x - reduce("max", x, axes)
+    return shifted - apply("log", _sum(apply("decay", shifted), axes))
+
+
+def probabilities(scores: Value, axes: Axes) -> Value:
+    weights = apply("decay", scores - reduce("max", scores, axes))
+    return weights * apply("div", 1, _sum(weights, axes))
+
+
+@op("GlobalAveragePool", FLOATS)
+def global_average(call: Call) -> Value:
+    x = call[0]
+    if len(x.shape) < 3 or not all(x.shape[1:]):
+        raise ShapeError(f"the shape {list(x.shape)} has nothing to average")
+    return _mean(x, range(2, len(x.shape)))
+
+
+@op("CumSum", NUMBERS, since=11, shape_operands=(1,))
+def running_sum(call: Call) -> Value:
+    x = call[0]
+    if len(call.numbers[1]) != 1:
+        raise ShapeError(f"the axis must be one number, not {call.numbers[1]}")
+    axis = axis_within(call.numbers[1][0], len(x.shape))
+    length = x.shape[axis]
+    if not x.size:
+        return x
+
+    def directed(value: Value) -> Value:
+        return crop(value, {axis: (length - 1, -1, length)}) if call.attr("reverse") else value
+
+    x = directed(x)
+    if call.attr("exclusive"):
+        x = pad(crop(x, {axis: (0, 1, length - 1)}), axis, 1, 0)
+    return directed(Scan(x.dtype, x.shape, x, axis))
 
 
 def _inverse_root(centred: Value, axes: Axes, call: Call) -> Value:
@@ -144,7 +176,7 @@ def instance_normalisation(call: Call) -> Value:
         shapes = f"{list(x.shape)}, {list(scale.shape)} and {list(bias.shape)}"
         raise ShapeError(f"the shapes {shapes} are not [N, C, ...], [C] and [C]")
     axes = range(2, len(x.shape))
-    by_channel = (x.shape[1], *[ONE] * len(axes))
+    by_channel = (x.shape[1], *[1] * len(axes))
     centred = x - _mean(x, axes)
     factor = _inverse_root(centred, axes, call) * reshape(scale, by_channel)
     return centred * factor + reshape(bias, by_channel)

@@ -7,19 +7,20 @@ from typing import Any, TypeVar
 
 from attrs import define, field, frozen
 
-from gepass.engines.native.trace.primitives import ONE, ShapeError, Value
+from gepass.engines.native.sizes import Size, agree, fixed
+from gepass.engines.native.trace.primitives import ShapeError, Value
 from gepass.ir import Node
 
 
 @define
 class Call:
-    """One node, with the operands of one launch."""
+    """One node, with its operands."""
 
     node: Node
     operands: list[Value | None]
-    """None for an absent one, and for those that are in `integers`."""
-    integers: dict[int, list[int]]
-    """The operands that decide shapes, by position."""
+    """None for an absent one."""
+    numbers: dict[int, list[Size]]
+    """The elements of the operands that decide shapes, by position."""
     faults: list[tuple[Value, str]] = field(factory=list)
     """Conditions that fail the launch if they hold for any element, each with its message."""
 
@@ -39,24 +40,25 @@ class Call:
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attrs.get(name, default)
 
-    def listed(self, position: int, name: str) -> list[int] | None:
+    def listed(self, position: int, name: str) -> list[Size] | None:
         """An operand that was an attribute in earlier opsets."""
-        found: list[int] | None = self.integers.get(position, self.attr(name))
+        found: list[Size] | None = self.numbers.get(position, self.attr(name))
         return found
 
-    def settled(self, shape: Sequence[int], output: int = 0) -> list[int]:
-        """`shape` with `ONE` wherever the graph says that the output's size is always 1."""
+    def settled(self, shape: Sequence[Size], output: int = 0) -> list[Size]:
+        """`shape`, with a constant wherever the graph says that the output's size is fixed."""
         tensor = self.node.outputs[output]
         known = tensor.shape if tensor is not None else None
         if known is None or len(known) != len(shape):
             return list(shape)
-        return [ONE if size == dim == 1 else size for size, dim in zip(shape, known, strict=True)]
+        pairs = zip(shape, known, strict=True)
+        return [dim if isinstance(dim, int) and agree(size, dim) else size for size, dim in pairs]
 
 
-def axis_within(axis: int, rank: int) -> int:
+def axis_within(axis: Size, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
+    return fixed(axis) % rank
 
 
 Trace = Callable[[Call], Value | Sequence[Value]]
@@ -74,6 +76,8 @@ class Op:
     shape_operands: tuple[int, ...]
     objection: Objection | None
     """Why a node of it is declined, if it is."""
+    reads_data: bool
+    """False if it looks only at its operands' shapes."""
 
 
 OPS: dict[str, Op] = {}
@@ -86,10 +90,11 @@ def op(
     since: int = 1,
     shape_operands: tuple[int, ...] = (),
     objection: Objection | None = None,
+    reads_data: bool = True,
 ) -> Callable[[_Trace], _Trace]:
     def register(trace: _Trace) -> _Trace:
         for name in names.split():
-            OPS[name] = Op(trace, dtypes, since, shape_operands, objection)
+            OPS[name] = Op(trace, dtypes, since, shape_operands, objection, reads_data)
         return trace
 
     return register

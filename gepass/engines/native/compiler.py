@@ -1,0 +1,74 @@
+"""From a kernel and a launch's feeds to a program: trace, schedule, generate and link."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gepass.engines.executable import Binding
+from gepass.engines.native.codegen.cpu import host_cpu
+from gepass.engines.native.runtime.launches import Arrays, Program, allocate
+from gepass.engines.native.schedule.constants import Constants
+from gepass.engines.native.schedule.stages import Machine, schedule
+from gepass.engines.native.sizes import Symbols
+from gepass.engines.native.trace.primitives import Value
+from gepass.engines.native.trace.tracer import Trace, Tracer
+from gepass.ir import Kernel
+
+_MAX_PROGRAMS = 32
+
+
+class Compiler:
+    """A kernel's bins share one, and so its programs and packed weights."""
+
+    def __init__(self, kernel: Kernel, threads: int, *, exact: bool = False) -> None:
+        self._kernel, self._exact = kernel, exact
+        self._cpu = host_cpu()
+        self._machine = Machine(self._cpu.panel, threads)
+        weights = sum(tensor.bytes or 0 for tensor in kernel.inputs if tensor.is_const)
+        self._constants = Constants(weights, partial(self._compute, Symbols(), ()))
+        self._programs: Sequence[Program] = ()
+        self._lock = threading.Lock()
+
+    def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
+        """It traces only if no program's guards admit the feeds."""
+        found = _first_fit(self._programs, feeds)
+        if found is None:
+            with self._lock:
+                found = _first_fit(self._programs, feeds)
+                if found is None:
+                    self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])
+                    found = _first_fit(self._programs, feeds)
+        assert found is not None, "a trace's guards hold for the launch that was traced"
+        return found
+
+    def _compile(self, feeds: Arrays) -> Program:
+        symbols = Symbols()
+        tracer = Tracer(self._kernel, feeds, symbols, partial(self._compute, symbols, feeds))
+        return self._program(tracer.trace(exact=self._exact), symbols, len(feeds), fold=True)
+
+    def _program(self, trace: Trace, symbols: Symbols, feeds: int, *, fold: bool) -> Program:
+        flags = [flag for flag, _ in trace.faults]
+        planned = schedule(trace.outputs, flags, feeds, self._constants, self._machine, fold=fold)
+        return Program(planned, trace, symbols, self._cpu, self._machine.threads)
+
+    def _compute(self, symbols: Symbols, feeds: Arrays, value: Value) -> NDArray[Any]:
+        """Here and now: a value that is the same in every launch, or one that decides a shape."""
+        binding = self._program(Trace([value]), symbols, len(feeds), fold=False).bind(feeds)
+        assert binding is not None
+        dense = [np.require(array, None, ["C", "A"]) for array in feeds]
+        result: NDArray[Any] = binding.launch(dense, *allocate(binding, [value.dtype]), None)[0]
+        return result
+
+
+def _first_fit(programs: Sequence[Program], feeds: Arrays) -> tuple[Program, Binding] | None:
+    for program in programs:
+        binding = program.bind(feeds)
+        if binding is not None:
+            return program, binding
+    return None
