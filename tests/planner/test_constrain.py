@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.policies import CHAIN, NPU, Outcome, failure
 
-MATMUL = "g (float[2,2] x) => (float[2,2] y) { [a] t = Relu(x)  [m] y = MatMul(t, t) }"
+DET = "g (float[2,2] x) => (float y) { [a] t = Relu(x)  [m] y = Det(t) }"
 
 
 def test_each_node_gets_the_cheapest_engine_and_ties_go_by_name():
@@ -22,8 +22,8 @@ def test_a_pin_beats_a_preference_of_any_priority():
 
 
 def test_a_pin_on_an_engine_that_cannot_run_the_node_is_an_error():
-    text = failure(MATMUL, "rule r { match n: MatMul  pin n on native }")
-    assert 'node "m" (MatMul) is pinned on native by `r`, but it cannot run there' in text
+    text = failure(DET, "rule r { match n: Det  pin n on native }")
+    assert 'node "m" (Det) is pinned on native by `r`, but it cannot run there' in text
 
 
 def test_forbid_sends_a_node_to_the_next_cheapest_engine():
@@ -73,7 +73,7 @@ def test_nodes_together_are_evicted_as_one():
 
 def test_a_move_that_a_partner_cannot_make_is_dropped():
     rules = "rule t { match p -> n  together p, n }  rule r { match n: Relu  place n on native }"
-    outcome = Outcome(MATMUL, rules)
+    outcome = Outcome(DET, rules)
     assert outcome.on("ort") == "a m"
     assert outcome.counts["r"] == (1, 0, 0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from gepass.engines.executable import Binding
 from gepass.engines.native.codegen.cpu import host_cpu
+from gepass.engines.native.runtime.binaries import compile_lock
 from gepass.engines.native.runtime.launches import Arrays, Program, allocate
 from gepass.engines.native.schedule.constants import Constants
 from gepass.engines.native.schedule.stages import Machine, schedule
@@ -33,13 +33,12 @@ class Compiler:
         weights = sum(tensor.bytes or 0 for tensor in kernel.inputs if tensor.is_const)
         self._constants = Constants(weights, partial(self._compute, Symbols(), ()))
         self._programs: Sequence[Program] = ()
-        self._lock = threading.Lock()
 
     def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
         """It traces only if no program's guards admit the feeds."""
         found = _first_fit(self._programs, feeds)
         if found is None:
-            with self._lock:
+            with compile_lock():
                 found = _first_fit(self._programs, feeds)
                 if found is None:
                     self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])

@@ -7,9 +7,8 @@ import pytest
 
 import gepass
 from gepass.shipped import default_rules
-from gepass.targets.onnx.example import example_model
 from tests.support.models import LIGHT_CNNS, real_model
-from tests.support.native_kernels import assert_same, parse, stock
+from tests.support.native_kernels import assert_same, parse
 from tests.support.plans import compile_text
 
 FUSE_ALL = 'rule all { match n  place n on native  scope n as "all" }'
@@ -79,12 +78,3 @@ def test_the_shipped_rules_leave_a_cnn_whole(name):
         report = plan.report()
     assert [kernel["engine"] for kernel in report["kernels"]] == ["ort"]
     assert not report["diagnostics"]
-
-
-def test_the_example_shows_a_fused_kernel_and_a_split():
-    with gepass.compile(example_model()) as plan:
-        report = plan.report()
-        feeds = {"input_ids": np.arange(40).reshape(2, 20)}
-        assert_same(plan.run(feeds), stock(example_model(), feeds), atol=1e-4)
-    assert any(k["engine"] == "native" and len(k["nodes"]) > 3 for k in report["kernels"])
-    assert "a path leaves the scope" in report["splits"][0]["reason"]

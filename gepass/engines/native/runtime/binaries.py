@@ -20,12 +20,13 @@ from gepass.engines.native.schedule.nests import Code, Nest, Routine
 
 _SHARED_BINARIES = 4096
 
-_lock = threading.Lock()
 _library_numbers = itertools.count()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_locks: dict[int, threading.RLock] = {}
+
+
+def compile_lock() -> threading.RLock:
+    """One per process: a forked child may inherit a lock that nobody is there to release."""
+    return _locks.setdefault(os.getpid(), threading.RLock())
 
 
 class Binary(NamedTuple):
@@ -37,7 +38,7 @@ class Binary(NamedTuple):
 def obtain(code: Code, cpu: Cpu) -> Binary:
     """Equal code shares one binary, whichever layers, kernels and plans it comes from."""
     unit, name = code if isinstance(code, Routine) else (code, "nest")
-    with _lock:
+    with compile_lock():
         try:
             library = _library(unit, cpu)
         except RuntimeError as error:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 from typing import Any
 
 from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.codegen.team import SeatField, TeamField
-from gepass.engines.native.runtime.binaries import Binary, obtain
+from gepass.engines.native.runtime.binaries import Binary, compile_lock, obtain
 from gepass.engines.native.schedule.nests import Routine
 
 _ALIGNMENT = 128
@@ -29,13 +28,12 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void
 teams: dict[int, int] = {}
 """The address of each team, by its size. A team lasts as long as the process."""
 _binaries: list[Binary] = []
-_lock = threading.Lock()
 
 
 def start_team(seats: int, cpu: Cpu) -> int:
     """The caller takes seat 0. If a thread cannot be started, the others do its work."""
     serve = obtain(Routine("team", "serve"), cpu)
-    with _lock:
+    with compile_lock():
         if seats not in teams:
             _binaries.append(serve)
             words = TeamField.FIRST_SEAT + seats * SeatField.SIZE
@@ -60,12 +58,5 @@ def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _forget() -> None:
-    """A forked child has none of its parent's threads."""
-    global _lock
-    teams.clear()
-    _lock = threading.Lock()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=teams.clear)  # A child has none of its parent's threads.
