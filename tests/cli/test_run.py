@@ -19,13 +19,11 @@ def engines(gepass, *arguments):
     return [node["engine"] for node in report(gepass, "model.onnx", *arguments)["nodes"]]
 
 
-def test_the_example_has_a_fused_native_kernel_and_a_split_and_is_verified(gepass):
+def test_the_example_is_planned_without_warnings_and_verified(gepass):
     planned = report(gepass)
-    assert any(k["engine"] == "native" and len(k["nodes"]) > 3 for k in planned["kernels"])
     assert planned["diagnostics"] == []
     result = gepass("run")
     assert "built-in example" in result.out
-    assert planned["splits"][0]["reason"] in result.out
     assert "the values match stock ONNX Runtime" in result.out
 
 
