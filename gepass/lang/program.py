@@ -9,13 +9,13 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.diagnostics import Diagnostic, did_you_mean
+from gepass.diagnostics import Diagnostic, Source, did_you_mean
 from gepass.engines.catalog import built_in_engines
 from gepass.engines.ort import with_libraries_allowed
 from gepass.ir import NOTHING, EngineSpec
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
-from gepass.lang.check.names import Namespace
+from gepass.lang.check.names import Namespace, Observer
 from gepass.lang.check.params import Overrides
 from gepass.lang.check.rules import Rule, check_rule
 from gepass.lang.check.settings import EngineDeclarations, named_files
@@ -25,7 +25,7 @@ from gepass.lang.library.types import Type
 from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.modules import Module, load_modules
+from gepass.lang.syntax.modules import Module, load_modules, read_source
 
 __all__ = ["Program", "Rule", "TestCase", "load_program"]
 
@@ -54,13 +54,15 @@ def load_program(
     disabled: Collection[str] = (),
     allow_libraries: bool = False,
     implied: Mapping[str, EngineSpec] = NOTHING,
+    read: Callable[[Path], Source] = read_source,
+    observer: Observer | None = None,
 ) -> Program:
     """Parse and check files and their imports. One `InputError` holds every mistake.
 
     Rules may name the `implied` engines without declaring them. A declaration replaces one.
     """
     problems = Problems()
-    modules, files = load_modules(paths, problems)
+    modules, files = load_modules(paths, problems, read)
     declared = [each for module in modules for each in module.tree.declarations]
     engines = {
         *built_in_engines(),
@@ -69,7 +71,7 @@ def load_program(
     }
     linker = _Linker(problems, Overrides(params, param_texts, engines, problems))
     for module in modules:
-        linker.check(module)
+        linker.check(module, observer or Observer())
     specs, tables = {**implied, **linker.engines.specs()}, linker.engines.op_tables
     if allow_libraries:
         specs = {name: with_libraries_allowed(spec) for name, spec in specs.items()}
@@ -107,7 +109,7 @@ class _Linker:
         self._params: dict[Module, dict[str, Type]] = {}
         self._constants = Compiler.without_graph()
 
-    def check(self, module: Module) -> None:
+    def check(self, module: Module, observer: Observer) -> None:
         declarations = module.tree.declarations
         names = self.namespaces[module] = Namespace(
             self.problems,
@@ -115,7 +117,9 @@ class _Linker:
             self._constants,
             [self.namespaces[each] for each in module.imports],
             doubtful=_doubtful_names(module),
+            observer=observer,
         )
+        observer.entered(module, names)
         definitions = [each for each in declarations if isinstance(each, syntax.Definition)]
         check_definitions(definitions, names, self.overrides)
 
