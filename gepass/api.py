@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from gepass.diagnostics import InputError, PlanError
 from gepass.driver import Compilation, Settings, compile_graph
 from gepass.engines import MAX_THREADS
+from gepass.engines.ort.builds import check_installation
 from gepass.files import refuse_overwriting
 from gepass.ir import Graph
 from gepass.lang.program import load_program
@@ -19,7 +21,7 @@ from gepass.planner.custom import ReassignPass
 from gepass.planner.partition.merge import merge_kernels
 from gepass.report.document import report_document
 from gepass.runtime import Executor
-from gepass.shipped import default_rules
+from gepass.shipped import default_rules, resolve_argument
 from gepass.targets import read_graph, target_of
 from gepass.targets.sizes import Sizes
 
@@ -48,13 +50,9 @@ def compile(
     """
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
-    if isinstance(rules, str | os.PathLike):
-        rules = [rules]
-    program = load_program(
-        default_rules() if rules is None else [*map(_path, rules)],
-        params or {},
-        allow_libraries=allow_libraries,
-    )
+    for warning in check_installation():
+        warnings.warn(warning.render().removeprefix("warning: "), stacklevel=2)
+    program = load_program(rule_paths(rules), params or {}, allow_libraries=allow_libraries)
     compilation = compile_graph(
         lambda: read_graph(model, Sizes(dims or {})),
         program,
@@ -68,7 +66,14 @@ def compile(
     return CompiledPlan(compilation)
 
 
-def _path(given: _PathLike) -> Path:
+def rule_paths(rules: Iterable[_PathLike] | _PathLike | None) -> list[Path]:
+    if rules is None:
+        return default_rules()
+    several = [rules] if isinstance(rules, str | os.PathLike) else rules
+    return [resolve_argument(checked_path(each)) for each in several]
+
+
+def checked_path(given: _PathLike) -> Path:
     if not isinstance(given, str | os.PathLike) or "\0" in str(Path(given)):
         raise InputError(f"{given!r} is not a path")
     return Path(given)
@@ -114,7 +119,7 @@ class CompiledPlan:
 
     def save(self, path: _PathLike) -> None:
         """Write the annotated graph, in the format that the suffix names."""
-        output, target = _path(path), target_of(self._plan.graph)
+        output, target = checked_path(path), target_of(self._plan.graph)
         refuse_overwriting([output], [*target.input_files(self._plan.graph), *self._rule_files])
         target.check_output_suffix(output)
         target.write(self._plan, output)

@@ -1,5 +1,6 @@
 """Where the grammar, rules and reference lie: inside a wheel's package, beside a checkout's."""
 
+import os
 from pathlib import Path
 
 from gepass.diagnostics import InputError, did_you_mean
@@ -30,3 +31,8 @@ def resolve(name: str) -> Path:
     if name not in files:
         raise InputError(f"there is no shipped file `{name}`", hint=did_you_mean(name, files))
     return files[name]
+
+
+def resolve_argument(path: Path) -> Path:
+    """As `resolve`, for the command line and callers. A file that really has the name wins."""
+    return path if os.path.lexists(path) else resolve(path.as_posix())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from attrs import evolve
 
-from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
+from gepass.cli.planning import RULES, Request, is_rule_file, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
 from gepass.diagnostics import Diagnostic, InputError, PlanError, counted
 from gepass.report.sections import Section
@@ -24,7 +24,7 @@ _FORMAT = 1
 
 @click.command("bench")
 @makes_a_plan
-@click.option("--against", type=PATH, multiple=True, metavar="RULES.ge", help="Another policy.")
+@click.option("--against", type=RULES, multiple=True, metavar="RULES.ge", help="Another policy.")
 @click.option("--each-rule", is_flag=True, help="Time the policy without each of its rules too.")
 @click.option("--rounds", type=click.IntRange(2), default=11, show_default=True, metavar="N")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from gepass.cli.planning import PATH
+from gepass.cli.planning import RULES
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.diagnostics import counted
 from gepass.shipped import default_rules
 
 
 @click.command("check")
-@click.argument("paths", nargs=-1, type=PATH, metavar="RULES.ge ...")
+@click.argument("paths", nargs=-1, type=RULES, metavar="RULES.ge ...")
 def command(paths: tuple[Path, ...]) -> None:
     """Report every mistake in the rule files, without reading a graph."""
     from gepass.lang.program import load_program

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gepass.cli.planning import ALLOW_LIBRARIES, PATH
-from gepass.cli.terminal import show_sections
+from gepass.cli.planning import ALLOW_LIBRARIES, RULES
+from gepass.cli.terminal import show_diagnostics, show_sections
 from gepass.diagnostics import InputError, counted, did_you_mean
 from gepass.engines.catalog import backend_names, executes, find_backend
 from gepass.engines.interface import OpInfo
+from gepass.engines.ort.builds import check_installation
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
 from gepass.report.sections import Row, Section
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
 
 
 @click.command("engines")
-@click.argument("paths", nargs=-1, type=PATH, metavar="[RULES.ge ...]")
+@click.argument("paths", nargs=-1, type=RULES, metavar="[RULES.ge ...]")
 @click.option("--op", metavar="OP", help="Show the types and formats that each takes for this op.")
 @ALLOW_LIBRARIES
 def command(paths: tuple[Path, ...], op: str | None, allow_libraries: bool) -> None:
     """List the built-in engines, those that the rule files declare, and the devices here."""
     from gepass.lang.program import load_program
 
+    show_diagnostics(check_installation())
     program = load_program(paths, allow_libraries=allow_libraries)
     specs = sorted(program.engines.values(), key=lambda e: (not executes(e), e.cost, e.name))
     tables = program.op_tables

@@ -11,17 +11,25 @@ from typing import TYPE_CHECKING, Any
 import click
 from attrs import fields_dict, frozen
 
-from gepass.cli.terminal import progress
+from gepass.cli.terminal import progress, show_diagnostics
 from gepass.diagnostics import InputError
 from gepass.engines import MAX_THREADS
-from gepass.shipped import default_rules
+from gepass.engines.ort.builds import check_installation
+from gepass.shipped import default_rules, resolve_argument
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
     from gepass.ir import Graph
     from gepass.lang.program import Program
 
+
+class _PathOrShippedName(click.Path):
+    def convert(self, *arguments: Any, **keywords: Any) -> Any:
+        return resolve_argument(Path(str(super().convert(*arguments, **keywords))))
+
+
 PATH = click.Path(path_type=Path, readable=False)
+RULES = _PathOrShippedName(path_type=Path, readable=False)
 EXAMPLE_TITLE = "the built-in example, a small transformer"
 
 
@@ -145,7 +153,7 @@ ALLOW_LIBRARIES = click.option(
     "--allow-libraries", is_flag=True, help="Let rule files load native libraries by path."
 )
 _PARAMETERS = (
-    click.argument("paths", nargs=-1, type=PATH, metavar="[RULES.ge ...] [GRAPH]"),
+    click.argument("paths", nargs=-1, type=RULES, metavar="[RULES.ge ...] [GRAPH]"),
     _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`."),
     _repeated("--disable-rule", "disabled", metavar="NAME", help="Switch a rule off."),
     _repeated("--exclude-engine", "excluded", metavar="NAME", help="Place nothing on an engine."),
@@ -169,6 +177,7 @@ def makes_a_plan(command: Callable[..., int | None]) -> Callable[..., int | None
 
     @functools.wraps(command)
     def with_request(**arguments: Any) -> int | None:
+        show_diagnostics(check_installation())
         request = Request(**{name: arguments.pop(name) for name in fields_dict(Request)})
         return command(request, **arguments)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from attrs import evolve
 
-from gepass.cli.planning import ALLOW_LIBRARIES, PATH
+from gepass.cli.planning import ALLOW_LIBRARIES, RULES
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.diagnostics import Diagnostic, GepassError, InputError, Span
 from gepass.shipped import default_rules
@@ -23,7 +23,7 @@ _RuleKey = tuple[str, int]
 
 
 @click.command("test")
-@click.argument("paths", nargs=-1, type=PATH, metavar="RULES.ge ...")
+@click.argument("paths", nargs=-1, type=RULES, metavar="RULES.ge ...")
 @ALLOW_LIBRARIES
 def command(paths: tuple[Path, ...], allow_libraries: bool) -> int:
     """Run the `test` blocks of rule files, and list the rules that no test fired."""

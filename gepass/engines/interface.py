@@ -41,6 +41,10 @@ class Support:
         return self.supported
 
 
+class AcceptedLoss(Support):
+    """A no about precision that comes with the device: it keeps its nodes, with a warning."""
+
+
 YES = Support(True)
 
 

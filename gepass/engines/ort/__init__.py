@@ -14,6 +14,10 @@ OPTIONS: dict[str, type] = {
 }
 LIBRARIES_ALLOWED = "libraries allowed"
 """An option that only the command line or the caller can set, since it is not in `OPTIONS`."""
+CALLER_OPTIONS = "caller's options"
+"""Another such: a function that gives a copy of the `SessionOptions` of an `InferenceSession`."""
+PREFERRED = "preferred"
+"""Another: the caller listed its provider, so it keeps its nodes at whatever precision."""
 DEFAULT_PROVIDER = "CPUExecutionProvider"
 
 

@@ -10,8 +10,8 @@ from onnxruntime.capi import _pybind_state
 
 from gepass.diagnostics import Diagnostic, LaunchError
 from gepass.engines.executable import Bin
-from gepass.engines.interface import YES, Engine, OpInfo, Support, no
-from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
+from gepass.engines.ort import DEFAULT_PROVIDER, PREFERRED
 from gepass.engines.ort.arena import shrink_arena
 from gepass.engines.ort.device import OrtDevice
 from gepass.engines.ort.guard import guard_of
@@ -104,7 +104,10 @@ class OrtEngine(Engine):
 
     def keeps_precision(self, node: Node) -> Support:
         loss = self._settings.loss(node.op)
-        return no(loss) if loss and any(t.dtype == "float32" for t in node.tensors) else YES
+        if loss is None or all(tensor.dtype != "float32" for tensor in node.tensors):
+            return YES
+        accepted = loss.by_default or self.spec.options.get(PREFERRED)
+        return AcceptedLoss(False, loss.reason) if accepted else no(loss.reason)
 
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)

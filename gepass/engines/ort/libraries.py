@@ -7,8 +7,8 @@ import onnxruntime
 from gepass.diagnostics import InputError
 from gepass.engines.ort import DEFAULT_PROVIDER, LIBRARIES_ALLOWED
 from gepass.engines.ort.messages import plain_message
-from gepass.engines.ort.plug_ins import plug_in_package
 from gepass.ir import EngineSpec
+from gepass.targets.onnx.provider_packages import plug_in_package
 
 _LOADED_BY_PROVIDERS = (
     "trt_extra_plugin_lib_paths",

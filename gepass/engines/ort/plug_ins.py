@@ -4,43 +4,19 @@ from __future__ import annotations
 
 import importlib
 import os
-import pkgutil
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import onnxruntime
 
 from gepass.engines.ort.messages import captured_log, plain_message
 
-PACKAGE_PREFIX = "onnxruntime_ep_"
 _registered: set[str] = set()
 _lock = threading.Lock()
 
 
 class UnavailableError(Exception):
     """Why a provider cannot start here."""
-
-
-def packages() -> Iterator[tuple[str, list[str], str | None]]:
-    """Each installed package, its providers, and why it could not be imported, if so."""
-    for name in sorted(
-        {m.name for m in pkgutil.iter_modules() if m.name.startswith(PACKAGE_PREFIX)}
-    ):
-        try:
-            module = importlib.import_module(name)
-            several = getattr(module, "get_ep_names", None)
-            providers = list(several()) if several else [module.get_ep_name()]
-        except Exception as error:
-            yield name, [], f"{type(error).__name__}: {error}"
-        else:
-            yield name, providers, None
-
-
-def plug_in_package(provider: str) -> str | None:
-    """The module of the installed package that has the provider."""
-    family = provider.partition(".")[0]  # As in OpenVINOExecutionProvider.AUTO.
-    return next((name for name, providers, _ in packages() if family in providers), None)
 
 
 def register_package(package: str) -> None:

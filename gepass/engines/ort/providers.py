@@ -18,6 +18,7 @@ from gepass.engines.ort import DEFAULT_PROVIDER, plug_ins
 from gepass.engines.ort.guard import guard_of
 from gepass.engines.ort.messages import captured_log, plain_message
 from gepass.engines.ort.plug_ins import UnavailableError
+from gepass.targets.onnx import provider_packages
 
 HOST_PORT = "Cpu"
 """The name of the memory of a session's input or output that is on the host."""
@@ -101,7 +102,7 @@ def _located(provider: Provider, library: str | None, number: int | None) -> Pro
         chosen = {} if number is None else {"device_id": str(number)}
         return evolve(provider, options={**provider.options, **chosen})
     elif not plug_ins.plug_in_devices(name):
-        if package := plug_ins.plug_in_package(name):
+        if package := provider_packages.plug_in_package(name):
             plug_ins.register_package(package)
         else:
             raise _unknown(name)
@@ -118,7 +119,7 @@ def _located(provider: Provider, library: str | None, number: int | None) -> Pro
 
 
 def _unknown(name: str) -> LaunchError:
-    packages = list(plug_ins.packages())
+    packages = list(provider_packages.packages())
     present = [*built_in_providers(), *(p for _, providers, _ in packages for p in providers)]
     known = {*present, *onnxruntime.get_all_providers()}
     broken = [f"{package} could not be imported: {why}" for package, _, why in packages if why]

@@ -37,17 +37,29 @@ class RefusedError(Exception):
 
 
 def session_options(
-    threads: int | None, *, optimise: bool = True, custom_ops: Iterable[str] = ()
+    threads: int | None,
+    *,
+    optimise: bool = True,
+    custom_ops: Iterable[str] = (),
+    base: onnxruntime.SessionOptions | None = None,
 ) -> onnxruntime.SessionOptions:
-    """`custom_ops` are the paths of libraries."""
-    options = onnxruntime.SessionOptions()
+    """`custom_ops` are the paths of libraries. `base` is changed, and returned."""
+    options = base or onnxruntime.SessionOptions()
     for library in custom_ops:
         options.register_custom_ops_library(library)
-    options.log_severity_level = _ONLY_FATAL  # Errors are reported as exceptions too.
+    if options.log_severity_level < 0 or not optimise:
+        options.log_severity_level = _ONLY_FATAL  # Errors are reported as exceptions too.
     options.intra_op_num_threads = threads or 0
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
+
+
+def config_entry(options: onnxruntime.SessionOptions, key: str) -> str | None:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
 
 
 class Session:

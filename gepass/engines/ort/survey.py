@@ -9,6 +9,7 @@ from gepass.engines.ort import plug_ins
 from gepass.engines.ort.providers import Provider, built_in_providers, start_provider
 from gepass.engines.ort.settings import Settings
 from gepass.ir import EngineSpec
+from gepass.targets.onnx import provider_packages
 
 _NO_DEVICE = {"AzureExecutionProvider"}
 """It calls remote services, and runs no node itself."""
@@ -19,7 +20,7 @@ def survey_devices(specs: Iterable[EngineSpec]) -> Iterator[tuple[str, str, str]
     for name in built_in_providers():
         if name not in _NO_DEVICE:
             yield name, "", _state(start_provider(name, {}), "built in")
-    for package, providers, problem in plug_ins.packages():
+    for package, providers, problem in provider_packages.packages():
         try:
             if problem:
                 raise plug_ins.UnavailableError(problem)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from gepass.diagnostics import PlanError, counted
+from gepass.engines.interface import AcceptedLoss, Support
 from gepass.ir import EngineSpec, Node, Origin, Plan
 from gepass.planner.phases.constrain import Constraints, Refusal, Unit
 
@@ -57,13 +58,17 @@ def choose(plan: Plan, constraints: Constraints, unit: Unit) -> Choice | None:
             passed_over = (
                 passed_over or f"the next choice, as {engine.name} refuses it: {refusal.reason}"
             )
-        elif not all(map(constraints.registry[engine].keeps_precision, unit)):
+        elif any(map(_is_avoided, map(constraints.registry[engine].keeps_precision, unit))):
             lossy = lossy or Choice(engine, "no engine that keeps its precision is left")
         elif cause is not None:
             return Choice(engine, f"the next choice, as {cause.reason}", cause.origin)
         else:
             return Choice(engine, reason or passed_over)
     return lossy
+
+
+def _is_avoided(precision: Support) -> bool:
+    return not precision and not isinstance(precision, AcceptedLoss)
 
 
 def _preferences(

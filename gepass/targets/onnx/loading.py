@@ -60,6 +60,11 @@ def load_proto(model: ModelProto, path: Path | None = None) -> ModelSource:
     return ModelSource(parsed, Weights(Store(data), path), path and path.absolute())
 
 
+def load_bytes(data: bytes, folder: Path) -> ModelSource:
+    """`folder` holds its external weights."""
+    return ModelSource(_parse(data, "the model"), Weights(Store(data), folder / "model"))
+
+
 def parse_text(text: str, form: str, label: str) -> ModelProto:
     if not text.strip():
         raise InputError(f"{label} is empty")

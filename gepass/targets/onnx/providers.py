@@ -44,9 +44,9 @@ class ProviderSetup:
     provider: str
     provider_options: Mapping[str, str]
     session_options: Mapping[str, str]
-    package: str | None
+    provider_package: str | None
     """The module whose `get_library_path()` is to be registered."""
-    library: str | None
+    provider_library: str | None
     device: int | None
     """For a plug-in, its position among the provider's devices."""
     custom_op_libraries: tuple[str, ...]
@@ -60,7 +60,7 @@ def provider_of(engine: EngineSpec) -> str:
 
 def provider_setup(engine: EngineSpec) -> ProviderSetup:
     provider, given, options = provider_of(engine), _ort_options(engine), provider_options(engine)
-    library, device = given.get("library"), given.get("device")
+    library, device = given.get("provider_library"), given.get("device")
     may_plug_in = engine.backend == "ort" and provider != CPU_PROVIDER and not library
     package = plug_in_package(provider) if may_plug_in else None
     if library or package:

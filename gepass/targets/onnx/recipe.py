@@ -33,7 +33,10 @@ def session_recipe(plan: Plan, path: Path, entries: Mapping[str, str]) -> list[s
     setups = {engine: provider_setup(engine) for engine in used_engines(plan)}
     providers = [_shared(engines, setups) for engines in engines_by_provider(plan).values()]
     libraries = dict.fromkeys(p for setup in setups.values() for p in setup.custom_op_libraries)
-    modules = ["onnxruntime", *dict.fromkeys(p.package for p in providers if p.package)]
+    modules = [
+        "onnxruntime",
+        *dict.fromkeys(p.provider_package for p in providers if p.provider_package),
+    ]
     model = repr(str(path))
     if path.suffix.lower() in TEXT_FORMS:
         modules.insert(0, "onnx")
@@ -59,7 +62,11 @@ def _adding(setup: ProviderSetup) -> Iterator[str]:
         if name != CPU_PROVIDER:
             yield f"options.add_provider({name!r}, {options!r})"
         return
-    library = f"{setup.package}.get_library_path()" if setup.package else repr(setup.library)
+    library = (
+        f"{setup.provider_package}.get_library_path()"
+        if setup.provider_package
+        else repr(setup.provider_library)
+    )
     yield f"onnxruntime.register_execution_provider_library({name!r}, {library})"
     yield f"devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == {name!r}]"
     yield f"options.add_provider_for_devices([devices[{setup.device}]], {options!r})"
@@ -72,7 +79,10 @@ def _shared(
 
     def facts(engine: EngineSpec) -> dict[str, object]:
         setup = setups[engine]
-        place = {"device": setup.device, "library": setup.library or setup.package}
+        place = {
+            "device": setup.device,
+            "provider_library": setup.provider_library or setup.provider_package,
+        }
         return {"device_id": "0", **setup.provider_options, **place}
 
     first, *others = [e for e in engines if e.backend in ("ort", "openvino")] or engines
