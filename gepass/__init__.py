@@ -16,6 +16,7 @@ __all__ = [
     "Generators",
     "GepassError",
     "Graph",
+    "InferenceSession",
     "Kernel",
     "Node",
     "OpInfo",
@@ -30,6 +31,7 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from gepass.api import CompiledPlan, compile
     from gepass.diagnostics import GepassError
+    from gepass.drop_in.session import InferenceSession
     from gepass.engines.interface import Engine, OpInfo, Support
     from gepass.engines.tasks import Task
     from gepass.ir import Graph, Kernel, Node, Plan, Tensor
@@ -40,6 +42,7 @@ else:
     _HOMES = {
         "api": ("CompiledPlan", "compile"),
         "diagnostics": ("GepassError",),
+        "drop_in.session": ("InferenceSession",),
         "engines.interface": ("Engine", "OpInfo", "Support"),
         "engines.tasks": ("Task",),
         "ir": ("Graph", "Kernel", "Node", "Plan", "Tensor"),

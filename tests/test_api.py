@@ -15,7 +15,7 @@ PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --thr
 FLAGS = {
     "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
     " --html --show",
-    "explain": f"{PLANNING} --node --rule --scope --all",
+    "explain": f"{PLANNING} --node --rule --scope --engine --all",
     "query": f"{PLANNING} -e",
     "bench": f"{PLANNING} --against --each-rule --rounds --json",
     "check": "",
@@ -39,8 +39,8 @@ def test_commands_and_flags():
 
 def test_names():
     assert public(gepass) == (
-        "CompiledPlan Engine Generators GepassError Graph Kernel Node OpInfo Plan ReassignPass "
-        "Support Task Tensor compile"
+        "CompiledPlan Engine Generators GepassError Graph InferenceSession Kernel Node OpInfo "
+        "Plan ReassignPass Support Task Tensor compile"
     )
     assert all(getattr(gepass, name).__name__ == name for name in gepass.__all__)
     assert public(gepass.CompiledPlan) == "close graph prepare report run save stats"

@@ -1,0 +1,1 @@
+"""`gepass.InferenceSession`: ONNX Runtime's session interface, over a plan."""

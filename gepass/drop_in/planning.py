@@ -1,0 +1,151 @@
+"""From the arguments of a session to a plan that is ready to run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from attrs import evolve, frozen
+
+from gepass.api import CompiledPlan, checked_path
+from gepass.diagnostics import Diagnostic, InputError, LaunchError
+from gepass.driver import Settings, compile_graph
+from gepass.drop_in.options import CallerOptions, cannot_honour
+from gepass.drop_in.providers import (
+    Providers,
+    assign_engines,
+    implied_engines,
+    provider_of,
+    with_options,
+)
+from gepass.engines.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
+from gepass.engines.ort.builds import check_installation
+from gepass.engines.ort.session import config_entry
+from gepass.engines.ort.settings import Settings as ProviderSettings
+from gepass.ir import EngineSpec, Graph
+from gepass.lang.program import load_program
+from gepass.targets.onnx.loading import load_bytes, load_file
+from gepass.targets.onnx.providers import used_engines
+from gepass.targets.onnx.reader import read_source
+from gepass.targets.sizes import Sizes
+
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_ORT_FORMAT_MARK = b"ORTM"
+
+
+@frozen
+class Planned:
+    plan: CompiledPlan
+    providers: Providers
+    """Those that started."""
+    warnings: list[Diagnostic]
+
+
+@frozen
+class Request:
+    """All that a session was given but its providers, which it may change."""
+
+    model: Path | bytes
+    options: CallerOptions
+    rules: list[Path]
+    params: Mapping[str, object]
+    dims: Mapping[str, int]
+    allow_libraries: bool
+    reads_config: bool
+
+    def plan(self, named: Providers, *, loose: bool = False) -> Planned:
+        """The CPU comes last unless it is named."""
+        providers = named | {DEFAULT_PROVIDER: named.get(DEFAULT_PROVIDER, {})}
+        warnings = list(check_installation())
+        implied = implied_engines(providers)
+        program = load_program(
+            self.rules, self.params, implied=implied, allow_libraries=self.allow_libraries
+        )
+        engines, serving = assign_engines(providers, program.engines, implied)
+        listed = {name for names in serving.values() for name in names}
+        for name, engine in engines.items():
+            if engine.backend == "ort":
+                private = {CALLER_OPTIONS: self.options.copy, PREFERRED: name in listed}
+                engines[name] = with_options(engine, private)
+        absent = {name: why for name in sorted(listed) if (why := _absence(engines[name]))}
+        started = {p: providers[p] for p, names in serving.items() if set(names) - set(absent)}
+        warnings += _passed_over(named, started, absent)
+        compilation = compile_graph(
+            lambda: self._read(loose),
+            evolve(program, engines=engines),
+            Settings(excluded=absent, threads=self.options.threads),
+        )
+        plan = CompiledPlan(compilation)
+        try:
+            compilation.raise_errors()
+            for engine in filter(provider_of, used_engines(compilation.plan)):
+                compilation.registry[engine].create_session()
+            plan.prepare().result()
+        except BaseException:
+            plan.close()
+            raise
+        warnings += [each for each in compilation.plan.diagnostics if each.severity == "warning"]
+        in_use = filter(None, map(provider_of, used_engines(compilation.plan)))
+        by_rules: Providers = {provider: {} for provider in in_use if provider not in started}
+        return Planned(plan, by_rules | started, warnings)
+
+    def _read(self, loose: bool) -> Graph:
+        if isinstance(self.model, Path):
+            source = load_file(self.model)
+        else:
+            folder = config_entry(self.options.copy(), _WEIGHTS_FOLDER)
+            source = load_bytes(self.model, Path(folder or ""))
+        if self.reads_config and any(p.key == "ort_config" for p in source.model.metadata_props):
+            raise cannot_honour("the options in the model's `ort_config`", "pass `sess_options`")
+        self.options.apply_to(source)
+        source.sizes = Sizes(self.dims, loose=loose)
+        return read_source(source)
+
+
+def read_model_argument(given: object) -> Path | bytes:
+    if isinstance(given, str | os.PathLike):
+        path = checked_path(given).absolute()
+        if path.suffix.lower() != ".ort":
+            return path
+    elif not isinstance(given, bytes):
+        raise InputError(f"a model is a path or bytes, not {type(given).__name__}")
+    elif given[4:8] != _ORT_FORMAT_MARK:
+        return given
+    raise cannot_honour("a model in the ORT format", "pass the ONNX model that it was made from")
+
+
+def fits_only_loosely(graph: Graph, feeds: object) -> bool:
+    """Whether the feeds give a named dimension two sizes, or a scalar a shape, as stock allows."""
+    sizes: dict[str, int] = {}
+    for tensor in graph.inputs if isinstance(feeds, Mapping) else ():
+        value = feeds.get(tensor.name)  # type: ignore[attr-defined]
+        if tensor.shape is None or not isinstance(value, np.ndarray | list):
+            continue
+        shape = np.shape(value if isinstance(value, np.ndarray) else np.array(value, object))
+        if shape and not tensor.shape:
+            return True
+        for dim, size in zip(tensor.shape, shape, strict=False):
+            if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+                return True
+    return False
+
+
+def _absence(engine: EngineSpec) -> Diagnostic | None:
+    absence = ProviderSettings(engine).provider.absence
+    return absence.diagnostics[0] if absence else None
+
+
+def _passed_over(
+    named: Providers, started: Providers, absent: Mapping[str, Diagnostic]
+) -> list[Diagnostic]:
+    """The list says what may take an absent provider's place. The CPU must be in it for that."""
+    causes = list(dict.fromkeys(absent.values()))
+    if causes and not any(provider in named for provider in started):
+        hint = f'to go on without it, add "{DEFAULT_PROVIDER}" to `providers`'
+        raise LaunchError([evolve(cause, notes=(*cause.notes, hint)) for cause in causes])
+    return [
+        Diagnostic("warning", f"a provider is passed over: {cause.message}", notes=cause.notes)
+        for cause in causes
+    ]

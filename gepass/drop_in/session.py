@@ -1,0 +1,239 @@
+"""The class that stands in for `onnxruntime.InferenceSession`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import onnxruntime
+from onnxruntime.capi import onnxruntime_inference_collection as stock
+
+from gepass.api import CompiledPlan, rule_paths
+from gepass.diagnostics import GepassError, InputError, did_you_mean
+from gepass.drop_in.metadata import Metadata
+from gepass.drop_in.options import (
+    CallerOptions,
+    cannot_honour,
+    check_run_options,
+    raise_if_terminated,
+)
+from gepass.drop_in.planning import Request, fits_only_loosely, read_model_argument
+from gepass.drop_in.providers import read_providers
+from gepass.engines.executable import Value
+from gepass.engines.ort.conversion import to_ort_value
+
+_PathLike = str | os.PathLike[str]
+_STOCK_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+_KEEP = "`session.plan.run(inputs, keep=names)` leaves outputs on their device"
+
+
+def _refused(name: str, why: str) -> Callable[..., NoReturn]:
+    def method(*arguments: object, **keywords: object) -> NoReturn:
+        raise cannot_honour(f"`{name}`", why)
+
+    method.__doc__ = f"An error: {why}."
+    return method
+
+
+class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
+    """Takes what `onnxruntime.InferenceSession` takes, and runs the model under rule files.
+
+    `providers` become engines in that order. `rules`, `params`, `dims` and `allow_libraries` are
+    those of `gepass.compile`. It is a subclass only so that clients' `isinstance` checks pass.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: _PathLike | bytes,
+        sess_options: onnxruntime.SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        rules: Iterable[_PathLike] | _PathLike | None = None,
+        params: Mapping[str, object] | None = None,
+        dims: Mapping[str, int] | None = None,
+        allow_libraries: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if unknown := sorted(kwargs.keys() - _STOCK_KEYWORDS):
+            hint = did_you_mean(unknown[0], inspect.signature(InferenceSession).parameters)
+            ignored = f"InferenceSession ignores the keyword `{unknown[0]}`, as stock does"
+            warnings.warn("; ".join(filter(None, [ignored, hint])), stacklevel=2)
+        from_environment = os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+        self._request = Request(
+            read_model_argument(path_or_bytes),
+            CallerOptions(sess_options, kwargs.get("disabled_optimizers") or ()),
+            [path.absolute() for path in rule_paths(rules)],
+            dict(params or {}),
+            dict(dims or {}),
+            allow_libraries,
+            reads_config=int(kwargs.get("read_config_from_model", from_environment)) == 1,
+        )
+        # Stock's is private too, but published clients read it.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._replanning = threading.Lock()
+        self._plans: list[CompiledPlan] = []
+        weakref.finalize(self, _close, self._plans).atexit = False
+        self.set_providers(providers, provider_options)
+
+    @property
+    def plan(self) -> CompiledPlan:
+        """The plan behind the session, with its report and statistics."""
+        return self._planned.plan
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Plan the model again, on these providers."""
+        named = read_providers(providers, provider_options)
+        planned = self._request.plan(named)
+        self._plans.append(planned.plan)
+        graph = planned.plan._plan.graph
+        self._metadata = Metadata(graph, self._request.options)
+        self._output_names = [tensor.name for tensor in graph.outputs]
+        self._named, self._planned = named, planned
+        self._loose: CompiledPlan | None = None
+        _close(self._plans, but=planned.plan)
+        for warning in planned.warnings:
+            warnings.warn(warning.render().removeprefix("warning: "), stacklevel=3)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs in that order, or all of them."""
+        names = self._checked(output_names) if output_names else self._output_names
+        observer = None
+        if run_options is not None:
+            check_run_options(run_options)
+            observer = lambda *launch: raise_if_terminated(run_options)  # noqa: E731
+        if isinstance(input_feed, Mapping):
+            input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
+        try:
+            results = self.plan._executor.run(input_feed, observer)
+        except InputError:
+            if not fits_only_loosely(self.plan._plan.graph, input_feed):
+                raise
+            results = self._loose_plan()._executor.run(input_feed, observer)
+        return [results[name] for name in names]
+
+    def _checked(self, names: Sequence[str]) -> list[str]:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise InputError(f"`output_names` must be a list or None, not {names!r}")
+        names = list(names)
+        for name in names:
+            if name not in self._output_names:
+                hint = did_you_mean(str(name), self._output_names)
+                raise InputError(f'the model has no output "{name}"', hint=hint)
+        return names
+
+    def _loose_plan(self) -> CompiledPlan:
+        with self._replanning:
+            if self._loose is None:
+                self._loose = self._request.plan(self._named, loose=True).plan
+                self._plans.append(self._loose)
+            return self._loose
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, onnxruntime.OrtValue],
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> list[onnxruntime.OrtValue]:
+        """As `run`, with each output in an `OrtValue` on the host."""
+        return [_wrapped(v) for v in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: onnxruntime.RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, which calls `callback(outputs, user_data, error_text)`."""
+
+        def work() -> None:
+            try:
+                outputs, error = self.run(output_names, input_feed, run_options), ""
+            except GepassError as failure:
+                outputs, error = [], str(failure)
+            callback(outputs, user_data, error)
+
+        threading.Thread(target=work, name="gepass-run").start()
+
+    def get_inputs(self) -> list[onnxruntime.NodeArg]:
+        return self._metadata.inputs()
+
+    def get_outputs(self) -> list[onnxruntime.NodeArg]:
+        return self._metadata.outputs()
+
+    def get_overridable_initializers(self) -> list[onnxruntime.NodeArg]:
+        return self._metadata.overridable_initializers()
+
+    def get_modelmeta(self) -> onnxruntime.ModelMetadata:
+        return self._metadata.model()
+
+    def get_providers(self) -> list[str]:
+        """Those that started, in order of preference."""
+        return list(self._planned.providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: dict(options) for name, options in self._planned.providers.items()}
+
+    def get_session_options(self) -> onnxruntime.SessionOptions:
+        return self._request.options.copy()
+
+    def disable_fallback(self) -> None:
+        """Nothing to do: a run that fails is never repeated on another provider."""
+
+    def end_profiling(self) -> str:
+        """Stock's answer when profiling is off."""
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    enable_fallback = _refused("enable_fallback", "a run that fails is not repeated on the CPU")
+    io_binding = _refused("io_binding", _KEEP)
+    run_with_iobinding = _refused("run_with_iobinding", _KEEP)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """Each method that is left to stock's class comes here, for that class's state."""
+        if name in _STOCK_STATE:
+            raise _UnsupportedError(
+                cannot_honour("this call", "it needs the one session that stock has").diagnostics
+            )
+        raise AttributeError(f"'InferenceSession' object has no attribute {name!r}")
+
+    def __reduce__(self) -> NoReturn:
+        self.plan.__reduce__()
+
+
+class _UnsupportedError(InputError, AttributeError):
+    """An AttributeError too, so that `hasattr` and debuggers go on."""
+
+
+_STOCK_STATE = ("_sess", "_input_meminfos", "_output_meminfos", "_input_epdevices")
+
+
+def _close(plans: list[CompiledPlan], but: CompiledPlan | None = None) -> None:
+    for plan in [plan for plan in plans if plan is not but]:
+        plans.remove(plan)
+        plan.close()
+
+
+def _unwrapped(value: Any) -> Value:
+    return value.numpy() if isinstance(value, onnxruntime.OrtValue) else value
+
+
+def _wrapped(value: Value) -> onnxruntime.OrtValue:
+    if not isinstance(value, np.ndarray) or value.dtype == object:
+        raise cannot_honour("`run_with_ort_values` for strings, sequences or maps", "use `run`")
+    return to_ort_value(value)
