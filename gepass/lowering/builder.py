@@ -15,7 +15,7 @@ from gepass.lowering.graph import ExecutionGraph
 from gepass.lowering.interleaving import interleave
 from gepass.lowering.liveness import StepGroup, add_frees
 from gepass.lowering.steps import Block, Buffer, Step
-from gepass.planner.partition.copies import memory_reads
+from gepass.planner.partition.copies import Use, memory_reads
 from gepass.targets import target_of
 
 
@@ -44,8 +44,12 @@ class _Builder:
     def build(self) -> ExecutionGraph:
         plan = self._plan
         # Each tensor gets a buffer in each memory that reads it, before any is defined.
-        for tensor, memory, _ in memory_reads(plan):
+        for tensor, memory, use, _ in memory_reads(plan):
             buffer = self._buffer(tensor, memory)
+            if use > buffer.use:
+                buffer.use = use
+            elif use is Use.NOTHING:
+                buffer.returned = True
             if self._is_resident(tensor):
                 self._constants[tensor.graph][buffer] = None
         for kernel in plan.kernels:

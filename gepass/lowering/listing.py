@@ -58,6 +58,8 @@ def _title(step: Step) -> str:
         return step.kernel.members[0].op
     if isinstance(step, steps.Send | steps.Recv) and step.inside:
         return f"  {type(step).__name__}Mem"
+    if isinstance(step, steps.Copy) and step.shape_only:
+        return "CopyShape"
     return type(step).__name__
 
 

@@ -27,7 +27,7 @@ def planned_peak(block: Block, calculate_size: Callable[[Tensor], SizeFunction])
         if isinstance(step, steps.Launch):
             made = step.outputs
         elif isinstance(step, steps.Copy):
-            made = [step.target]
+            made = [] if step.shape_only else [step.target]
         elif isinstance(step, steps.Control):
             made = filter(None, step.outputs)
             for body in step.bodies.values():

@@ -8,6 +8,7 @@ from attrs import define, field
 
 from gepass.ir import EngineSpec, Graph, Kernel, Tensor
 from gepass.lowering.generators import Allocation
+from gepass.planner.partition.copies import Use
 
 
 @define(eq=False, weakref_slot=False)
@@ -18,6 +19,9 @@ class Buffer:
     memory: str
     slot: int
     """Its number in the execution graph, over all depths."""
+    use: Use = Use.NOTHING
+    returned: bool = False
+    """Whether the model's caller gets it."""
 
 
 @define(eq=False, weakref_slot=False)
@@ -62,6 +66,10 @@ class Unload(Step):
 class Copy(Step):
     source: Buffer
     target: Buffer
+
+    @property
+    def shape_only(self) -> bool:
+        return self.target.use is Use.SHAPE and not self.target.returned
 
 
 @define(eq=False)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from gepass.diagnostics import Diagnostic
 from gepass.ir import Node, Plan
+from gepass.planner.partition.copies import find_transfers
 from gepass.report.rewrites import rewrite_entries
 from gepass.report.sections import engine_reason
+from gepass.report.transfers import transfer_entry
 
 if TYPE_CHECKING:
     from gepass.lowering import ExecutionGraph
@@ -60,6 +62,7 @@ def report_document(
             }
             for e in plan.events
         ],
+        "transfers": [transfer_entry(transfer) for transfer in find_transfers(plan)],
         "copies": [
             {"tensor": c.tensor.name, "from": c.source, "to": c.target} for c in plan.copies
         ],

@@ -8,6 +8,7 @@ from collections import Counter
 from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, Split
 from gepass.ir.record import BuiltKernel
+from gepass.planner.partition.copies import find_transfers
 from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import (
     Section,
@@ -18,6 +19,7 @@ from gepass.report.sections import (
     some_names,
     weights_text,
 )
+from gepass.report.transfers import transfers_section
 
 _BAR = 20
 
@@ -31,6 +33,7 @@ def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
         Section("Cuts", [(line,) for line in (plan.record.cuts_unknown or "").splitlines()]),
         _splits(plan).at_most(3),
         _copies(plan).at_most(2),
+        transfers_section(plan).at_most(2),
         _rules(plan).at_most(7),
     ]
     return [Section(headline(plan, title, peak_bytes)), *(s for s in sections if s.rows)]
@@ -41,6 +44,8 @@ def headline(plan: Plan, title: str, peak_bytes: int | None) -> str:
     if len(plan.streams) > 1 or plan.events:
         facts += [counted(len(plan.streams), "stream"), counted(len(plan.events), "event")]
     facts.append(counted(len(plan.copies), "copy", "copies"))
+    if transfers := find_transfers(plan):
+        facts.append(counted(len(transfers), "transfer"))
     if peak_bytes:
         facts.append(f"peak memory {size_text(peak_bytes)}")
     return f"{title}: {', '.join(facts)}"

@@ -11,13 +11,15 @@ from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
 from gepass.lowering import steps
 from gepass.lowering.failures import describe_kernel
-from gepass.lowering.steps import Block, Step
+from gepass.lowering.steps import Block, Buffer, Step
 from gepass.runtime.containers import constant_value, map_arrays, read_only, size_of
 from gepass.runtime.control import Malformed, run_control
+from gepass.runtime.device_control import run_control_on_device
 from gepass.runtime.frame import Cancelled, Events, Frame, Instruction
 from gepass.runtime.launches import launcher
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.streams import MAX_THREADS, run_streams
+from gepass.runtime.transfers import copier
 
 
 class Routine:
@@ -28,6 +30,7 @@ class Routine:
         self._sessions = sessions
         self._inputs = list(enumerate(buffer.slot for buffer in block.inputs))
         self._outputs = [buffer.slot for buffer in block.outputs]
+        self._folded = set(block.kept)
         self._main: list[Instruction] = []
         self._finish: list[Instruction] = []
         self._kept: list[tuple[int, Value]] | None = None
@@ -108,15 +111,20 @@ class Routine:
         sessions, graph = self._sessions, self._block.graph
         match step:
             case steps.Launch():
-                return [launcher(step, sessions.selector(step), sessions.pool)]
+                return [
+                    launcher(
+                        step, sessions.selector(step), sessions.memory(step.kernel.engine.memory)
+                    )
+                ]
             case steps.Control():
                 return [self._control(step)]
             case steps.Copy():
-                return [self._copy(step)]
+                source, target = (sessions.memory(b.memory) for b in (step.source, step.target))
+                return [copier(step, source, target, once=step.target in self._folded)]
             case steps.Free():
                 return [methodcaller("release", step.buffer.slot, step.holders)]
-            case steps.Const(buffer=buffer):
-                return [lambda f: f.hold([buffer.slot], [constant_value(buffer.tensor)], [0])]
+            case steps.Const():
+                return [self._constant(step.buffer)]
             case steps.Send(event=event):
                 return [lambda frame: frame.events[graph].send(event)]
             case steps.Recv(event=event):
@@ -129,25 +137,23 @@ class Routine:
                 return [lambda _: sessions.destroy(engine)]
         raise AssertionError(step)
 
-    def _copy(self, step: steps.Copy) -> Instruction:
-        source, target = (self._sessions.device(b.memory) for b in (step.source, step.target))
-
-        def instruction(frame: Frame) -> None:
-            value = frame.values[step.source.slot]
-            value = map_arrays(lambda array: target.upload(source.download(array)), value)
-            frame.hold([step.target.slot], [value], [size_of(value)])
-
-        return instruction
+    def _constant(self, buffer: Buffer) -> Instruction:
+        upload, tensor = self._sessions.memory(buffer.memory).upload, buffer.tensor
+        return lambda frame: frame.hold(
+            [buffer.slot], [upload(constant_value(tensor), tensor)], [0]
+        )
 
     def _control(self, step: steps.Control) -> Instruction:
         node = step.kernel.members[0]
         routines = {label: Routine(body, self._sessions) for label, body in step.bodies.items()}
+        memory = self._sessions.memory(step.kernel.engine.memory)
+        run = run_control if memory.device is None else partial(run_control_on_device, memory)
 
         def instruction(frame: Frame) -> None:
             operands = [None if b is None else frame.values[b.slot] for b in step.operands]
             bodies = {label: partial(routine.run, frame) for label, routine in routines.items()}
             try:
-                results = run_control(node, bodies, operands)
+                results = run(node, bodies, operands)
             except Malformed as error:
                 raise LaunchError(f"{describe_kernel(step.kernel)} failed: {error}") from None
             for buffer, value in zip(step.outputs, results, strict=False):

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 
-from gepass.diagnostics import InputError
+from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
-from gepass.lowering import ExecutionGraph
+from gepass.lowering import ExecutionGraph, steps
 from gepass.runtime import forks
 from gepass.runtime.blocks import Routine
 from gepass.runtime.containers import caller_owned
 from gepass.runtime.frame import Frame, Observer, live_bytes
 from gepass.runtime.inputs import Inputs
 from gepass.runtime.sessions import Sessions
+from gepass.runtime.transfers import ResidentInputs
 from gepass.runtime.warmup import warm_up
 from gepass.targets import target_of
 
@@ -28,10 +29,13 @@ class Executor:
         self._lowered = lowered
         self._target = target_of(lowered.root.graph)
         graph = lowered.root.graph
-        self._sessions = Sessions(registry)
+        self._sessions = Sessions(
+            registry, [s.engine for s in lowered.root.init if isinstance(s, steps.CreateSession)]
+        )
         self._pool = self._sessions.pool
         self._root = Routine(lowered.root, self._sessions)
         self._inputs = Inputs(graph.inputs)
+        self._resident_inputs = ResidentInputs(lowered.root, self._sessions.memory)
         self._output_names = [tensor.name for tensor in graph.outputs]
         self._closed = False
         self._running: set[Frame] = set()
@@ -39,21 +43,35 @@ class Executor:
         self._closing = threading.Lock()
         forks.watch(self)
 
-    def run(self, feeds: Mapping[str, Value], observer: Observer | None = None) -> dict[str, Value]:
+    def run(
+        self,
+        feeds: Mapping[str, Value],
+        observer: Observer | None = None,
+        keep: Collection[str] = (),
+    ) -> dict[str, Value]:
         """The outputs by name. They share memory with nothing, and no later run changes them."""
         frame = Frame(self._lowered.slots, self._pool, self._running, observer)
         try:
             self._enter(frame)
-            outputs = self._root.run(frame, self._inputs.bind(feeds))
+            inputs = self._inputs.bind(feeds, frame.resident)
+            if keep:
+                frame.keep = self._outputs_named(keep)
+            if frame.resident:
+                self._resident_inputs.fetch(frame, inputs)
+            outputs = self._root.run(frame, inputs)
         except BaseException:
             frame.values.clear()  # The traceback keeps the frame.
+            frame.resident.clear()
             raise
         finally:
             # One call into C, which Ctrl-C cannot come before.
             self._running.discard(frame)
         if self._pool.grown:
             self._pool.trim()
-        return dict(zip(self._output_names, caller_owned(outputs), strict=True))
+        results = dict(zip(self._output_names, caller_owned(outputs)))  # noqa: B905  Slow with it.
+        if keep:
+            results |= {t.name: kept for t, kept in frame.resident.items() if t.name in frame.keep}
+        return results
 
     def prepare(self) -> Future[None]:
         """Start compiling in the background. A run that needs a kernel meanwhile waits for it."""
@@ -92,6 +110,7 @@ class Executor:
             "bin_misses": compiles + sum(selector.failed_compiles for selector in selectors),
             "live_bytes": live_bytes(self._running),
             "peak_bytes": self._pool.peak_bytes,
+            "copied_bytes": self._sessions.copied_bytes,
         }
 
     def close(self) -> None:
@@ -109,6 +128,13 @@ class Executor:
         self._running.clear()
         self._closing = threading.Lock()
         self._sessions.after_fork()
+
+    def _outputs_named(self, keep: Collection[str]) -> set[str]:
+        names = {keep} if isinstance(keep, str) else set(keep)
+        for name in map(str, names.difference(self._output_names)):
+            hint = did_you_mean(name, self._output_names)
+            raise InputError(f'`keep` names "{name}", which is no output of the model', hint=hint)
+        return names
 
     def _enter(self, frame: Frame) -> None:
         # In this order, either `close` sees the run or the run sees that the plan is closed.

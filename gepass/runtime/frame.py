@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from queue import SimpleQueue
 
 from gepass.engines.executable import Value
-from gepass.ir import Graph, Kernel
+from gepass.ir import Graph, Kernel, Tensor
 from gepass.runtime.pool import Pool
+from gepass.runtime.resident import DeviceArray
 
 Observer = Callable[[Kernel, Sequence[Value], Sequence[Value], float], None]
 """Called after each launch, on its stream's thread, with the feeds, outputs and seconds."""
@@ -42,12 +43,17 @@ class Events:
 
 
 class Frame:
+    keep: Collection[str] = ()
+    """The outputs that the caller wants left in their memory."""
+
     def __init__(
         self, slots: int, pool: Pool, running: set[Frame], observer: Observer | None = None
     ) -> None:
         """`running` holds the frames of all the plan's runs that are under way."""
         self.observer = observer
         self.values: list[Value] = [None] * slots
+        self.resident: dict[Tensor, DeviceArray] = {}
+        """The inputs that came on a device, and the outputs that stay on one."""
         self.live_bytes = 0
         self.events: dict[Graph, Events] = {}
         """For each block with several streams that the run is in."""

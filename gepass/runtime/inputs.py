@@ -11,6 +11,7 @@ from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.executable import Sizes, Value
 from gepass.ir import Tensor
 from gepass.runtime.containers import Array, constant_value, numpy_dtype, read_only
+from gepass.runtime.resident import DeviceArray
 
 
 class Inputs:
@@ -22,8 +23,13 @@ class Inputs:
         self._checked: list[Sizes | None] = []
         """The shapes of the last run, which the next one usually has too."""
 
-    def bind(self, feeds: Mapping[str, Value]) -> list[Value]:
-        """The value of each input, in order. Arrays are read-only views of the caller's."""
+    def bind(
+        self, feeds: Mapping[str, Value], resident: dict[Tensor, DeviceArray] | None = None
+    ) -> list[Value]:
+        """The value of each input, in order. Arrays are read-only views of the caller's.
+
+        One that is on a device goes into `resident`, and leaves None in its place.
+        """
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InputError(f"the inputs must be a dict by name, not a {type(feeds).__name__}")
         if not self._names.issuperset(feeds):
@@ -39,6 +45,8 @@ class Inputs:
                 value, shape = read_only(value), value.shape
             elif value is None:
                 value = self._default(tensor)
+            elif type(value) is DeviceArray and value.dtype is dtype and resident is not None:
+                resident[tensor], shape, value = value, value.shape, None
             elif tensor.containers:
                 value = _container(value, tensor, tensor.containers)
             else:

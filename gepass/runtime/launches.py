@@ -18,7 +18,7 @@ from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.runtime.containers import Array, numpy_dtype, size_of
 from gepass.runtime.frame import Cancelled, Frame, Instruction
-from gepass.runtime.pool import Pool
+from gepass.runtime.memories import Memory
 from gepass.runtime.selector import Selector
 from gepass.runtime.streams import off_the_main_thread
 
@@ -26,7 +26,7 @@ _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
 
 
-def launcher(step: steps.Launch, selector: Selector, pool: Pool) -> Instruction:
+def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruction:
     from gepass.targets.onnx.traits import may_never_end  # Planning a GE graph loads no ONNX.
 
     kernel, select, ndarray = step.kernel, selector.select, np.ndarray
@@ -39,6 +39,7 @@ def launcher(step: steps.Launch, selector: Selector, pool: Pool) -> Instruction:
         for position, tensor in enumerate(kernel.feeds)
         if step.allocation and not (tensor.is_input and tensor.graph.owner is None)
     ]
+    pool = memory.pool
     pools, workspaces = repeat(pool), pool.workspaces
     endless = any(map(may_never_end, kernel.members))
 
@@ -75,7 +76,9 @@ def launcher(step: steps.Launch, selector: Selector, pool: Pool) -> Instruction:
         except Exception as error:
             raise kernel_failure(kernel, "failed", error) from error
         if observer:
-            observer(kernel, feeds, outputs, perf_counter() - started)
+            seconds = perf_counter() - started
+            given = list(map(memory.peek, feeds, kernel.feeds))
+            observer(kernel, given, list(map(memory.peek, outputs, kernel.outputs)), seconds)
         if workspace is not None:
             workspaces.append(workspace)
         if shapes is None:

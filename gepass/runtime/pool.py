@@ -89,10 +89,7 @@ class Pool:
         block = _new_block(max(size, SMALLEST_POOLED))
         return np.ndarray(block.capacity, np.uint8, block, block.offset)
 
-    def download(self, value: Array) -> Array:
-        return value
-
-    def upload(self, array: Array) -> Array:
+    def copy(self, array: Array) -> Array:
         if array.nbytes < SMALLEST_POOLED or array.dtype.hasobject:
             return array.copy()
         target = self.take(array.shape, array.dtype.name, array.nbytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from operator import attrgetter, call
 from typing import NamedTuple
@@ -50,14 +50,23 @@ class Selector:
     """Only a compile takes the lock: a launch finds its binding with one look-up."""
 
     def __init__(
-        self, step: steps.Launch, engine: Engine, policy: Bins | None, threads: int
+        self,
+        step: steps.Launch,
+        engine: Engine,
+        policy: Bins | None,
+        threads: int,
+        staging: Callable[[Launch], Launch] | None,
     ) -> None:
-        """Without a `policy`, the kernel has one executable for all shapes."""
+        """Without a `policy`, the kernel has one executable for all shapes.
+
+        `staging` wraps the launches of an engine whose device is not its memory's.
+        """
         self.kernel = step.kernel
         self.policy = policy
         self.selections = self.failed_compiles = 0
         self._engine = engine
         self._threads = threads
+        self._staging = staging
         self._allocation = step.allocation
         self._value_feeds: Sequence[int] = ()
         self._bindings: OrderedDict[Hashable, Selection] = OrderedDict()
@@ -120,6 +129,8 @@ class Selector:
                 sizes = list(map(call, allocation.sizes, shapes))  # type: ignore[arg-type]
         except Exception as error:
             raise kernel_failure(self.kernel, "cannot take its inputs", error) from error
+        if self._staging is not None:
+            launch = self._staging(launch)
         if len(key) == len(feeds):  # It was made before the first compile named the value feeds.
             key += tuple([feeds[position].tobytes() for position in self._value_feeds])
         if len(self._bindings) >= MAX_BINDINGS:

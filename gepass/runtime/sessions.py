@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from functools import partial
 
+from gepass.engines.devices import Device
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
+from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.failures import failure
 from gepass.runtime.forks import never_destroy
+from gepass.runtime.memories import Memory, Traffic
 from gepass.runtime.pool import Pool
 from gepass.runtime.selector import Selector
 
 
 class Sessions:
-    def __init__(self, registry: EngineRegistry) -> None:
+    def __init__(self, registry: EngineRegistry, specs: Sequence[EngineSpec]) -> None:
+        """`specs` are the engines that have kernels."""
         self.pool = Pool()
         self._registry = registry
+        self._specs = specs
+        self._engines = [registry[spec] for spec in specs]
+        self._traffic = Traffic()
+        self._memories: dict[str, Memory] = {}
+        self._devices: dict[EngineSpec, Device | None] = {}
         self._created: set[EngineSpec] = set()
         self._selectors: dict[Kernel, Selector] = {}
         self._inherited: set[EngineSpec] = set()
@@ -28,13 +39,24 @@ class Sessions:
     def after_fork(self) -> None:
         self._lock, self.initialising = threading.Lock(), threading.Lock()
         self._inherited = self._created.copy()
-        never_destroy([self._registry[spec] for spec in self._created])
+        never_destroy(self._engines)
         for selector in self.selectors:
             selector.after_fork()
 
-    def device(self, memory: str) -> Pool:
-        """Every engine so far keeps its values in the host's RAM, whatever its memory is called."""
-        return self.pool
+    def memory(self, name: str) -> Memory:
+        """It is on a device if all its engines name the same one. This opens their sessions."""
+        if name not in self._memories:
+            specs = [spec for spec in self._specs if spec.memory == name != HOST_MEMORY]
+            for spec in specs:
+                self.create(spec)
+            first, *others = [self._devices[spec] for spec in specs] or [None]
+            shared = first if all(first == other for other in others) else None
+            self._memories.setdefault(name, Memory(name, shared, self.pool, self._traffic))
+        return self._memories[name]
+
+    @property
+    def copied_bytes(self) -> int:
+        return self._traffic.bytes + sum(engine._copied_bytes for engine in self._engines)
 
     @property
     def selectors(self) -> list[Selector]:
@@ -42,13 +64,15 @@ class Sessions:
 
     def create(self, spec: EngineSpec) -> None:
         with self._lock:
-            if spec in self._created:
+            if spec in self._devices:
                 return
             try:
-                self._registry[spec].create_session()
+                if spec not in self._created:
+                    self._registry[spec].create_session()
+                    self._created.add(spec)
+                self._devices[spec] = None
             except Exception as error:
                 raise failure(f"engine {spec.name} cannot execute", error) from error
-            self._created.add(spec)
 
     def destroy(self, spec: EngineSpec) -> None:
         with self._lock:
@@ -67,9 +91,14 @@ class Sessions:
             policy = spec.bins if engine.many_bins else None
             if any(self._registry.supports(spec, node).static_only for node in kernel.nodes):
                 policy = "exact"
-            self._selectors.setdefault(
-                kernel, Selector(step, engine, policy, self._registry.threads)
-            )
+            self.create(spec)
+            device, staging = self._devices[spec], None
+            if device is not None and self.memory(spec.memory).device is None:
+                staging = partial(
+                    Memory(spec.memory, device, self.pool, self._traffic).staged, kernel
+                )
+            selector = Selector(step, engine, policy, self._registry.threads, staging)
+            self._selectors.setdefault(kernel, selector)
         return self._selectors[kernel]
 
     def unload(self, kernel: Kernel) -> None:

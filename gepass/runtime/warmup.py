@@ -27,7 +27,6 @@ def warm_up(root: Block, sessions: Sessions, wanted: Callable[[], bool]) -> None
         if not wanted():
             return
         with suppress(GepassError):
-            sessions.create(step.kernel.engine)
             selector = sessions.selector(step)
             feeds = []
             if step.allocation is not None or selector.policy is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from onnx import ModelProto
 
@@ -57,14 +58,14 @@ def run_kernel(kernel: Kernel, feeds: Sequence[Value]) -> Sequence[Value]:
     """The values of `kernel.outputs`, from those of `kernel.feeds`."""
     if not kernel.outputs:
         return []
-    weights = model_source(kernel.graph).weights
+    source = model_source(kernel.graph)
+    weights = source.weights
+    options = partial(session_options, None, custom_ops=source.custom_op_libraries)
     try:
         try:
-            session = Session(weightless_kernel(kernel), weights, session_options(None))
+            session = Session(weightless_kernel(kernel), weights, options())
         except RefusedError:
-            session = Session(
-                weightless_kernel(kernel, shapes=False), weights, session_options(None)
-            )
+            session = Session(weightless_kernel(kernel, shapes=False), weights, options())
         return session.run(dict(zip(session.inputs, feeds, strict=True)))
     except RefusedError as refusal:
         raise _failure(kernel.nodes, refusal) from None

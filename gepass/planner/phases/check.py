@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gepass.diagnostics import Diagnostic, did_you_mean, one_of
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Node, Plan, RuleTally
+from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally
 from gepass.ir.phases import Phase
 from gepass.ir.quantised import quantised_units
 from gepass.ir.record import Miss
@@ -35,7 +35,7 @@ def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
     )
     plan.diagnostics += _lost_precision(plan, registry)
     plan.diagnostics += _cut_units(plan)
-    plan.diagnostics += _unchecked_support(plan, registry)
+    plan.diagnostics += _engines_remarks(plan, registry)
 
 
 def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
@@ -86,10 +86,17 @@ def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
         )
 
 
-def _unchecked_support(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic]:
+def _engines_remarks(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic]:
     unchecked = {
         e.name for node, e in plan.engine_of.items() if not registry.supports(e, node).checked
     }
+    kernels: dict[EngineSpec, list[Kernel]] = {}
+    for kernel in plan.kernels:
+        kernels.setdefault(kernel.engine, []).append(kernel)
+    for engine, own in kernels.items():
+        for remark in registry[engine]._remarks(own):
+            unchecked.discard(engine.name)  # It has given its own reason.
+            yield remark
     if engines := ", ".join(sorted(unchecked)):
         yield Diagnostic(
             "note",
