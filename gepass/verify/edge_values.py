@@ -57,7 +57,7 @@ def _shapes(tensors: Sequence[Tensor], sizes: Iterator[int]) -> list[Sizes]:
 def samples(
     tensors: Sequence[Tensor], shapes: Sequence[Sizes], *, divides: bool
 ) -> Iterator[Sample]:
-    """Where integers are divided, none is 0: that would stop the process."""
+    """Where integers are divided, none is 0, or hardly a sample could be run."""
     random = np.random.default_rng(0)
     largest = max((int(np.prod(shape)) for shape in shapes), default=1)
     drawn = min(max(largest, 1), _PERIOD)

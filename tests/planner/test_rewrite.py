@@ -64,7 +64,7 @@ def layer_norm(shape, opset=21):
 @pytest.mark.parametrize("opset", [17, 21])
 @pytest.mark.parametrize("shape", ["2, 3, 8", "N, 3, 8"])
 def test_size_arithmetic_and_idle_casts_are_folded_away(rewritten, shape, opset):
-    ops = "Flatten ReduceMean Mul ReduceMean Mul Sub Add Sqrt Sub Div Flatten Mul Reshape"
+    ops = "Reshape ReduceMean Mul ReduceMean Mul Sub Add Sqrt Sub Div Reshape Mul Reshape"
     assert rewritten(layer_norm(shape, opset), EXPAND) == ops
 
 

@@ -41,6 +41,7 @@ _MOST_FOLDED = 1024
 """Elements of a constant that is computed here, and so stored in the model."""
 _COMPUTED = FOLLOWED_OPS | {"Abs", "And", "Exp", "Log", "Or", "Pow", "Range", "Reciprocal", "Sqrt"}
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
+_FIRST_WITH_SHAPE_INPUT = 5
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
@@ -272,10 +273,18 @@ class _Folder:
             sizes = [dim if isinstance(dim, int) else -1 for dim in result.shape]
             if node.op != "Expand" and -1 not in sizes:
                 self._views[output] = proto.input[0], sizes
-            is_computed = node.op == "Reshape" and self._array(proto.input[-1]) is None
-            if is_computed and len(proto.input) == 2 and sizes.count(-1) <= 1 and 0 not in sizes:
-                proto.input[1] = self._literal(sizes, "int64")
+            if sizes.count(-1) <= 1 and 0 not in sizes:
+                self._reshape_to(proto, sizes)
         return False
+
+    def _reshape_to(self, proto: NodeProto, sizes: list[int]) -> None:
+        """Known sizes need no nodes. And an engine that has Reshape need not have Flatten too."""
+        if proto.op_type == "Flatten" and self._source.opsets[""] >= _FIRST_WITH_SHAPE_INPUT:
+            proto.op_type = "Reshape"
+            proto.ClearField("attribute")
+            proto.input.append(self._literal(sizes, "int64"))
+        elif proto.op_type == "Reshape" and proto.input[1:] and self._array(proto.input[1]) is None:
+            proto.input[1] = self._literal(sizes, "int64")
 
     def _compute(self, proto: NodeProto) -> NDArray[Any] | None:
         dtype, shape, *_ = self._type(proto.output[0])
