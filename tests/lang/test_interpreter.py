@@ -157,3 +157,29 @@ def test_an_incremental_matcher_always_holds_what_a_fresh_run_gives():
         plan.marks |= {n: random.choice([(), ("m",)]) for n in marked}
         held |= summary(matcher.update(moved, marked))
         assert held == summary(each for rule in rules for each in interpreter.run(rule))
+
+
+def test_terms_nest_deeper_than_python_nests_blocks():
+    condition = "n.index == 1"
+    for depth in range(24):
+        condition = f"any(m{depth} == n and {condition} for m{depth} in [n])"
+    found, _ = outcomes(chain_graph(3), f"match n where {condition} fuse n")
+    assert [isinstance(each, Match) for each in found] == [False, True, False]
+
+
+def test_a_def_that_reads_no_decision_runs_once_for_each_node():
+    asked = []
+    definitions = "def fits(n: Node) = n.index >= 0 and supports(ort, n)"
+    rule = "match a -> b where fits(a) and fits(b) fuse a, b"
+    found, interpreter = outcomes(
+        chain_graph(50), rule, definitions, supports=lambda *a: not asked.append(a)
+    )
+    assert (sum(isinstance(each, Match) for each in found), len(asked)) == (49, 50)
+    interpreter.plan.graph.nodes[0].index = -1
+    interpreter.forget()
+    assert ask(interpreter, 'fits(node("n0"))') == "false"
+
+
+def test_no_text_of_a_rule_is_run_as_python():
+    [match], _ = outcomes(chain_graph(1), r'''match v0 warn v0.name + "{0}'\"\n) + k1"''')
+    assert match.actions[0].message == "n0{0}'\"\n) + k1"

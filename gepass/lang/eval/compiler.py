@@ -1,34 +1,46 @@
-"""Turns checked terms into closures, once. Unknown is `None`, and spreads as SQL's NULL does."""
+"""Compiles each term when it is first reached, and keeps the values that are worth keeping."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from gepass.diagnostics import GepassError
 from gepass.ir import EngineSpec, Graph, Plan
 from gepass.lang.check import terms
-from gepass.lang.check.terms import Term
-from gepass.lang.library.context import Context, Fault
-from gepass.lang.library.display import Indexed, present
-from gepass.lang.library.functions import FUNCTIONS
-from gepass.lang.library.operators import Written
-from gepass.lang.library.types import TENSOR
+from gepass.lang.check.terms import Function, Term
+from gepass.lang.eval.codegen import FunctionWriter, slots
+from gepass.lang.library.context import Context
+from gepass.lang.library.display import Indexed
+from gepass.lang.library.types import NODE, SIMPLE, TENSOR
 
 Environment = dict[int, Any]
 """The values of the matched names, `let`s, parameters and loop variables, by slot."""
-Closure = Callable[[Environment], Any]
 
-_QUANTIFIERS = {FUNCTIONS["all"][0].run: False, FUNCTIONS["any"][0].run: True}
+_Key = TypeVar("_Key")
+_WORTH_A_MEMO = 6
+"""The least size of a `def` that costs more to run than to look up."""
+
+
+class _Memo(dict[_Key, Any]):
+    """Fills itself, so that generated code reads a known value without a call."""
+
+    def __init__(self, compute: Callable[[_Key], Any]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: _Key) -> Any:
+        value = self[key] = self._compute(key)
+        return value
 
 
 class Compiler:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._closures: dict[Term, Closure] = {}
-        self._hoisted: dict[Term, object] = {}
-        self._globals: dict[Term, object] = {}
+        self._functions = _Memo(self._compile_term)
+        self._definitions = _Memo(self._compile_definition)
+        self._lasting = _Memo(self._compute)
+        self._globals = _Memo(self._compute)
+        self._results: dict[Function, _Memo[Any]] = {}
         self._failed: dict[Term, GepassError] = {}
 
     @classmethod
@@ -38,7 +50,17 @@ class Compiler:
 
     def evaluate(self, term: Term, env: Environment | None = None) -> Any:
         self.context.steps_left = self.context.step_limit
-        return self.compile(term)(env or {})
+        return self.value(term, env or {})
+
+    def value(self, term: Term, env: Environment) -> Any:
+        """Like `evaluate`, but on what is left of the budget of steps."""
+        while isinstance(term, terms.Use):
+            term = term.parts[0]
+        if isinstance(term, terms.Constant):
+            return term.value
+        if term.variables:
+            return self._functions[term](*(env[slot] for slot in sorted(term.variables)))
+        return self._changing(term) if term.reads_decisions else self._memo_of(term)[term]
 
     def keep(self, term: Term) -> None:
         """Fix a top-level `let`'s value now. If that fails, only a rule that uses it does."""
@@ -48,216 +70,65 @@ class Compiler:
             self._failed[term] = error
 
     def forget(self) -> None:
-        self._hoisted.clear()
+        for memo in (self._lasting, *self._results.values()):
+            memo.clear()
 
-    def compile(self, term: Term) -> Closure:
-        closure = self._closures.get(term)
-        if closure is None:
-            closure = self._translate(term)
-            if not (term.variables or isinstance(term, terms.Constant | terms.Use)):
-                closure = self._hoist(term, closure)
-            self._closures[term] = closure
-        return closure
+    def function_of(self, term: Term) -> Callable[..., Any]:
+        """It takes the term's variables, in the order of their slots."""
+        function: Callable[..., Any] = self._functions[term]
+        return function
 
-    def _hoist(self, term: Term, closure: Closure) -> Closure:
+    def hoisted(self, term: Term, code: FunctionWriter) -> str:
         """Evaluate `term` once for all candidates, or once until what it read changes."""
-        context, failed = self.context, self._failed
-        values = self._globals if isinstance(term, terms.Global) else self._hoisted
+        if term.reads_decisions:
+            return f"{code.constant(self._changing)}({code.constant(term)})"
+        return f"{code.constant(self._memo_of(term))}[{code.constant(term)}]"
 
-        def compute() -> object:
-            value = closure({})
-            return Indexed(value) if type(value) is list else value
+    def call(self, function: Function, arguments: Sequence[str], code: FunctionWriter) -> str:
+        """A `def` that reads no decision is run once for each node or tensor."""
+        body = function.body
+        if (
+            function.parameters in ((NODE,), (TENSOR,))
+            and body.type in SIMPLE
+            and body.size >= _WORTH_A_MEMO
+            and not body.reads_decisions
+        ):
+            if function not in self._results:
+                self._results[function] = _Memo(self._definitions[function])
+            return f"{code.constant(self._results[function])}[{arguments[0]}]"
+        definitions = code.constant(self._definitions)
+        return f"{definitions}[{code.constant(function)}]({', '.join(arguments)})"
 
-        def lasting(_: Environment) -> object:
-            if term not in values:
-                if term in failed:
-                    raise failed[term]
-                values[term] = compute()
-            return values[term]
+    def _memo_of(self, term: Term) -> _Memo[Term]:
+        return self._globals if isinstance(term, terms.Global) else self._lasting
 
-        def changing(_: Environment) -> object:
-            dependencies = context.dependencies
-            dependencies.note(term)
-            if term not in dependencies.hoisted:
-                reader, dependencies.reader = dependencies.reader, term
-                try:
-                    dependencies.hoisted[term] = compute()
-                finally:
-                    dependencies.reader = reader
-            return dependencies.hoisted[term]
-
-        return changing if term.reads_decisions else lasting
-
-    def _translate(self, term: Term) -> Closure:
-        context = self.context
-        parts = list(map(self.compile, term.parts))
-        match term:
-            case terms.Constant(value=value):
-                return lambda _: value
-            case terms.Variable(slot=slot):
-                return itemgetter(slot)
-            case terms.Use() | terms.Global():
-                return parts[0]
-            case terms.Apply(parts=(terms.Loop(parts=(_, _), flattens=False) as loop,)) if (
-                term.signature.run in _QUANTIFIERS
-            ):
-                decisive = _QUANTIFIERS[term.signature.run]
-                return _quantifier(context, loop, decisive, *map(self.compile, loop.parts))
-            case terms.Apply():
-                return _apply(context, term, parts)
-            case terms.Chain():
-                return _chain(context, term, parts)
-            case terms.Logic():
-                return _logic(term.decisive, parts)
-            case terms.Conditional():
-                test, then, other = parts
-                return lambda env: None if (b := test(env)) is None else (then if b else other)(env)
-            case terms.Default():
-                first, fallback = parts
-                return lambda env: fallback(env) if (found := first(env)) is None else found
-            case terms.ListOf():
-                return lambda env: [part(env) for part in parts]
-            case terms.MapOf(keys=keys):
-                return lambda env: Written(zip(keys, [p(env) for p in parts], strict=True))
-            case terms.Loop():
-                return _loop(context, term, *parts)
-            case terms.Call():
-                return _call(context, term, self.compile(term.function.body), parts)
-        raise NotImplementedError(type(term))
-
-
-def _apply(context: Context, term: terms.Apply, parts: list[Closure]) -> Closure:
-    run, span, sees_unknown = term.signature.run, term.span, term.signature.sees_unknown
-
-    def of_any(env: Environment) -> object:
-        arguments = [part(env) for part in parts]
-        try:
-            return run(context, *arguments) if sees_unknown or None not in arguments else None
-        except Fault as fault:
-            raise fault.at(span) from None
-
-    if sees_unknown or len(parts) not in (1, 2):
-        return of_any
-    first, last = parts[0], parts[-1]
-
-    def of_one(env: Environment) -> object:
-        value = first(env)
-        try:
-            return None if value is None else run(context, value)
-        except Fault as fault:
-            raise fault.at(span) from None
-
-    def of_two(env: Environment) -> object:
-        left, right = first(env), last(env)
-        try:
-            return None if left is None or right is None else run(context, left, right)
-        except Fault as fault:
-            raise fault.at(span) from None
-
-    return of_one if len(parts) == 1 else of_two
-
-
-def _chain(context: Context, term: terms.Chain, parts: list[Closure]) -> Closure:
-    links = [(form.run, part) for form, part in zip(term.signatures, parts[1:], strict=True)]
-
-    def chain(env: Environment) -> bool | None:
-        result: bool | None = True
-        left = parts[0](env)
-        for run, part in links:
-            right = part(env)
+    def _changing(self, term: Term) -> Any:
+        dependencies = self.context.dependencies
+        dependencies.note(term)
+        if term not in dependencies.hoisted:
+            reader, dependencies.reader = dependencies.reader, term
             try:
-                holds = None if left is None or right is None else run(context, left, right)
-            except Fault as fault:
-                raise fault.at(term.span) from None
-            if holds is False:
-                return False
-            result, left = result and holds, right
-        return result
+                dependencies.hoisted[term] = self._compute(term)
+            finally:
+                dependencies.reader = reader
+        return dependencies.hoisted[term]
 
-    return chain
+    def _compute(self, term: Term) -> Any:
+        if term in self._failed:
+            raise self._failed[term]
+        if isinstance(term, terms.ListOf):  # Compiling a long list would cost more than it saves.
+            return Indexed(self.value(part, {}) for part in term.parts)
+        value = self._functions[term]()
+        return Indexed(value) if type(value) is list else value
 
+    def _compile_term(self, term: Term) -> Callable[..., Any]:
+        code = FunctionWriter(self, slots(sorted(term.variables)))
+        with code.reporting_faults():
+            code.line(f"return {code.compute(term)}")
+        return code.finish()
 
-def _logic(decisive: bool, parts: list[Closure]) -> Closure:
-    def logic(env: Environment) -> bool | None:
-        result: bool | None = not decisive
-        for part in parts:
-            value = part(env)
-            if value == decisive:
-                return decisive
-            if value is None:
-                result = None
-        return result
-
-    return logic
-
-
-def _items(context: Context, loop: terms.Loop, source: Closure) -> Closure:
-    """The list that a loop goes through, with the work for all of it paid in advance."""
-    each = 1 + sum(part.size if part.variables else 1 for part in loop.parts[1:])
-    of_tensors = loop.parts[0].type.item == TENSOR
-
-    def items(env: Environment) -> object:
-        found = source(env)
-        if found is None:
-            return None
-        context.spend(len(found) * each, loop.span)
-        return present(found) if of_tensors else found
-
-    return items
-
-
-def _loop(
-    context: Context, loop: terms.Loop, source: Closure, item: Closure, keep: Closure | None = None
-) -> Closure:
-    items, slot = _items(context, loop, source), loop.slot
-
-    def made(env: Environment) -> list[Any] | None:
-        values, result = items(env), []
-        if values is None:
-            return None
-        for env[slot] in values:
-            kept = keep(env) if keep else True
-            if kept:
-                result.append(item(env))
-            elif kept is None:
-                return None
-        if not loop.flattens:
-            return result
-        if None in result:
-            return None
-        context.spend(sum(map(len, result)), loop.span)
-        return [item for items in result for item in items]
-
-    return made
-
-
-def _quantifier(
-    context: Context, loop: terms.Loop, decisive: bool, source: Closure, item: Closure
-) -> Closure:
-    """`all` or `any` of a loop, which stops at the first item that decides it."""
-    items, slot = _items(context, loop, source), loop.slot
-
-    def quantified(env: Environment) -> bool | None:
-        values = items(env)
-        if values is None:
-            return None
-        result: bool | None = not decisive
-        for env[slot] in values:
-            value = item(env)
-            if value == decisive:
-                return decisive
-            if value is None:
-                result = None
-        return result
-
-    return quantified
-
-
-def _call(context: Context, term: terms.Call, body: Closure, parts: list[Closure]) -> Closure:
-    arguments, size = list(enumerate(parts)), term.function.body.size
-
-    def call(env: Environment) -> object:
-        context.spend(size, term.span)
-        return body({slot: part(env) for slot, part in arguments})
-
-    return call
+    def _compile_definition(self, function: Function) -> Callable[..., Any]:
+        code = FunctionWriter(self, slots(range(len(function.parameters))))
+        with code.reporting_faults():
+            code.line(f"return {code.value(function.body)}")
+        return code.finish()

@@ -36,7 +36,7 @@ class _Witness:
 
     def _value(self, term: Term, env: Environment) -> Any:
         try:
-            return self._compiler.compile(term)(env)
+            return self._compiler.value(term, env)
         except GepassError:
             return None  # A part that the real evaluation never reached.
 

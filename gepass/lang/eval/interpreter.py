@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import repeat, takewhile
 from time import perf_counter
 from typing import Any
 
@@ -42,18 +42,16 @@ class Interpreter:
         self._context = Context(self.plan, engines, self._supports)
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}
+        self._candidates: dict[Rule, list[Bound]] = {}
 
     def run(self, rule: Rule) -> Iterator[Match | Failure]:
         """The outcome of every candidate, in file order."""
         with self._working():
-            decide, candidates = self._prepare(rule)
-            return iter(list(map(decide, candidates)))
+            return iter([decide(bound) for decide, bound in self._prepare(rule)])
 
     def incremental(self, rules: Iterable[Rule]) -> IncrementalMatcher:
         with self._working():
-            candidates = [
-                (decide, bound) for decide, bounds in map(self._prepare, rules) for bound in bounds
-            ]
+            candidates = [each for rule in rules for each in self._prepare(rule)]
         return IncrementalMatcher(candidates, self._compiler, self._working)
 
     def keep_as_read(self) -> None:
@@ -115,23 +113,32 @@ class Interpreter:
         with self._working():
             return gather_evidence([term], {}, self._compiler)
 
-    def _prepare(self, rule: Rule) -> tuple[Decide, list[Bound]]:
+    def _prepare(self, rule: Rule) -> Iterable[tuple[Decide, Bound]]:
+        if failure := self._switched_off(rule):
+            return [(lambda _: failure, ())]
+        candidates = self._candidates.get(rule)
+        if candidates is None or rule.pattern.of_kernels:
+            try:
+                candidates = self._candidates[rule] = find_candidates(rule.pattern, self._context)
+            except Fault as fault:
+                raise fault.at(rule.match_span) from None
+        if not candidates:
+            return ()
         if rule not in self._compiled:
             self._compiled[rule] = compile_rule(rule, self._compiler)
-        if self._is_switched_off(rule):
-            return self._compiled[rule], [()]
-        try:
-            return self._compiled[rule], find_candidates(rule.pattern, self._context)
-        except Fault as fault:
-            raise fault.at(rule.match_span) from None
+        return zip(repeat(self._compiled[rule]), candidates)
 
-    def _is_switched_off(self, rule: Rule) -> bool:
-        """Whether it fails before it looks at a matched name, so one failure can stand for all."""
+    def _switched_off(self, rule: Rule) -> Failure | None:
+        """If it fails before it looks at a matched name, one failure stands for all."""
         terms = (premise.term for premise in rule.premises)
-        leading = takewhile(lambda term: not (term.variables or term.reads_decisions), terms)
+        held = 0
         with suppress(GepassError):  # Only a candidate, if there is one, may raise it.
-            return any(self._compiler.evaluate(term) is False for term in leading)
-        return False
+            for term in takewhile(lambda t: not (t.variables or t.reads_decisions), terms):
+                value = self._compiler.evaluate(term)
+                if value is False:
+                    return Failure(rule, (), term.span, False, held)
+                held += value is True
+        return None
 
     @contextmanager
     def _working(self, dependencies: Dependencies | None = None) -> Iterator[None]:

@@ -42,7 +42,9 @@ def _field(type: Type, read: Callable[..., object], phase: Phase | None = None) 
 def _stored(**types: Type) -> dict[str, Signature]:
     """Fields that the IR has under the same names."""
     return {
-        name: _field(type, lambda _, owner, get=attrgetter(name): get(owner))
+        name: Signature(
+            (), type, lambda _, owner, get=attrgetter(name): get(owner), inline=f"{{0}}.{name}"
+        )
         for name, type in types.items()
     }
 

@@ -78,15 +78,15 @@ def _need_same_kind(left: object, right: object) -> None:
         raise Fault(f"cannot compare {written(left, 40)} with {written(right, 40)}", ATTRIBUTE_HINT)
 
 
-def _negated(run: Callable[[Context, Any, Any], bool | None]) -> Callable[..., bool | None]:
-    def negated(context: Context, left: object, right: object) -> bool | None:
-        result = run(context, left, right)
+def _negated(form: Signature) -> Signature:
+    def negated(context: Context, left: Any, right: Any) -> bool | None:
+        result = form.run(context, left, right)
         return None if result is None else not result
 
-    return negated
+    return Signature(form.parameters, BOOL, negated, inline=form.inline and f"not {form.inline}")
 
 
-def _ordering(holds: Callable[[Any, Any], bool]) -> list[Signature]:
+def _ordering(holds: Callable[[Any, Any], bool], sign: str) -> list[Signature]:
     def on_lists(context: Context, left: list[Any], right: list[Any]) -> bool | None:
         context.spend(len(left))
         for pair in zip(left, right, strict=False):
@@ -97,7 +97,10 @@ def _ordering(holds: Callable[[Any, Any], bool]) -> list[Signature]:
         return holds(len(left), len(right))
 
     return [
-        *(Signature((type, type), BOOL, lambda _, a, b: holds(a, b)) for type in (FLOAT, STR)),
+        *(
+            Signature((type, type), BOOL, lambda _, a, b: holds(a, b), inline=f"{{0}} {sign} {{1}}")
+            for type in (FLOAT, STR)
+        ),
         *(Signature((list_of(type), list_of(type)), BOOL, on_lists) for type in (FLOAT, STR)),
     ]
 
@@ -150,7 +153,10 @@ def _slice(context: Context, items: Any, *bounds: Any) -> Any:
 
 
 _EQUAL = [
-    *(Signature((type, type), BOOL, lambda _, a, b: a == b) for type in SIMPLE),
+    *(
+        Signature((type, type), BOOL, lambda _, a, b: a == b, inline="{0} == {1}")
+        for type in SIMPLE
+    ),
     Signature((LIST, LIST), BOOL, equal),
 ]
 _IN = [
@@ -179,15 +185,15 @@ OPERATORS: dict[str, list[Signature]] = {
     "//": _arithmetic(operator.floordiv),
     "%": _arithmetic(operator.mod),
     "**": [Signature((INT, INT), INT, _whole_power), *_arithmetic(math.pow, whole=False)],
-    "not": [Signature((BOOL,), BOOL, lambda _, value: not value)],
+    "not": [Signature((BOOL,), BOOL, lambda _, value: not value, inline="not {0}")],
     "==": _EQUAL,
-    "!=": [Signature(form.parameters, BOOL, _negated(form.run)) for form in _EQUAL],
-    "<": _ordering(operator.lt),
-    "<=": _ordering(operator.le),
-    ">": _ordering(operator.gt),
-    ">=": _ordering(operator.ge),
+    "!=": list(map(_negated, _EQUAL)),
+    "<": _ordering(operator.lt, "<"),
+    "<=": _ordering(operator.le, "<="),
+    ">": _ordering(operator.gt, ">"),
+    ">=": _ordering(operator.ge, ">="),
     "in": _IN,
-    "not in": [Signature(form.parameters, BOOL, _negated(form.run)) for form in _IN],
+    "not in": list(map(_negated, _IN)),
     "[]": [
         Signature((LIST, INT), T, _item),
         Signature((STR, INT), STR, _item),

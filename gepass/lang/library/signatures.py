@@ -30,6 +30,8 @@ class Signature:
     groups: int = 0
     """The groups that the regular expression must have."""
     joins_text: bool = False
+    inline: str | None = None
+    """A Python expression that does what `run` does without a call, such as `{0} == {1}`."""
 
 
 def choose(name: str, forms: Sequence[Signature], given: Sequence[Type]) -> Signature | None:
@@ -52,7 +54,9 @@ def choose(name: str, forms: Sequence[Signature], given: Sequence[Type]) -> Sign
         raise Fault(f"{name} cannot take {found}", ATTRIBUTE_HINT)
 
     results = {form.result for form in fitting}
-    return evolve(fitting[0], run=run, result=results.pop() if len(results) == 1 else ANY)
+    return evolve(
+        fitting[0], run=run, inline=None, result=results.pop() if len(results) == 1 else ANY
+    )
 
 
 ATTRIBUTE_HINT = "an attribute's type depends on the op; narrow the match to the ops that you mean"
