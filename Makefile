@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: run test lint test-models test-conformance test-browser test-webgpu test-install \
-	test-oldest bench
+	test-oldest bench extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -44,6 +44,10 @@ test-oldest: .venv-oldest/.test
 
 bench: $(VENV)/.dev
 	$(PYTEST) -q -m bench --benchmark-columns=median,iqr,rounds
+
+# The VS Code extension, as editors/vscode/dist/gepass.vsix. It needs Node.js 20 or later.
+extension:
+	cd editors/vscode && npm ci --ignore-scripts --no-audit --no-fund && npm run package
 
 %/.test: pyproject.toml
 	test -x $*/bin/pip || $(PYTHON) -m venv $*
