@@ -162,3 +162,13 @@ def test_a_table_is_folded_only_where_it_does_not_fit():
     folded = [*_lines(section, 18)]
     assert len(folded) > 2
     assert max(map(cell_len, folded)) <= 18
+
+
+@pytest.mark.parametrize("command", ["run model.onnx", "check", "test", "engines"])
+def test_shipped_files_have_the_names_that_import_gives_them(gepass, command):
+    shipped = "host_shapes.ge"
+    by_name = gepass(*command.split(), f"gepass:{shipped}")
+    assert by_name == gepass(*command.split(), RULES_FOLDER / shipped)
+    assert by_name.status == 0
+    missing = gepass(*command.split(), "gepass:host_shape.ge")
+    assert (missing.status, "did you mean `gepass:host_shapes.ge`" in missing.err) == (2, True)

@@ -10,7 +10,7 @@ from onnx import ModelProto, defs, helper
 
 from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.executable import Bin
-from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
 from gepass.engines.openvino.integers import nodes_with_wide_integers
 from gepass.engines.openvino.library import cause, new_core
 from gepass.engines.openvino.refusals import known_fault
@@ -18,11 +18,11 @@ from gepass.engines.openvino.task import OpenVinoTask
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 from gepass.targets.onnx.pieces import weightless_node, with_weights
+from gepass.targets.onnx.providers import OPENVINO_HINTS, has_openvino_npu, openvino_config
 from gepass.targets.onnx.source import signature
 from gepass.targets.onnx.traits import full_name, is_random, untyped
 from gepass.targets.onnx.types import ValueType, describe_type, value_info
 
-_PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 _TAKEN = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -33,26 +33,20 @@ class OpenVinoEngine(Engine):
     def initialise(self) -> None:
         options = self.spec.options
         self._precision = options.get("precision", "float32")
-        if self._precision not in _PRECISIONS:
+        if self._precision not in OPENVINO_HINTS:
             raise InputError(
                 f'engine {self.spec.name} cannot compute in "{self._precision}"',
-                hint=f"`precision` is one of {', '.join(_PRECISIONS)}",
+                hint=f"`precision` is one of {', '.join(OPENVINO_HINTS)}",
             )
         self._core = new_core(self.spec.name)
         self._device = options.get("device", "CPU")
         family = self._device.partition(":")[0].partition(".")[0]
         present = {name.partition(".")[0] for name in self._core.available_devices}
         self._present = family in {*present, "AUTO", "HETERO"}
-        self._config = {"INFERENCE_PRECISION_HINT": _PRECISIONS[self._precision]}
+        self._config = openvino_config(self.spec)
         if family == "CPU":
-            self._config |= {
-                "INFERENCE_NUM_THREADS": str(self.threads),
-                "ENABLE_CPU_PINNING": "NO",
-                "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-                "KV_CACHE_PRECISION": _PRECISIONS[self._precision],
-            }
-        for key, value in options.get("config", {}).items():
-            self._config[key] = ("NO", "YES")[value] if isinstance(value, bool) else str(value)
+            threads = {"INFERENCE_NUM_THREADS": str(self.threads), "ENABLE_CPU_PINNING": "NO"}
+            self._config = threads | self._config
         self._answers: dict[Hashable, Support] = {}
         self._with_wide_integers = cache(nodes_with_wide_integers)
 
@@ -102,16 +96,22 @@ class OpenVinoEngine(Engine):
     def keeps_precision(self, node: Node) -> Support:
         dtypes = {tensor.dtype for tensor in node.tensors}
         hint = self._config["INFERENCE_PRECISION_HINT"]
-        precision = next((name for name, code in _PRECISIONS.items() if code == hint), hint)
-        for dtype in ("float64", "float32", "float16"):
-            if dtype in dtypes and precision != dtype and (dtype, hint) != ("float16", "f32"):
-                return no(f"it computes {dtype} in {precision}")
+        precision = next((name for name, code in OPENVINO_HINTS.items() if code == hint), hint)
+        lost = [
+            dtype
+            for dtype in ("float64", "float32", "float16")
+            if dtype in dtypes and precision != dtype and (dtype, hint) != ("float16", "f32")
+        ]
+        reason = f"it computes {lost[0]} in {precision}" if lost else ""
+        comes_with_device = lost == ["float32"] and hint == "f16" and has_openvino_npu(self.spec)
+        if lost and not comes_with_device:
+            return no(reason)
         root = node.graph
         while root.owner is not None:
             root = root.owner.graph
         if node in self._with_wide_integers(root):
             return no("it computes 64-bit integers in 32 bits")
-        return YES
+        return AcceptedLoss(False, reason) if lost else YES
 
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)

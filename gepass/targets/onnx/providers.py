@@ -34,7 +34,7 @@ _TENSORRT_SWITCHES = (
     "_use_native_calibration_table",
 )
 """The ends of their names. Other options take numbers, so a 1 is a switch only for these."""
-_OPENVINO_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+OPENVINO_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
 @frozen
@@ -93,7 +93,7 @@ def session_entries(engine: EngineSpec) -> dict[str, str]:
 def openvino_config(engine: EngineSpec) -> dict[str, str]:
     """The properties that decide what an `openvino` engine computes."""
     devices = _openvino_devices(engine)
-    hint = _OPENVINO_HINTS[engine.options.get("precision", "float32")]
+    hint = OPENVINO_HINTS[engine.options.get("precision", "float32")]
     # The NPU refuses every hint but f16 and i8.
     config = {"INFERENCE_PRECISION_HINT": "f16" if has_openvino_npu(engine) else hint}
     if devices == ["CPU"]:

@@ -16,6 +16,7 @@ from tests.support.awkward_nodes import AWKWARD_NODES, floats
 from tests.support.models import real_inputs, real_model
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, parse
 from tests.support.plans import compile_text
+from tests.support.policies import CHAIN, Outcome
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
 ENGINE = 'engine ov { backend = "openvino" }\n'
@@ -105,6 +106,17 @@ def test_it_says_where_it_loses_precision():
     ]
     lossy = openvino(precision="bfloat16").keeps_precision(nodes[0])
     assert lossy.reason == "it computes float32 in bfloat16"
+
+
+@needs_openvino
+@pytest.mark.parametrize("device", ["NPU", "NPU.0", "HETERO:NPU,CPU"])
+def test_the_npu_gets_float16_and_keeps_its_nodes_with_a_warning(device):
+    assert openvino(device=device)._config == {"INFERENCE_PRECISION_HINT": "f16"}
+    if ":" not in device:
+        rules = f'engine npu {{ backend = "openvino", options = {{device: "{device}"}} }}'
+        outcome = Outcome(CHAIN, rules)
+        assert outcome.on("npu") == "a b c d"
+        assert any("float32 in float16" in message for message in outcome.messages)
 
 
 @needs_openvino

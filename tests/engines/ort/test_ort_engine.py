@@ -15,6 +15,7 @@ from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import assert_same, launch, one_node, parse
 from tests.support.plans import compile_text
+from tests.support.policies import Outcome
 
 RELU = "g (float[N] x) => (y) { y = Relu(x) }"
 
@@ -86,6 +87,33 @@ def test_precision_is_lost_only_where_an_option_asks():
     assert exact.keeps_precision(product)
     assert quick.keeps_precision(relu)
     assert "TF32" in quick.keeps_precision(product).reason
+
+
+@pytest.mark.parametrize(
+    ("provider", "options", "kept", "warning"),
+    [
+        ("CUDA", "", "a b", None),
+        ("CUDA", "use_tf32: true", "b", None),
+        ("Tensorrt", "", "a b", "in TF32"),
+        ("QNN", "", "a b", "in float16"),
+        ("QNN", 'backend_path: "/opt/qnn/libQnnHtp.so"', "a b", "in float16"),
+        ("QNN", 'backend_type: "cpu"', "a b", None),
+        ("CANN", "", "a b", "in float16"),
+        ("CANN", 'precision_mode: "must_keep_origin_dtype"', "a b", None),
+        ("OpenVINO", 'device_type: "GPU"', "a b", "in float16"),
+        ("OpenVINO", 'device_type: "GPU", precision: "FP32"', "a b", None),
+        ("OpenVINO", 'device_type: "NPU", precision: "ACCURACY"', "a b", "in float16"),
+    ],
+)
+def test_a_loss_by_default_keeps_the_nodes_and_warns(provider, options, kept, warning):
+    outcome = Outcome(
+        "g (float[2, 2] x) => (y) { [a] t = MatMul(x, x)  [b] y = Relu(t) }",
+        f"""engine e {{ backend = "ort", options = {{
+          provider: "{provider}ExecutionProvider", provider_options: {{{options}}}}} }}""",
+    )
+    assert outcome.on("e") == kept
+    said = [message for message in outcome.messages if "loses precision" in message]
+    assert [warning in message for message in said] == ([True] if warning else [])
 
 
 def test_session_options_reach_the_session():
