@@ -12,6 +12,8 @@ _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "CompiledPlan",
+    "Device",
+    "DeviceArray",
     "Engine",
     "Generators",
     "GepassError",
@@ -32,17 +34,21 @@ if _typing.TYPE_CHECKING:
     from gepass.api import CompiledPlan, compile
     from gepass.diagnostics import GepassError
     from gepass.drop_in.session import InferenceSession
+    from gepass.engines.devices import Device
     from gepass.engines.interface import Engine, OpInfo, Support
     from gepass.engines.tasks import Task
     from gepass.ir import Graph, Kernel, Node, Plan, Tensor
     from gepass.lowering import Generators
     from gepass.planner.custom import ReassignPass
+    from gepass.runtime.resident import DeviceArray
 else:
     # Imported at first use, so that `gepass check` and `--help` start at once.
     _HOMES = {
         "api": ("CompiledPlan", "compile"),
         "diagnostics": ("GepassError",),
         "drop_in.session": ("InferenceSession",),
+        "engines.devices": ("Device",),
+        "runtime.resident": ("DeviceArray",),
         "engines.interface": ("Engine", "OpInfo", "Support"),
         "engines.tasks": ("Task",),
         "ir": ("Graph", "Kernel", "Node", "Plan", "Tensor"),

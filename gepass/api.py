@@ -105,12 +105,16 @@ class CompiledPlan:
         """What `gepass run --json` prints."""
         return report_document(self._plan, self._lowered, self._seconds)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by name. Any number of threads may call this at once."""
-        return self._executor.run(inputs)
+    def run(self, inputs: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, Any]:
+        """The outputs by name. Any number of threads may call this at once.
+
+        An output in `keep` that is made outside the host's memory stays there, as a `DeviceArray`
+        that later runs take as an input.
+        """
+        return self._executor.run(inputs, None, keep)
 
     def stats(self) -> dict[str, int]:
-        """`compiles`, `bin_hits`, `bin_misses`, `live_bytes` and `peak_bytes`, over all runs."""
+        """`compiles`, `bin_hits`, `bin_misses`, `live_bytes`, `peak_bytes` and `copied_bytes`."""
         return self._executor.stats()
 
     def prepare(self) -> Future[None]:

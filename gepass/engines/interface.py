@@ -9,6 +9,7 @@ from typing import ClassVar
 from attrs import frozen
 
 from gepass.diagnostics import Diagnostic
+from gepass.engines.devices import Device
 from gepass.engines.executable import Bin, Executable
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.engines.tasks import Task
@@ -120,6 +121,10 @@ class Engine(ABC):
 
     def create_session(self) -> None:  # noqa: B027
         """Called once before the first compile. Raises if the engine cannot execute here."""
+
+    def memory_device(self) -> Device | None:
+        """Where its tasks' feeds and outputs are, if not in NumPy arrays. Asked once."""
+        return None
 
     def destroy_session(self) -> None:  # noqa: B027
         """Called after the last task is unloaded."""

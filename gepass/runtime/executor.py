@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
 from gepass.diagnostics import InputError, did_you_mean
@@ -47,7 +47,7 @@ class Executor:
         self,
         feeds: Mapping[str, Value],
         observer: Observer | None = None,
-        keep: Collection[str] = (),
+        keep: Iterable[str] = (),
     ) -> dict[str, Value]:
         """The outputs by name. They share memory with nothing, and no later run changes them."""
         frame = Frame(self._lowered.slots, self._pool, self._running, observer)
@@ -129,7 +129,7 @@ class Executor:
         self._closing = threading.Lock()
         self._sessions.after_fork()
 
-    def _outputs_named(self, keep: Collection[str]) -> set[str]:
+    def _outputs_named(self, keep: Iterable[str]) -> set[str]:
         names = {keep} if isinstance(keep, str) else set(keep)
         for name in map(str, names.difference(self._output_names)):
             hint = did_you_mean(name, self._output_names)

@@ -70,7 +70,7 @@ class Sessions:
                 if spec not in self._created:
                     self._registry[spec].create_session()
                     self._created.add(spec)
-                self._devices[spec] = None
+                self._devices[spec] = self._registry[spec].memory_device()
             except Exception as error:
                 raise failure(f"engine {spec.name} cannot execute", error) from error
 

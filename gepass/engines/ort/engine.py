@@ -15,7 +15,7 @@ from gepass.engines.ort import DEFAULT_PROVIDER, PREFERRED
 from gepass.engines.ort.arena import shrink_arena
 from gepass.engines.ort.device import OrtDevice
 from gepass.engines.ort.guard import guard_of
-from gepass.engines.ort.placement import handed_back
+from gepass.engines.ort.placement import handed_back, takes_whole, units_of
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
@@ -39,6 +39,8 @@ class OrtEngine(Engine):
 
     def ops(self) -> Iterable[OpInfo]:
         """Its kernel registry, and the standard ops that it runs by expanding their functions."""
+        if self._settings.answering.plug_in_device is not None:
+            return []  # A plug-in publishes no list.
         provider = self._settings.answering.name
         dtypes: defaultdict[tuple[str, str], set[str | None]] = defaultdict(set)
         for kernel in _pybind_state.get_all_opkernel_def():
@@ -61,7 +63,17 @@ class OrtEngine(Engine):
         answer = self._answers.get(key)
         if answer is None:
             answer = self._answers[key] = self._probe(node)
+        if not answer and self._settings.answering.name != DEFAULT_PROVIDER:
+            return YES if any(map(self._takes, units_of(node))) else answer
         return answer
+
+    def _takes(self, unit: Sequence[Node]) -> Support:
+        key = tuple((signature(n), *(t and (t.is_const, t.rank) for t in n.inputs)) for n in unit)
+        if key not in self._answers:
+            guard = guard_of(self._settings.provider_name)
+            typed = not any(map(untyped, unit))
+            self._answers[key] = Support(typed and guard.call(takes_whole, unit, self._settings))
+        return self._answers[key]
 
     def _probe(self, node: Node) -> Support:
         if reason := untyped(node):
@@ -127,6 +139,13 @@ class OrtEngine(Engine):
     def create_session(self) -> None:
         if absence := self._settings.provider.absence:
             raise LaunchError(absence.diagnostics)
+
+    def memory_device(self) -> OrtDevice | None:
+        """In the host's memory, its sessions make their own copies."""
+        provider = self._settings.provider
+        if provider.address is not None and self.spec.memory != HOST_MEMORY:
+            self._device = OrtDevice(provider.address, guard_of(provider.name))
+        return self._device
 
     def destroy_session(self) -> None:
         shrink_arena()
