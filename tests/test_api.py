@@ -39,9 +39,8 @@ def test_commands_and_flags():
 
 def test_names():
     assert public(gepass) == (
-        "CompiledPlan Device DeviceArray Engine Generators GepassError Graph InferenceSession Kernel Node "
-        "OpInfo "
-        "Plan ReassignPass Support Task Tensor compile"
+        "CompiledPlan Device DeviceArray Engine Generators GepassError Graph InferenceSession "
+        "Kernel Node OpInfo Plan ReassignPass Support Task Tensor compile"
     )
     assert all(getattr(gepass, name).__name__ == name for name in gepass.__all__)
     assert public(gepass.CompiledPlan) == "close graph prepare report run save stats"
