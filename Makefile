@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: run test lint test-models test-conformance test-browser test-webgpu test-install \
-	test-oldest bench extension
+	test-clients test-oldest bench extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -36,11 +36,18 @@ test-webgpu: $(VENV)/.dev
 test-install: $(VENV)/.dev
 	$(PYTEST) -q -m install
 
-# The quick tests again, on the oldest onnx and onnxruntime that pyproject.toml allows.
-test-oldest: .venv-oldest/.test
-	.venv-oldest/bin/python -m pip install -q \
-		$$(sed -nE 's/^ *"(onnx|onnxruntime)>=([0-9.]+),.*/\1==\2/p' pyproject.toml)
-	.venv-oldest/bin/python -m pytest -q -n auto
+# They have pins of their own, which must not reach the other tests.
+test-clients: .venv-clients/.test
+	.venv-clients/bin/python -m pip install -q -r tests/clients/requirements.txt
+	.venv-clients/bin/python -m pytest -q -m clients tests/clients
+
+# The quick tests that lean most on dependencies, on the lower bound of each in pyproject.toml.
+OLDEST := $(shell sed -nE '/^dependencies/,/^]/s/^ *"([a-z_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+OLDEST_TESTS := tests
+test-oldest:
+	test -x .venv-oldest/bin/pip || $(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install -q -e ".[test]" $(OLDEST)
+	.venv-oldest/bin/python -m pytest -q -n auto $(OLDEST_TESTS)
 
 bench: $(VENV)/.dev
 	$(PYTEST) -q -m bench --benchmark-columns=median,iqr,rounds

@@ -1,5 +1,7 @@
 """gepass, installed as a stranger would install it: into a new environment outside the checkout."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,4 +50,34 @@ def test_it_runs_from_a_clean_environment(source, tmp_path):
     (tmp_path / "intel.ge").write_text('engine intel { backend = "openvino" }')
     result = subprocess.run([gepass, "run", "intel.ge"], cwd=tmp_path, capture_output=True)
     assert (result.returncode, b"[openvino]" in result.stderr) == (2, True)
+    shutil.rmtree(tmp_path / "env")
+
+
+def test_the_readmes_route_leaves_another_build_alone_and_two_builds_are_mended(tmp_path):
+    call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    path = f"{tmp_path / 'env/bin'}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONPATH": ""}
+
+    def shell(command, cwd=tmp_path):
+        result = subprocess.run(
+            ["bash", "-ec", f"exec 2>&1\n{command}"], cwd=cwd, env=environment, capture_output=True
+        )
+        assert result.returncode == 0, result.stdout.decode()
+        return result.stdout.decode()
+
+    providers = "python -c 'import onnxruntime as o; print(o.get_available_providers())'"
+    shell("pip install onnxruntime-openvino==1.24.1")
+    [route] = re.findall(r"```sh\n(pip install -r .*?)```", (ROOT / "README.md").read_text(), re.S)
+    shell(route, cwd=ROOT)
+    assert "OpenVINO" in shell(providers)
+    said = shell("gepass run")
+    assert "the values match stock ONNX Runtime" in said
+    assert "builds of ONNX Runtime" not in said
+
+    shell("pip install onnxruntime")  # What a plain `pip install .` would have done.
+    assert "OpenVINO" not in shell(providers)
+    [mend] = re.findall(r"pip uninstall .*", shell("gepass engines"))
+    shell(mend)
+    assert "OpenVINO" in shell(providers)
+    assert "builds of ONNX Runtime" not in shell("gepass engines")
     shutil.rmtree(tmp_path / "env")

@@ -71,7 +71,7 @@ def parse_text(text: str, form: str, label: str) -> ModelProto:
     try:
         if form == "onnxtxt":
             return onnx.parser.parse_model(text)
-        return text_format.Parse(text, ModelProto(), max_recursion_depth=100)
+        return text_format.Parse(text, ModelProto())
     except (
         onnx.parser.ParseError,
         text_format.ParseError,

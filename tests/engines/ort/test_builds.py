@@ -1,6 +1,8 @@
 """What gepass says of the builds of ONNX Runtime that it finds. See also tests/test_install.py."""
 
+import tomllib
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +44,12 @@ def test_too_old_a_build_is_an_error(check):
 def test_so_is_one_whose_files_went_with_another(check):
     with pytest.raises(GepassError, match="not installed"):
         check("onnxruntime_gpu-1.32.0", module=False)
+
+
+def test_the_list_for_an_own_build_is_the_dependencies_without_the_runtime():
+    root = Path(__file__).parents[3]
+    needed = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = (root / "requirements-own-runtime.txt").read_text().splitlines()[1:]
+    [runtime] = set(needed) - set(listed)
+    assert [*listed, runtime] == sorted(needed, key=lambda each: each == runtime)
+    assert runtime.startswith("onnxruntime>={}.{}".format(*builds.OLDEST))
