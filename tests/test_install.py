@@ -1,5 +1,6 @@
 """gepass, installed as a stranger would install it: into a new environment outside the checkout."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -8,6 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from attrs import evolve
+
+from tests.support.editor import SERVER, Editor, initialize
 
 pytestmark = pytest.mark.install
 ROOT = Path(__file__).parents[1]
@@ -28,6 +32,15 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+async def hover_from(gepass, folder):
+    client = await evolve(SERVER, server_command=[str(gepass), "lsp"]).start()
+    await initialize(client, folder)
+    text = await Editor(client, folder).type("def f(n: Node) = n.in‸dex").hover()
+    await client.shutdown_session()
+    await client.stop()
+    return text
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_it_runs_from_a_clean_environment(source, tmp_path):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
@@ -46,6 +59,8 @@ def test_it_runs_from_a_clean_environment(source, tmp_path):
     assert " 0 failed" in call(gepass, "test", *cookbook, cwd=tmp_path)
     assert " 0 failed" in call(gepass, "test", cwd=tmp_path)
     call(gepass, "run", "--html", "plan.html", cwd=tmp_path)
+
+    assert "position in the file" in asyncio.run(hover_from(gepass, tmp_path))
 
     (tmp_path / "intel.ge").write_text('engine intel { backend = "openvino" }')
     result = subprocess.run([gepass, "run", "intel.ge"], cwd=tmp_path, capture_output=True)

@@ -23,19 +23,21 @@ class LiveGraph:
         self._read_from: object = None
         self._reading: asyncio.Task[bool] | None = None
 
-    def follow(self, settings: EditorSettings) -> None:
-        """Reads the graph if it is another one, or its file has changed."""
+    def follow(self, settings: EditorSettings) -> bool:
+        """Starts to read the graph, and says so, if it is another one or its file has changed."""
         graph = settings.graph
         try:
             state = graph and (graph, settings.dims, graph.stat().st_mtime_ns)
         except (OSError, ValueError):
             state = graph
-        if state != self._read_from:
-            if self._reading:
-                self._reading.cancel()
-            self.worker.stop()
-            self._read_from, self.names = state, GraphNames()
-            self._reading = asyncio.create_task(self._read(settings)) if graph else None
+        if state == self._read_from:
+            return False
+        if self._reading:
+            self._reading.cancel()
+        self.worker.stop()
+        self._read_from, self.names = state, GraphNames()
+        self._reading = asyncio.create_task(self._read(settings)) if graph else None
+        return True
 
     async def _read(self, settings: EditorSettings) -> bool:
         try:
@@ -46,11 +48,11 @@ class LiveGraph:
         return True
 
     async def trial(self, project: Project, path: Path) -> Trial | None:
-        """None without a graph that can be read. A plan that fails has no outcomes."""
+        """None without a graph that can be read."""
         await asyncio.sleep(_PAUSE)
         if self._reading is None or not await asyncio.shield(self._reading):
             return None
         try:
             return await self.worker.run(try_rules, project, path)
         except GepassError as error:
-            return Trial({}, list(error.diagnostics))
+            return Trial({}, list(error.diagnostics), f"no plan: {error.diagnostics[0].message}")

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from attrs import frozen
 
+from gepass.lang.actions import ACTIONS
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.types import Type
+from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS
 from gepass.shipped import LANGUAGE_REFERENCE
 
 _CODE = re.compile(r"`([^`]+)`")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+")
-_OF_NAMES = ("Fields", "Function", "Setting", "Option")
-"""The columns whose words are no keywords."""
+_IN_EXPRESSIONS = ("and", "or", "not", "in", "if", "else", "for", "true", "false")
 
 
 @frozen
@@ -33,19 +34,30 @@ class _Row:
         return [*self.cells.values()][-1]
 
 
+@frozen
+class _Page:
+    rows: list[_Row]
+    sentences: list[str]
+    openings: dict[str, str]
+    """The first paragraph of each section."""
+
+
 @cache
-def _page() -> tuple[list[_Row], list[str]]:
-    """The rows of its tables, and the sentences of its prose."""
+def _page() -> _Page:
     text = re.sub(r"(?ms)^```.*?^```$", "", LANGUAGE_REFERENCE.read_text("utf-8"))
     text = re.sub(r"\[([^\]`]+)\]\([^)]+\)", r"\1", text)  # Its links lead nowhere in an editor.
-    rows, sentences = [], []
+    page, section = _Page([], [], {}), ""
     for block in filter(None, map(str.strip, text.split("\n\n"))):
         if block.startswith("|"):
             headings, _, *body = map(_cells, block.splitlines())
-            rows += [_Row(dict(zip(headings, cells, strict=False))) for cells in body]
-        elif not block.startswith("#"):
-            sentences += _SENTENCE_END.split(" ".join(re.sub(r"(?m)^(-|\d\.) ", "", block).split()))
-    return rows, sentences
+            page.rows.extend(_Row(dict(zip(headings, cells, strict=False))) for cells in body)
+        elif block.startswith("#"):
+            section = block.lstrip("# ")
+        else:
+            prose = " ".join(re.sub(r"(?m)^(-|\d\.) ", "", block).split())
+            page.sentences.extend(_SENTENCE_END.split(prose))
+            page.openings.setdefault(section, prose)
+    return page
 
 
 def _cells(line: str) -> list[str]:
@@ -56,41 +68,45 @@ def _leading_words(text: str) -> Iterator[str]:
     return (re.split(r"\W", code)[0] for code in _CODE.findall(text))
 
 
-def _rows_about(word: str, headings: tuple[str, ...], among: bool = True) -> list[_Row]:
-    return [
-        row
-        for row in _page()[0]
-        if (row.subject[0] in headings) == among and word in _leading_words(row.subject[1])
-    ]
+def _rows_about(word: str, *headings: str) -> list[_Row]:
+    rows = (row for row in _page().rows if row.subject[0] in headings)
+    return [row for row in rows if word in _leading_words(row.subject[1])]
 
 
-def _quoted(rows: list[_Row]) -> str:
-    return "\n\n".join(f"{row.subject[1]}: {row.meaning}" for row in rows)
+def _quoted(rows: Iterable[_Row]) -> str:
+    """A row that only points to a section is followed by how that section starts."""
+    texts = (f"{row.subject[1]}: {row.meaning}" for row in rows)
+    return "\n\n".join(
+        re.sub(r"See (\w+)\.", lambda see: _page().openings.get(see[1], see[0]), text)
+        for text in texts
+    )
 
 
 def about_keyword(word: str) -> str:
-    """The rows that define it and the sentences that name it, or else any that use it."""
-    rows, sentences = _page()
-    defining = _quoted(_rows_about(word, (*_OF_NAMES, "Value", "With `u` unknown"), among=False))
-    if defining:
-        return defining
-    if naming := [each for each in sentences if f"`{word}`" in each]:
-        return " ".join(naming[:3])
-
-    def uses(text: str) -> bool:
-        return any(word in re.findall(r"\w+", code) for code in _CODE.findall(text))
-
-    using = [row for row in rows if row.subject[0] not in _OF_NAMES and uses(row.subject[1])]
-    return _quoted(using[:3]) or " ".join([*filter(uses, sentences)][:1])
+    page = _page()
+    if word == "match":
+        return _quoted(row for row in page.rows if row.subject[0] == "Pattern")
+    if word in _IN_EXPRESSIONS:
+        return page.openings["Expressions"]
+    if word in (*DECLARATIONS, *ACTIONS):
+        return _quoted(_rows_about(word, "Declaration", "Action"))
+    if word in CLAUSES:
+        return " ".join(each for each in page.sentences if f"`{word}`" in each)
+    forms = (row for row in page.rows if row.subject[0] in ("Action", "Pattern", "Part"))
+    return _quoted(
+        row
+        for row in forms
+        if word in re.findall(r"\w+", row.subject[1]) or f"`{word}`" in row.meaning
+    )
 
 
 def about_function(name: str) -> str:
-    return " ".join(row.meaning for row in _rows_about(name, ("Function",)))
+    return " ".join(row.meaning for row in _rows_about(name, "Function"))
 
 
 def about_key(name: str, of_engine: bool) -> str:
     """A setting of an engine, or an option of an action."""
-    rows = _rows_about(name, ("Setting" if of_engine else "Option",))
+    rows = _rows_about(name, "Setting" if of_engine else "Option")
     return " ".join(row.meaning for row in rows)
 
 
@@ -107,8 +123,10 @@ def about_field(owner: Type, name: str) -> str:
 
 
 def about_type(type: Type) -> str:
-    return f"Its fields: `{' '.join(FIELDS[type])}`" if type in FIELDS else about_keyword(type.name)
+    if type in FIELDS:
+        return f"Its fields: `{' '.join(FIELDS[type])}`"
+    return _page().openings["Expressions"]
 
 
 def _fields_of(owner: Type) -> list[_Row]:
-    return [row for row in _rows_about(owner.name, ("Value",)) if "Fields" in row.cells]
+    return [row for row in _rows_about(owner.name, "Value") if "Fields" in row.cells]

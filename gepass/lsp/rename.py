@@ -22,17 +22,18 @@ def _place(span: Span) -> Place:
     return real_path(span.source.path), span.start
 
 
-def _runs_that_see(analysis: Analysis, symbol: Symbol) -> list[Analysis]:
-    """A file that the open one does not import may still import the name."""
+def _runs_that_see(analysis: Analysis, symbol: Symbol, *names: str) -> list[Analysis]:
+    """The open file, and those that import the symbol and mention it or one of the `names`."""
     if symbol.declaration is None:
         return [analysis]
     project, files = analysis.project, {_place(span)[0] for span in symbol.definitions}
     runs = [analysis]
     for path in sorted({*map(real_path, project.rule_files())} - {real_path(analysis.path)}):
         try:
-            mentions = symbol.name in project.read(path).text
+            text = project.read(path).text
         except InputError:
             continue
+        mentions = any(name in text for name in (symbol.name, *names))
         if mentions and files & (other := Analysis(project, path)).files:
             runs.append(other)
     return runs
@@ -68,7 +69,7 @@ def rename(analysis: Analysis, symbol: Symbol, new: str) -> list[Edit]:
     require_renamable(analysis, symbol)
     if not re.fullmatch(r"[^\W\d]\w*", new) or new in RESERVED:
         raise InputError(f"`{new}` cannot be a name")
-    runs = _runs_that_see(analysis, symbol)
+    runs = _runs_that_see(analysis, symbol, new)
     for run in runs:
         _require_readable(run, symbol)
     by_file: defaultdict[Path, list[Edit]] = defaultdict(list)

@@ -43,7 +43,7 @@ class OpenFile:
     def outcome_of(self, rule: str) -> str | None:
         if self.trial is None:
             return f"{self.outcomes[rule]} (outdated)" if rule in self.outcomes else None
-        return self.outcomes.get(rule) or f"no plan: {self.trial.diagnostics[0].message}"
+        return self.outcomes.get(rule) or self.trial.failure
 
 
 class Server(LanguageServer):
@@ -103,19 +103,19 @@ class Server(LanguageServer):
 
     def changed(self, edited: str | None = None) -> None:
         """Checks again the files that may depend on the edited one, or all of them."""
-        self.graph.follow(self.settings)
+        new_graph = self.graph.follow(self.settings)
         for uri, file in self.files.items():
-            if edited in (None, uri) or self._may_read(file, self.files[edited or uri].path):
+            if new_graph or edited is None or edited == uri or self._may_read(file, edited):
                 if file.update:
                     file.update.cancel()
                 file.analysis = file.trial = None
                 file.update = asyncio.create_task(self._update(uri, uri != edited))
                 file.update.add_done_callback(self._report_failure)
 
-    def _may_read(self, file: OpenFile, path: Path) -> bool:
+    def _may_read(self, file: OpenFile, uri: str) -> bool:
         if file.analysis is None or file.analysis.errors:
             return True
-        return real_path(path) in file.analysis.files
+        return real_path(self.files[uri].path) in file.analysis.files
 
     async def _update(self, uri: str, unasked: bool) -> None:
         await asyncio.sleep(_PAUSE)

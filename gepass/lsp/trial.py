@@ -34,6 +34,8 @@ class Trial:
     outcomes: dict[str, str]
     """What each rule of the file did, by its name."""
     diagnostics: list[Diagnostic]
+    failure: str | None = None
+    """Why there are no outcomes."""
 
 
 def _read(settings: EditorSettings) -> Graph:
@@ -119,6 +121,10 @@ def _why_not(tally: RuleTally, plan: Plan) -> str:
         return next(causes, "nothing in the graph has its pattern").removeprefix(prefix)
     where = ", ".join(f'"{name}"' for name in miss.bound) or "the graph"
     clause = " ".join(miss.clause.text.split()) if miss.clause else "it"
-    values = ", ".join(f"{text} is {value}" for text, value in miss.values if text != clause)
+    facts = [f"{text} is {value}" for text, value in miss.values if value not in miss.bound]
+    if "in_module" in clause:
+        nodes = (node for node in plan.engine_of if node.name in miss.bound)
+        facts += [f'"{node.name}" is in "{node.module}"' for node in nodes]
+    values = ", ".join(fact for fact in facts if not fact.startswith(f"{clause} is "))
     verdict = f"{clause} is {'unknown' if miss.unknown else 'false'}"
     return f"nearest at {where}, where {verdict}" + (f" ({values})" if values else "")

@@ -51,6 +51,9 @@ async def test_each_rule_shows_its_matches_or_its_nearest_miss(editor):
 
     edited = RULES.replace("layer.*", "layer.1")
     assert (await editor.type(edited).lenses())["rule single"] == "matched 1 node"
+    lenses = await editor.type(RULES.replace("enc.layer", "layer")).lenses()
+    assert lenses["rule single"].endswith('is false ("/enc/layer.0/Relu" is in "enc.layer.0")')
+    await editor.type(edited).lenses()
     assert (await editor.type(edited + "ru").lenses())["rule single"] == "matched 1 node (outdated)"
 
     editor.type("rule a { match n  pin n on host }\nrule b { match n  pin n on ort }")
@@ -80,6 +83,12 @@ async def test_the_graphs_names_are_completed(editor):
     assert list(await offered("n.attrs.‸")) == ["axis"]
     ops = await editor.type("rule r { match n: ‸").completions()
     assert [(op, ops[op].detail) for op in ops][:2] == [("Relu", "2 nodes"), ("Softmax", "1 node")]
+
+
+async def test_a_graph_that_is_written_again_is_read_again(editor):
+    assert (await editor.type(RULES).lenses())["rule single"] == "matched 2 nodes"
+    editor.save("m.onnxtxt", GRAPH.replace("enc/layer.1", "head"))
+    assert (await editor.type(RULES).lenses())["rule single"] == "matched 1 node"
 
 
 async def test_bad_settings_are_named(editor):

@@ -3,12 +3,11 @@
 import pytest
 from pygls.exceptions import JsonRpcException
 
-from gepass.lang.actions import ACTIONS
 from gepass.lang.check.actions import OPTIONS
 from gepass.lang.check.settings import SETTINGS
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.functions import FUNCTIONS
-from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS
+from gepass.lang.syntax.tables import lark_parser
 from gepass.lsp import reference
 
 LIBRARY = """\
@@ -55,6 +54,8 @@ def library(request):
         ("< sm‸all", ["# In elements.\nparam small: Int = 8"]),
         ("on np‸u", ['backend = "ort"']),
         ("tw‸ice", ["Add(x, x)"]),
+        ("mat‸ch", ["`a -> b`: b reads an output of a"]),
+        ("te‸st", ["runs each `test` block"]),
         ("‸place", ["`place ns on e`: A preference"]),
         ("repl‸ace", ["Put a `function` in the place"]),
         ("Soft‸max", ["normalized exponential", "axis"]),
@@ -73,7 +74,8 @@ async def test_a_comment_has_no_hover(editor):
 def test_the_reference_speaks_of_every_word():
     keys = [(k, table is SETTINGS) for table in (SETTINGS, *OPTIONS.values()) for k in table]
     fields = [(owner, name) for owner in FIELDS for name in FIELDS[owner]]
-    assert [w for w in (*DECLARATIONS, *CLAUSES, *ACTIONS) if not reference.about_keyword(w)] == []
+    words = {each.pattern.value for each in lark_parser().terminals} - {"gepass"}
+    assert [w for w in words if w.isidentifier() and not reference.about_keyword(w)] == []
     assert [name for name in FUNCTIONS if not reference.about_function(name)] == []
     assert [key for key in keys if not reference.about_key(*key)] == []
     assert [f"{o}.{name}" for o, name in fields if not reference.about_field(o, name)] == []
@@ -155,6 +157,12 @@ async def test_a_renaming_that_would_change_the_meaning_is_refused(editor, text,
     editor.save("e.csv", "op,where\nAdd,n.index > p\n")
     with pytest.raises(JsonRpcException, match=reason):
         await editor.type(text).renamed(new)
+
+
+async def test_a_new_name_may_not_hide_a_built_in_from_an_importer(editor):
+    editor.save("b.ge", 'import "a.ge"\nlet x = abs(-1)')
+    with pytest.raises(JsonRpcException, match="would hide the other"):
+        await editor.type("def ‸f(x: Int) = x").renamed("abs")
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
