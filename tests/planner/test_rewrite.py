@@ -151,6 +151,20 @@ def test_a_function_may_hold_control_flow(rewritten):
     assert rewritten(model, EXPAND) == "If Max Neg If Max Neg"
 
 
+@pytest.mark.parametrize(("shape", "ops"), [("N", "Neg Abs"), ("N, 2", "Tanh Abs")])
+def test_a_branch_on_the_rank_is_decided(rewritten, shape, ops):
+    model = f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    g (float[{shape}] x) => (float[{shape}] y) {{ y = local.ByRank(x) }}
+    <domain: "local", opset_import: ["" : 21]> ByRank (x) => (y) {{
+      s = Shape(x)  rank = Size(s)  one = Constant<value_int = 1>()  flat = Equal(rank, one)
+      t = If(flat) <then_branch = a () => (p) {{ p = Neg(x) }},
+                    else_branch = b () => (p) {{ p = Tanh(x) }}>
+      y = If(flat) <then_branch = a () => (p) {{ p = Abs(t) }},
+                    else_branch = b () => (p) {{ p = Abs(t) }}>
+    }}"""
+    assert rewritten(model, EXPAND) == ops
+
+
 def test_a_replacement_is_expanded_but_never_replaced_again(rewritten):
     assert rewritten(CHAIN, RELU + f"rule r {{ {TWICE} }}") == "Relu Relu Neg Abs Tanh"
     assert rewritten(CHAIN, RELU + f"rule r {{ {TWICE} }}" + EXPAND) == "Max Max Neg Abs Tanh"

@@ -107,6 +107,9 @@ class _Folder:
             proto.input.pop()
         for inner in nested_nodes([proto]):
             self._bind_attributes(inner, attributes)
+        if branch := self._taken_branch(proto):
+            self._inline(branch, proto.output)
+            return
         if graphs_of(proto):
             self._nodes.append(proto)  # Its results have no types here, so nothing after it folds.
             return
@@ -124,6 +127,29 @@ class _Folder:
         node = self._infer(proto)
         if not (standard and self._simplify(proto, node)):
             self._nodes.append(proto)
+
+    def _taken_branch(self, proto: NodeProto) -> GraphProto | None:
+        is_if = proto.op_type == "If" and not plain_domain(proto.domain) and len(proto.input) == 1
+        condition = self._array(proto.input[0]) if is_if else None
+        if condition is None or condition.size != 1:
+            return None
+        name = "then_branch" if condition.item() else "else_branch"
+        branch = next((each.g for each in proto.attribute if each.name == name), None)
+        return branch if branch and len(branch.output) == len(proto.output) else None
+
+    def _inline(self, branch: GraphProto, outputs: Sequence[str]) -> None:
+        # Branches may use the same names, which now come to share one graph.
+        own = {*(w.name for w in branch.initializer), *(o for n in branch.node for o in n.output)}
+
+        def new_name(name: str) -> str:
+            return f"{outputs[0]}.{name}" if name in own else name
+
+        for weight in branch.initializer:
+            self._define(new_name(weight.name), StoredConstant(weight, self._source.weights))
+        for node in branch.node:
+            self.add(renamed(node, new_name), {})
+        for output, result in zip(outputs, branch.output, strict=True):
+            self._same_as[output] = self._same_as.get(new_name(result.name), new_name(result.name))
 
     def finish(self, outputs: list[str]) -> Body:
         results = [self._same_as.get(name, name) for name in outputs]
@@ -252,6 +278,9 @@ class _Folder:
                 for name in names
             )
         self._walk.infer(node)
+        # Inference, ONNX Runtime's too, sees this fault only once the operands are constants.
+        if node.op == "Range" and any(self._type(name).shape for name in proto.input):
+            raise Unfit("its Range is given what is no scalar")
         if self._walk.complaints:
             said = " ".join(self._walk.complaints[0].notes[0].split())
             raise Unfit(f"its {proto.op_type} does not go with its inputs: {said}")
