@@ -3,44 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from gepass.diagnostics import GepassError
 from gepass.ir import EngineSpec, Graph, Plan
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Function, Term
 from gepass.lang.eval.codegen import FunctionWriter, slots
-from gepass.lang.library.context import Context
+from gepass.lang.library.context import Context, Memo
 from gepass.lang.library.display import Indexed
 from gepass.lang.library.types import NODE, SIMPLE, TENSOR
 
 Environment = dict[int, Any]
 """The values of the matched names, `let`s, parameters and loop variables, by slot."""
 
-_Key = TypeVar("_Key")
 _WORTH_A_MEMO = 6
 """The least size of a `def` that costs more to run than to look up."""
-
-
-class _Memo(dict[_Key, Any]):
-    """Fills itself, so that generated code reads a known value without a call."""
-
-    def __init__(self, compute: Callable[[_Key], Any]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: _Key) -> Any:
-        value = self[key] = self._compute(key)
-        return value
 
 
 class Compiler:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._functions = _Memo(self._compile_term)
-        self._definitions = _Memo(self._compile_definition)
-        self._lasting = _Memo(self._compute)
-        self._globals = _Memo(self._compute)
-        self._results: dict[Function, _Memo[Any]] = {}
+        self._functions = Memo(self._compile_term)
+        self._definitions = Memo(self._compile_definition)
+        self._lasting = Memo(self._compute)
+        self._globals = Memo(self._compute)
+        self._results: dict[Function, Memo[Any]] = {}
         self._failed: dict[Term, GepassError] = {}
 
     @classmethod
@@ -94,12 +82,12 @@ class Compiler:
             and not body.reads_decisions
         ):
             if function not in self._results:
-                self._results[function] = _Memo(self._definitions[function])
+                self._results[function] = Memo(self._definitions[function])
             return f"{code.constant(self._results[function])}[{arguments[0]}]"
         definitions = code.constant(self._definitions)
         return f"{definitions}[{code.constant(function)}]({', '.join(arguments)})"
 
-    def _memo_of(self, term: Term) -> _Memo[Term]:
+    def _memo_of(self, term: Term) -> Memo[Term]:
         return self._globals if isinstance(term, terms.Global) else self._lasting
 
     def _changing(self, term: Term) -> Any:

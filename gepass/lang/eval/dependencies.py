@@ -56,7 +56,7 @@ class IncrementalMatcher:
         seen: set[Term] = set()
         while changed or stale:
             if changed:
-                for reader in self._dependencies.readers.pop(changed.pop(), ()):
+                for reader in self._dependencies.take_readers(changed.pop()):
                     if isinstance(reader, int):
                         due.add(reader)
                     elif reader is not None and reader not in seen:

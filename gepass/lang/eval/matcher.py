@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Collection, Mapping
 from operator import itemgetter
 
 from gepass.ir import Node
@@ -11,7 +10,7 @@ from gepass.ir.graph import file_order
 from gepass.lang import limits
 from gepass.lang.check.patterns import OpType, Pattern
 from gepass.lang.eval.matches import Bound
-from gepass.lang.library.context import Context, OverLimit
+from gepass.lang.library.context import Context, Memo, OverLimit
 
 
 def find_candidates(pattern: Pattern, context: Context) -> list[Bound]:
@@ -30,14 +29,18 @@ def find_candidates(pattern: Pattern, context: Context) -> list[Bound]:
         name = _next_name(pattern, order, pools)
         allowed = set(pools[name]) if pattern.op_types[name] else None
         links = [
-            (order.index(b if a == name else a), _neighbours(a == name, allowed))
+            (
+                order.index(b if a == name else a),
+                _among(allowed, context.producers if a == name else context.consumers),
+            )
             for a, b in pattern.edges
             if name in (a, b) and (a in order or b in order)
         ]
         found = _extended(found, links, limits.candidates(len(context.nodes)))
         order.append(name)
-    found = list(map(itemgetter(*map(order.index, range(len(order)))), found))
-    return sorted(found, key=lambda bound: tuple(map(file_order, bound)))
+    if order != sorted(order):
+        found = list(map(itemgetter(*map(order.index, range(len(order)))), found))
+    return sorted(found, key=lambda bound: [node.index for node in bound])
 
 
 def _of_types(op_types: frozenset[OpType], context: Context) -> list[Node]:
@@ -58,28 +61,31 @@ def _next_name(pattern: Pattern, bound: list[int], pools: list[list[Node]]) -> i
     return min(tied, key=lambda name: (-tied.count(name), len(pools[name])))
 
 
-Neighbours = Callable[[Node], dict[Node, None]]
+Neighbours = Mapping[Node, Collection[Node]]
 
 
-def _neighbours(producers: bool, allowed: set[Node] | None) -> Neighbours:
-    # Cached, so that a node with many neighbours is gone through once.
-    @cache
-    def neighbours(node: Node) -> dict[Node, None]:
-        nodes = node.producers if producers else node.consumers
-        return {other: None for other in nodes if allowed is None or other in allowed}
+def _among(allowed: set[Node] | None, neighbours: Neighbours) -> Neighbours:
+    # Kept, so that a node with many neighbours is gone through once.
+    if allowed is None:
+        return neighbours
+    return Memo(lambda node: [other for other in neighbours[node] if other in allowed])
 
-    return neighbours
+
+def _as_sets(neighbours: Neighbours) -> Neighbours:
+    return Memo(lambda node: set(neighbours[node]))
 
 
 def _extended(found: list[Bound], links: list[tuple[int, Neighbours]], most: int) -> list[Bound]:
     """Each partial match with each node that is a neighbour along all of `links`."""
     extended = []
+    if len(links) > 1:
+        links = [(position, _as_sets(neighbours)) for position, neighbours in links]
     (position, neighbours), *others = links
     for bound in found:
-        nodes = neighbours(bound[position])
+        nodes = neighbours[bound[position]]
         for other_position, other_neighbours in others:
-            fewer, more = sorted((nodes, other_neighbours(bound[other_position])), key=len)
-            nodes = {node: None for node in fewer if node in more}
+            fewer, more = sorted((nodes, other_neighbours[bound[other_position]]), key=len)
+            nodes = {node for node in fewer if node in more}
         for node in nodes:
             if node not in bound:
                 extended.append((*bound, node))

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from gepass.diagnostics import GepassError, InputError, PlanError, Span
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.lang import limits
+
+_Key = TypeVar("_Key")
+_MOST_UNFILED = 1 << 22
+"""Filing drops the repeats, which a loop could otherwise pile up."""
 
 
 class Fault(Exception):
@@ -28,20 +33,46 @@ class OverLimit(Fault):
     error = InputError
 
 
+class Memo(dict[_Key, Any]):
+    """Fills itself, so that a known value is read without a call."""
+
+    def __init__(self, compute: Callable[[_Key], Any]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: _Key) -> Any:
+        value = self[key] = self._compute(key)
+        return value
+
+
 class Dependencies:
     """Which decisions were read, and by whom, while the plan stood as it does."""
 
     def __init__(self, *, tracked: bool) -> None:
         self.tracked = tracked
         self.reader: Hashable = None
-        self.readers: defaultdict[Hashable, dict[Any, None]] = defaultdict(dict)
-        """By what was read: a node for its engine, `(node,)` for its marks, or a hoisted term."""
+        self._unfiled: list[Hashable] = []
+        """Each subject, followed by its reader. Most are never asked about, or only much later."""
+        self._readers: defaultdict[Hashable, dict[Any, None]] = defaultdict(dict)
         self.hoisted: dict[Any, Any] = {}
         """The values of the hoisted terms that read decisions."""
 
     def note(self, subject: Hashable) -> None:
+        """A node for its engine, `(node,)` for its marks, or a hoisted term."""
         if self.tracked:
-            self.readers[subject][self.reader] = None
+            self._unfiled += subject, self.reader
+            if len(self._unfiled) > _MOST_UNFILED:
+                self._file()
+
+    def _file(self) -> None:
+        unfiled, readers = self._unfiled, self._readers
+        for subject, reader in zip(unfiled[::2], unfiled[1::2], strict=True):
+            readers[subject][reader] = None
+        unfiled.clear()
+
+    def take_readers(self, subject: Hashable) -> Iterable[Any]:
+        if self._unfiled:
+            self._file()
+        return self._readers.pop(subject, ())
 
 
 class Context:
@@ -72,6 +103,14 @@ class Context:
         for node in self.nodes:
             index[node.op].append(node)
         return index
+
+    @cached_property
+    def producers(self) -> Mapping[Node, list[Node]]:
+        return Memo(attrgetter("producers"))
+
+    @cached_property
+    def consumers(self) -> Mapping[Node, list[Node]]:
+        return Memo(attrgetter("consumers"))
 
     @cached_property
     def step_limit(self) -> int:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from attrs import define
 
 from gepass.ir import Node, Plan, Remark, RuleTally
 from gepass.ir.phases import Phase
-from gepass.lang.actions import Action
+from gepass.lang.actions import Action, Place
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.program import Program, Rule
@@ -36,11 +36,16 @@ class DecisionLog:
             r: RuleTally(r.name, r.span, r.phase, r.priority, r.description, r.optional, r.text)
             for r in program.rules
         }
+        self._written: set[type[Action]] = {
+            Place,
+            *(action.kind for rule in program.rules for action in rule.actions),
+        }
+        """The kinds of action that there can be. A Python pass places."""
         self._record = plan.record
         self._record.rules = list(self.tallies.values())
         self._firings: defaultdict[Phase, list[Firing]] = defaultdict(list)
         self._drops: defaultdict[Phase, dict[Firing, str]] = defaultdict(dict)
-        self._remarks: defaultdict[Phase, list[tuple[Node, Remark]]] = defaultdict(list)
+        self._remarks: defaultdict[Phase, list[tuple[Sequence[Node], Remark]]] = defaultdict(list)
 
     def rules(self, phase: Phase) -> list[Rule]:
         return [rule for rule in self.tallies if rule.phase == phase]
@@ -83,14 +88,16 @@ class DecisionLog:
             yield from (firing for firing in self._firings[phase] if firing not in dropped)
 
     def actions(self, *kinds: type[Kind]) -> list[Kind]:
+        if not any(issubclass(kind, kinds) for kind in self._written):
+            return []
         return [a for firing in self.firings() for a in firing.actions if isinstance(a, kinds)]
 
-    def remark(self, phase: Phase, nodes: Iterable[Node], remark: Remark) -> None:
-        self._remarks[phase] += [(node, remark) for node in nodes]
+    def remark(self, phase: Phase, nodes: Sequence[Node], remark: Remark) -> None:
+        self._remarks[phase].append((nodes, remark))
 
     def drop_overridden(self, phase: Phase, overridden: Mapping[Action, str]) -> None:
         """Count as dropped the matches of `phase` of which every action lost on every node."""
-        for firing in self._firings[phase]:
+        for firing in self._firings[phase] if overridden else ():
             if all(action in overridden for action in firing.actions):
                 self.drop(phase, firing, overridden[firing.actions[0]])
 
@@ -107,5 +114,6 @@ class DecisionLog:
                 firing.tally.matches.append(firing.bound)
             for firing, reason in self._drops[phase].items():
                 firing.tally.dropped.append((firing.bound, reason))
-            for node, remark in self._remarks[phase]:
-                self._record.remarks[node].append(remark)
+            for nodes, remark in self._remarks[phase]:
+                for node in nodes:
+                    self._record.remarks[node].append(remark)

@@ -79,6 +79,10 @@ class Contraction:
         `taken_out` are the nodes that `split around` took from among them.
         """
         requests, pieces = self._requests(taken_out), []
+        is_free = not (max_nodes or requests.before or requests.after or requests.around)
+        if is_free and len(nodes) == len(self._nodes):  # No path can leave the whole graph.
+            self._join(list(range(len(nodes))))
+            return [Piece(self._nodes.copy())]
         for members, entry in self._runs(nodes, requests):
             levels = self._levels(members, requests, max_nodes or len(members))
             cuts = self._cuts(levels, entry)

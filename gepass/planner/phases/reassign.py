@@ -16,6 +16,8 @@ from gepass.planner.decisions.priorities import Claim, about_node, conflict
 from gepass.planner.phases.constrain import Constraints, Unit
 from gepass.planner.phases.place import Choice, assign, choose
 
+_Placements = list[tuple[Unit, Place]]
+
 
 def reassign(
     plan: Plan, log: DecisionLog, constraints: Constraints, proposers: Sequence[Proposer]
@@ -49,6 +51,7 @@ class _Fixpoint:
         self._constraints = constraints
         self._settled = settled
         self._claims: dict[Node, Claim] = {}
+        self._orders: dict[tuple[Origin, EngineSpec], tuple[Claim, Choice]] = {}
         self._refusals: dict[tuple[Node, EngineSpec], str | None] = {}
         self._holding: dict[Hashable, Firing] = {}
         self._standing: dict[Firing, Hashable] = {}
@@ -99,26 +102,32 @@ class _Fixpoint:
         acting = []
         for key in dict.fromkeys(due):
             firing = self._holding.get(key)
-            if firing is None or self._why_dropped(firing):
+            if firing is None:
+                continue
+            placements = self._placements(firing)
+            if self._why_dropped(placements):
                 continue
             if self._changes_something(firing):
                 self._standing[firing] = key
-                acting.append(firing)
+                acting.append((firing, placements))
             else:
-                for unit, _ in self._placements(firing):
+                for unit, _ in placements:
                     self._idle_on[unit[0]].append(key)
-        moved = [node for firing in acting for node in self._claim(firing)]
-        marked = [node for firing in acting for node in self._mark(firing)]
+        moved = [node for _, placements in acting for node in self._claim(placements)]
+        marked = [node for firing, _ in acting for node in self._mark(firing)]
         return self._with_followers(moved), marked
 
-    def _placements(self, firing: Firing) -> Iterator[tuple[Unit, Place]]:
-        for action in firing.actions:
-            if isinstance(action, Place):
-                for unit in self._constraints.units(action.nodes):
-                    yield unit, action
+    def _placements(self, firing: Firing) -> _Placements:
+        unit = self._constraints.unit
+        return [
+            (unit(node), action)
+            for action in firing.actions
+            if isinstance(action, Place)
+            for node in action.nodes
+        ]
 
-    def _why_dropped(self, firing: Firing) -> str | None:
-        for unit, action in self._placements(firing):
+    def _why_dropped(self, placements: _Placements) -> str | None:
+        for unit, action in placements:
             key = unit[0], action.engine
             if key not in self._refusals:
                 self._refusals[key] = self._refusal(unit, action.engine)
@@ -140,29 +149,40 @@ class _Fixpoint:
         engine_of, marks = self._plan.engine_of, self._plan.marks
         for action in firing.actions:
             if isinstance(action, Place):
-                if any(engine_of[node] is not action.engine for node in action.nodes):
-                    return True
-            elif isinstance(action, Mark) and any(
-                action.label not in marks.get(node, ()) for node in action.nodes
-            ):
-                return True
+                for node in action.nodes:
+                    if engine_of[node] is not action.engine:
+                        return True
+            elif isinstance(action, Mark):
+                for node in action.nodes:
+                    if action.label not in marks.get(node, ()):
+                        return True
         return False
 
-    def _claim(self, firing: Firing) -> list[Node]:
+    def _claim(self, placements: _Placements) -> list[Node]:
         """Put the match's targets on their engines for good. Returns those that moved."""
         moved: list[Node] = []
-        for unit, action in self._placements(firing):
+        for unit, action in placements:
             engine, first = action.engine, unit[0]
-            claim = Claim(engine, action.origin, str(action))
-            held = self._claims.setdefault(first, claim)
-            if held.value is not engine:
-                subject = next(node for node in action.nodes if node in unit)
-                raise conflict(about_node(subject), held, claim)
-            if held is claim and first not in self._settled and first not in self._constraints.pins:
+            claim, choice = self._order(action)
+            if held := self._claims.get(first):
+                if held.value is not engine:
+                    subject = next(node for node in action.nodes if node in unit)
+                    raise conflict(about_node(subject), held, claim)
+                continue
+            self._claims[first] = claim
+            if first not in self._settled and first not in self._constraints.pins:
                 if self._plan.engine_of[first] is not engine:
                     moved += unit
-                assign(self._plan, unit, _placed(engine, action.origin))
+                assign(self._plan, unit, choice)
         return moved
+
+    def _order(self, action: Place) -> tuple[Claim, Choice]:
+        """One pair serves all the matches of an action that name one engine."""
+        key = origin, engine = action.origin, action.engine
+        if key not in self._orders:
+            reason = f"placed by `{origin.rule}` (priority {origin.priority})"
+            self._orders[key] = Claim(engine, origin, str(action)), Choice(engine, reason, origin)
+        return self._orders[key]
 
     def _mark(self, firing: Firing) -> Iterator[Node]:
         marks = self._plan.marks
@@ -190,25 +210,29 @@ class _Fixpoint:
     def _settle(self, stood: set[Hashable]) -> None:
         counted = dict.fromkeys(self._standing, "")
         for key, firing in self._holding.items():
-            reason = self._why_dropped(firing)
+            placements = self._placements(firing)
+            reason = self._why_dropped(placements)
             if reason is None:
-                self._claim(firing)
+                self._claim(placements)
             if key not in stood:
                 counted[firing] = reason or ""
+        phase, log = Phase.REASSIGN, self._log
+        log.keep(phase, [firing for firing in counted if firing.tally.phase == phase])
+        remarks: dict[tuple[Origin, object, str], Remark] = {}
         for firing, reason in counted.items():
-            if firing.tally.phase == Phase.REASSIGN:
-                self._log.keep(Phase.REASSIGN, [firing])
             if reason:
-                self._log.drop(Phase.REASSIGN, firing, reason)
+                log.drop(phase, firing, reason)
             for action in firing.actions:
-                if isinstance(action, Place | Mark):
-                    remark = Remark(action.origin, str(action))
-                    if reason:
-                        remark.outcome, remark.reason = "dropped", reason
-                    self._log.remark(Phase.REASSIGN, action.nodes, remark)
+                if isinstance(action, (Place, Mark)):
+                    alike = (
+                        action.origin,
+                        action.engine if isinstance(action, Place) else action.label,
+                        reason,
+                    )
+                    if alike not in remarks:
+                        remarks[alike] = Remark(
+                            action.origin, str(action), "dropped" if reason else "applied", reason
+                        )
+                    log.remark(phase, action.nodes, remarks[alike])
         for node, claim in self._claims.items():
             self._settled.setdefault(node, claim)
-
-
-def _placed(engine: EngineSpec, origin: Origin) -> Choice:
-    return Choice(engine, f"placed by `{origin.rule}` (priority {origin.priority})", origin)
