@@ -41,20 +41,23 @@ def compile(
     passes: Sequence[ReassignPass] = (),
     generators: Generators | None = None,
     allow_libraries: bool = False,
+    compiled: _PathLike | None = None,
 ) -> CompiledPlan:
     """Plan a model under rule files: the shipped ones for `rules=None`, and none for `[]`.
 
     `params` sets the rules' parameters, and `dims` gives typical sizes of named dimensions.
     Kernels compile when they are first used. The model is not changed.
     `allow_libraries` lets the rules load native libraries by path, which runs their code.
+    `compiled` is GE's compiled dump of a GE graph: rules see that, and `save` writes the graph.
     """
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
     for warning in check_installation():
         warnings.warn(warning.render().removeprefix("warning: "), stacklevel=2)
     program = load_program(rule_paths(rules), params or {}, allow_libraries=allow_libraries)
+    dump = None if compiled is None else checked_path(compiled)
     compilation = compile_graph(
-        lambda: read_graph(model, Sizes(dims or {})),
+        lambda: read_graph(model, Sizes(dims or {}), dump),
         program,
         Settings(threads=threads, passes=passes, generators=generators),
     )

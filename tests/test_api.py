@@ -11,7 +11,7 @@ from gepass.cli import gepass as command_line
 from tests.support.plans import parse_model
 from tests.support.policies import CHAIN
 
-PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --allow-libraries"  # noqa: E501
+PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --allow-libraries"  # noqa: E501
 FLAGS = {
     "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
     " --html --show",
@@ -45,7 +45,7 @@ def test_names():
     assert all(getattr(gepass, name).__name__ == name for name in gepass.__all__)
     assert public(gepass.CompiledPlan) == "close graph prepare report run save stats"
     assert " ".join(inspect.signature(gepass.compile).parameters) == (
-        "model rules params dims threads passes generators allow_libraries"
+        "model rules params dims threads passes generators allow_libraries compiled"
     )
 
 

@@ -49,6 +49,7 @@ class Request:
     inputs: Path | None
     dims: Mapping[str, int]
     static: bool
+    compiled: Path | None
     allow_libraries: bool
 
     @property
@@ -72,7 +73,8 @@ class Request:
 
     @property
     def title(self) -> str:
-        return str(self.graph_file or EXAMPLE_TITLE)
+        title = str(self.graph_file or EXAMPLE_TITLE)
+        return f"{title}, as compiled in {self.compiled}" if self.compiled else title
 
     @functools.cached_property
     def program(self) -> Program:
@@ -101,10 +103,10 @@ class Request:
             raise InputError("--static fixes the sizes of --dim or --inputs, and neither is given")
         sizes = Sizes(self.dims, {name: a.shape for name, a in self.arrays.items()}, self.static)
         if self.graph_file is not None:
-            return read_graph(self.graph_file, sizes)
+            return read_graph(self.graph_file, sizes, self.compiled)
         from gepass.targets.onnx.example import example_model
 
-        return read_graph(example_model(), sizes)
+        return read_graph(example_model(), sizes, self.compiled)
 
     @contextmanager
     def feeding(self, graph: Graph) -> Iterator[dict[str, Any]]:
@@ -168,6 +170,7 @@ _PARAMETERS = (
     click.option("--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."),
     _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
     click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
+    click.option("--compiled", type=PATH, metavar="DUMP", help="Plan on GE's dump of the graph."),
     ALLOW_LIBRARIES,
 )
 

@@ -7,6 +7,7 @@ import pkgutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from types import UnionType
 
 from attrs import evolve, frozen
 
@@ -24,7 +25,7 @@ def available_threads() -> int:
 class Backend:
     reference: str
     """The `Engine` class, as `module:name`."""
-    options: Mapping[str, type]
+    options: Mapping[str, type | UnionType]
     composite: bool = False
 
 
@@ -65,7 +66,7 @@ class EngineRegistry:
         if listed is None:
             return self[spec].supports(node)
         answer = listed and self[spec].supports(node)
-        return answer if answer.checked else evolve(answer, checked=True)
+        return answer if answer.checked else evolve(answer, supported=True, checked=True)
 
     def forget_answers(self) -> None:
         """For when nodes have changed."""

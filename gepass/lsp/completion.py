@@ -197,7 +197,10 @@ class _Site:
                 return [_symbol(each, Kind.Constant) for each in params]
             case [syntax.Engine() as engine, syntax.Entry(key=syntax.Word(text="options")), _]:
                 options_of = _backend_options(engine).items()
-                return [Suggestion(key, Kind.Property, kind.__name__) for key, kind in options_of]
+                return [
+                    Suggestion(key, Kind.Property, getattr(kind, "__name__", str(kind)))
+                    for key, kind in options_of
+                ]
         return [_described(k, Kind.Property, hover.describe_key(k, types)) for k in types]
 
     def _strings(self) -> Iterable[Suggestion]:
@@ -245,7 +248,7 @@ class _Site:
         ]
 
 
-def _backend_options(engine: syntax.Engine) -> dict[str, type]:
+def _backend_options(engine: syntax.Engine) -> dict[str, object]:
     spec = catalog.built_in_engines().get(engine.name.text)
     name = spec.backend if spec else ""
     for each in engine.settings:

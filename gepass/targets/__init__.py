@@ -23,8 +23,18 @@ def target_of(graph: Graph) -> Target:
     return TARGETS[graph.format]
 
 
-def read_graph(source: str | os.PathLike[str] | ModelProto, sizes: Sizes | None = None) -> Graph:
-    """A file's suffix names its target. Anything else is taken for an ONNX model."""
+def read_graph(
+    source: str | os.PathLike[str] | ModelProto,
+    sizes: Sizes | None = None,
+    compiled: Path | None = None,
+) -> Graph:
+    """A file's suffix names its target. Anything else is taken for an ONNX model.
+
+    With `compiled`, the result is that dump of the source, and its plan is written to the source.
+    """
+    if compiled is not None:
+        model = read_graph(source, sizes)
+        return target_of(model).read_compiled(model, compiled)
     if not isinstance(source, str | os.PathLike):
         return ONNX.read(source, sizes or Sizes())
     path = Path(source)

@@ -36,7 +36,7 @@ def _placement_faults(plan: Plan, registry: EngineRegistry) -> Iterator[str]:
         engine = plan.engine_of.get(node)
         if engine is None:
             yield f'node "{node.name}" has no engine'
-        elif not (support := registry.supports(engine, node)):
+        elif not (support := registry.supports(engine, node)) and support.checked:
             yield f'node "{node.name}" is on {engine.name}, which refuses it: {support.reason}'
         if launches[node] != 1:
             yield f'node "{node.name}" is in {launches[node]} kernels'

@@ -1,8 +1,11 @@
-"""Planning a GE graph takes time in proportion to its size."""
+"""Planning a GE graph takes time in proportion to its size, and large dumps are read quickly."""
 
 import pytest
+from google.protobuf import text_format
 
 import gepass
+from gepass.targets.ge.encoding import load_model, save_model
+from gepass.targets.ge.schema import ModelDef
 from tests.support.ge_graphs import Dump, cores, on_cube
 
 pytestmark = pytest.mark.bench
@@ -48,3 +51,16 @@ def test_ten_times_the_ge_graph(race, figure, tmp_path):
     assert len(report["splits"]) == 250
     ratio = race(lambda: plan(large), lambda: plan(small), rounds=5)
     figure("GE: time for 50,000 nodes over that for 5,000", 1 / ratio, goal="<= 13")
+
+
+def test_a_text_dump_of_10_mb(race, tmp_path):
+    dump = layers(170)
+    source, copy = dump.save(tmp_path / "dump.txt"), tmp_path / "copy.txt"
+    assert source.stat().st_size > 10_000_000
+
+    def in_python():
+        copy.write_text(
+            text_format.MessageToString(text_format.Parse(source.read_text(), ModelDef()))
+        )
+
+    race(lambda: save_model(load_model(source)[0], copy), in_python, goal=3, rounds=3)

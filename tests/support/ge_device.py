@@ -29,10 +29,13 @@ def _event(node):
 def _cores(node):
     if node.op == "SuperKernel":
         return tuple(map(max, zip(*map(_cores, _inside(node)), strict=True)))
-    blocks = node.attrs.get("tvm_blockdim", 0)
-    shares = {"AIC": (1, 0), "AIV": (0, 1), "MIX": node.attrs.get("_task_ratio_cube_vector")}
-    return tuple(
-        blocks * share for share in shares[node.attrs.get("_cube_vector_core_type", "AIC")]
+    attrs = node.attrs
+    blocks = attrs.get("tvm_blockdim") or attrs.get("hcom_block_dim", 0)
+    shares = {"AIC": (1, 0), "AIV": (0, 1), "MIX": attrs.get("_task_ratio_cube_vector"), "": (0, 0)}
+    cube, vector = (blocks * share for share in shares[attrs.get("_cube_vector_core_type", "")])
+    return (
+        min(cube, int(attrs.get("_op_aicore_num", cube))),
+        min(vector, int(attrs.get("_op_vectorcore_num", vector))),
     )
 
 

@@ -1,4 +1,4 @@
 """The `host` backend: NumPy."""
 
-OPTIONS: dict[str, type] = {"ops_info": str}
-"""`ops_info` is an op table, which only GE graphs use."""
+OPTIONS = {"ops_info": str | list}
+"""`ops_info` names op tables, which only GE graphs use."""

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 from attrs import evolve, frozen
@@ -37,7 +38,14 @@ SETTINGS = {
     "capacity": FLOAT,
 }
 _PATH_OPTIONS = ("ops_info", "provider_library", "custom_op_libraries")
-_OPTION_TYPES = {bool: "a Bool", int: "an Int", float: "a Float", str: "a Str", list: "a List"}
+_OPTION_TYPES: dict[object, str] = {
+    bool: "a Bool",
+    int: "an Int",
+    float: "a Float",
+    str: "a Str",
+    list: "a List",
+    str | list: "a path, or a List of paths",
+}
 
 
 def _are_bins(value: object) -> bool:
@@ -135,7 +143,9 @@ class EngineDeclarations:
             self._problems.error(f"there is no backend `{name}`", span, hint=hint)
         return backend
 
-    def _check_options(self, given: _Setting, backend: str, known: Mapping[str, type]) -> None:
+    def _check_options(
+        self, given: _Setting, backend: str, known: Mapping[str, type | UnionType]
+    ) -> None:
         written_as = given.entry.value
         entries = written_as.entries if isinstance(written_as, syntax.Map) else ()
         spans = {entry.key.text: entry.span for entry in entries}
@@ -151,9 +161,11 @@ class EngineDeclarations:
                 self._problems.error(f"`{key}` must be {kind}, not {written(value)}", span)
 
 
-def _is_a(value: object, wanted: type) -> bool:
+def _is_a(value: object, wanted: type | UnionType) -> bool:
     if isinstance(value, bool):
         return wanted in (bool, object)
+    if wanted == str | list and isinstance(value, list):
+        return all(isinstance(item, str) for item in value)
     return isinstance(value, (int, float) if wanted is float else wanted)
 
 

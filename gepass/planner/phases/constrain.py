@@ -85,12 +85,13 @@ class Constraints:
     def is_banned(self, node: Node, engine: EngineSpec) -> bool:
         return (node, engine) in self._bans
 
-    def refusal(self, unit: Unit, engine: EngineSpec) -> Refusal | None:
-        """Why the unit cannot go on the engine, pins aside."""
+    def refusal(self, unit: Unit, engine: EngineSpec, *, pinned: bool = False) -> Refusal | None:
+        """Why the unit cannot go on the engine, pins aside. A pin overrules a mere guess."""
         if engine in self.excluded:
             return Refusal(unit[0], "excluded from this run")
         for node in unit:
-            if not (support := self.registry.supports(engine, node)):
+            support = self.registry.supports(engine, node)
+            if not support and (support.checked or not pinned):
                 return Refusal(node, support.reason)
             if ban := self._bans.get((node, engine)):
                 return ban
@@ -134,7 +135,7 @@ def _add_pin(constraints: Constraints, pin: PinnedNode) -> None:
     if earlier is not None and earlier.engine is not pin.engine:
         raise _broken_pin(constraints, pin, earlier.node, f"is {earlier}", earlier.origin)
     if earlier is None:
-        if refusal := constraints.refusal(unit, pin.engine):
+        if refusal := constraints.refusal(unit, pin.engine, pinned=True):
             problem = f"cannot run there: {refusal.reason}"
             raise _broken_pin(constraints, pin, refusal.node, problem, refusal.origin)
         constraints.pins.update(dict.fromkeys(unit, pin))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 
-from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan, Remark, Scope, Split
 from gepass.ir.graph import file_order
@@ -50,12 +49,6 @@ def _assign_streams(plan: Plan, log: DecisionLog) -> dict[actions.Action, str]:
     resolver = Resolver[Node](lambda node: f"the stream of {about_node(node)}")
     claims = {}
     for action in log.actions(actions.Stream):
-        if action.nodes and target_of(plan.graph).fixed_schedule:
-            raise PlanError(
-                "`stream` cannot be used on a GE graph, which brings its own streams",
-                *filter(None, [action.origin.span]),
-                hint='add `where graph.format == "onnx"` to the rule',
-            )
         claims[action] = Claim(action.label, action.origin, str(action))
         resolver.add(action.nodes, claims[action])
     winners = resolver.winners()
@@ -63,7 +56,8 @@ def _assign_streams(plan: Plan, log: DecisionLog) -> dict[actions.Action, str]:
     labels = sorted({claim.value for claim in winners.values()})
     numbers = {label: number for number, label in enumerate(labels, 1)}
     plan.stream_of = {node: node.stream for node in plan.engine_of}
-    plan.stream_of.update((node, numbers[claim.value]) for node, claim in winners.items())
+    if not target_of(plan.graph).fixed_schedule:  # There, only the next compile acts on a label.
+        plan.stream_of.update((node, numbers[claim.value]) for node, claim in winners.items())
     return record_claims(log, Phase.GROUP, claims, lambda _, node: winners[node])
 
 

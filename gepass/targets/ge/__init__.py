@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node, Plan, Scope, Split
 from gepass.targets.ge.engines import BACKENDS, ENGINES
+from gepass.targets.ge.root import root_of
+from gepass.targets.ge.vocabulary import SUFFIXES
 from gepass.targets.interface import Target
 from gepass.targets.sizes import Sizes
 
@@ -21,7 +23,7 @@ _ALIGNMENT = 32
 
 class GeTarget(Target):
     format = "ge"
-    suffixes = (".air", ".txt", ".pbtxt")
+    suffixes = SUFFIXES
     engines = ENGINES
     backends = BACKENDS
     executable = False
@@ -33,6 +35,26 @@ class GeTarget(Target):
         if sizes != Sizes():
             raise InputError(f"{path} is a GE graph, whose dimensions cannot be given sizes")
         return read_ge(path)
+
+    def read_compiled(self, model: Graph, path: Path) -> Graph:
+        from gepass.targets.ge.read import read_ge
+        from gepass.targets.ge.tracing import trace
+
+        if path.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{path} is no GE dump", hint="GE names it ge_proto_*_Build.txt")
+        dump = read_ge(path)
+        trace(dump, root_of(model))
+        return dump
+
+    def original_names(self, node: Node) -> list[str]:
+        from gepass.targets.ge.tracing import original_names
+
+        return original_names(node)
+
+    def input_files(self, graph: Graph) -> list[Path]:
+        root = root_of(graph)
+        model = self.input_files(root.trace.model) if root.trace else []
+        return [*filter(None, [root.path]), *root.side_files, *model]
 
     def write(self, plan: Plan, path: Path) -> list[str]:
         from gepass.targets.ge.write import write_ge
@@ -48,8 +70,10 @@ class GeTarget(Target):
         self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
     ) -> None:
         from gepass.targets.ge.kernels.form import form_kernels
+        from gepass.targets.ge.notes import notes_on
 
         form_kernels(plan, splits, registry)
+        plan.diagnostics += notes_on(plan)
 
     def marked_scopes(self, graph: Graph) -> list[Scope]:
         from gepass.targets.ge.kernels.marks import marked_scopes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gepass.ir import NOTHING
+from gepass.ir import NOTHING, Node
 from gepass.targets.ge.schema import Message
 
 _INT64 = range(-(1 << 63), 1 << 63)
@@ -46,6 +46,12 @@ class Attributes(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def changes_of(node: Node) -> Mapping[str, Any]:
+    """What `set` rules have given the node."""
+    assert isinstance(node.attrs, Attributes)
+    return node.attrs.changes
 
 
 def _decode(attr: Message) -> Any:

@@ -10,10 +10,14 @@ from google.protobuf.message import DecodeError
 
 from gepass.diagnostics import Diagnostic, InputError, Source, Span
 from gepass.files import MAX_BINARY_BYTES, read_text, reading, writing
+from gepass.targets.ge import protoc
 from gepass.targets.ge.schema import Message, ModelDef
 
 MAX_TEXT_BYTES = 1 << 30
 MAX_MESSAGE_DEPTH = 64
+LARGE_TEXT_BYTES = 1 << 19
+"""From here on, protoc saves more time than its start takes."""
+_TEXT_BYTES_PER_BYTE = 4
 
 _UNKNOWN_FIELD = re.compile(r'Message type "ge\.proto\.([\w.]+)" has no field named "(\w+)"')
 # The parser starts with the position, and then often quotes the whole line.
@@ -25,7 +29,15 @@ def load_model(path: Path) -> tuple[Message, list[Diagnostic]]:
     """The file's message, and the warnings about it."""
     if _is_binary(path):
         return _parse_binary(path), []
-    return _parse_text(Source(str(path), read_text(path, MAX_TEXT_BYTES)))
+    source = Source(str(path), read_text(path, MAX_TEXT_BYTES))
+    parsed = protoc.parse(source.text) if len(source.text) >= LARGE_TEXT_BYTES else None
+    if parsed is None:  # The Python parser also words the errors, whatever the size.
+        return _parse_text(source)
+    model, skipped = parsed
+    return model, [
+        _unknown_field(source, _spans(source, line, None), message, name)
+        for line, message, name in skipped[:1]
+    ]
 
 
 def save_model(model: Message, path: Path) -> list[str]:
@@ -34,9 +46,12 @@ def save_model(model: Message, path: Path) -> list[str]:
     if _is_binary(path):
         data = model.SerializeToString(deterministic=True)
     else:
-        data = text_format.MessageToString(model, as_utf8=True).encode()
+        known = ModelDef()
+        known.CopyFrom(model)
+        known.DiscardUnknownFields()
+        data = _as_text(known)
         notes.append("atc loads only the binary form: write a .air file for it")
-        if _has_unknown_fields(model):
+        if known.ByteSize() != model.ByteSize():
             notes.append("fields that gepass does not know were left out; a .air file keeps them")
     with writing(path) as file:
         file.write(data)
@@ -47,11 +62,11 @@ def _is_binary(path: Path) -> bool:
     return path.suffix.lower() == ".air"
 
 
-def _has_unknown_fields(model: Message) -> bool:
-    known = ModelDef()
-    known.CopyFrom(model)
-    known.DiscardUnknownFields()
-    return bool(known.ByteSize() != model.ByteSize())
+def _as_text(model: Message) -> bytes:
+    binary = model.SerializeToString(deterministic=True)
+    is_large = len(binary) * _TEXT_BYTES_PER_BYTE >= LARGE_TEXT_BYTES
+    text = protoc.to_text(binary) if is_large else None
+    return text or text_format.MessageToString(model, as_utf8=True).encode()
 
 
 def _parse_binary(path: Path) -> Message:
@@ -82,7 +97,11 @@ def _parse_text(source: Source) -> tuple[Message, list[Diagnostic]]:
             unknown = _UNKNOWN_FIELD.search(str(error))
             if warnings or not unknown:
                 raise _syntax_error(source, error) from None
-            warnings.append(_unknown_field(source, _spans(source, error), *unknown.groups()))
+            warnings.append(
+                _unknown_field(
+                    source, _spans(source, error.GetLine(), error.GetColumn()), *unknown.groups()
+                )
+            )
         except RecursionError:  # The parser's own limit does not cover the fields that it skips.
             raise _too_deep(source) from None
         except ValueError as error:
@@ -108,7 +127,7 @@ def _unknown_field(source: Source, spans: list[Span], message: str, field: str) 
 def _syntax_error(source: Source, error: text_format.ParseError) -> InputError:
     if "too deep" in str(error):
         return _too_deep(source)
-    spans = _spans(source, error)
+    spans = _spans(source, error.GetLine(), error.GetColumn())
     cause = _ERROR_PREFIX.sub("", str(error))[:200]
     end = len(source.text.rstrip())
     on_last_line = not spans or source.text.find("\n", spans[0].start, end) < 0
@@ -123,8 +142,7 @@ def _too_deep(source: Source) -> InputError:
     return InputError(f"{source.path} nests blocks deeper than the limit of {MAX_MESSAGE_DEPTH}")
 
 
-def _spans(source: Source, error: text_format.ParseError) -> list[Span]:
-    line, column = error.GetLine(), error.GetColumn()
+def _spans(source: Source, line: int | None, column: int | None) -> list[Span]:
     if line is None:
         return []
     rest = source.text.split("\n", line - 1)[-1]

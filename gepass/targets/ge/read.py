@@ -13,12 +13,22 @@ from gepass.diagnostics import Diagnostic, InputError, PlanError, counted, did_y
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.orderings import Cycle
 from gepass.targets.ge import vocabulary
-from gepass.targets.ge.attributes import Attributes, encode
+from gepass.targets.ge.attributes import Attributes, changes_of, encode
+from gepass.targets.ge.built import read_built_kernels
 from gepass.targets.ge.encoding import load_model
+from gepass.targets.ge.root import GeRoot, root_of
 from gepass.targets.ge.schedule import all_nodes, pair_events, producers_first, running_order
 from gepass.targets.ge.schema import Message, ModelDef, OpDef, op_def
 from gepass.targets.ge.tensors import Weight, describe_output
-from gepass.targets.ge.vocabulary import CONSTANTS, NOT_COMPUTE, number_of, text_of
+from gepass.targets.ge.vocabulary import (
+    CONSTANTS,
+    CORE_LIMITS,
+    ELIGIBLE,
+    NOT_COMPUTE,
+    SENDS,
+    number_of,
+    text_of,
+)
 
 MAX_SUBGRAPH_DEPTH = 64
 MAX_UNDESCRIBED_OUTPUTS = 1024
@@ -27,8 +37,7 @@ _INPUT = re.compile(r"(.*):(-1|[0-9]{1,9})", re.DOTALL)
 _CONTROL = -1
 
 
-def read_ge(path: Path) -> Graph:
-    """The root graph."""
+def read_ge(path: Path) -> GeRoot:
     model, warnings = load_model(path)
     if not model.graph:
         raise InputError(
@@ -36,11 +45,23 @@ def read_ge(path: Path) -> Graph:
         )
     try:
         root = _Reader(model, warnings).read()
+        root.path = path
+        _read_stage(root, path)
         _check_order(root)
     except InputError as error:
         (problem,) = error.diagnostics
         raise InputError(f"{path}: {problem.message}", hint=problem.hint) from None
     return root
+
+
+def _read_stage(root: GeRoot, path: Path) -> None:
+    read_built_kernels(root, path)
+    nodes = all_nodes(root)
+    root.shows_eligibility = any(ELIGIBLE in op_def(node).attr for node in nodes)
+    root.is_final = bool(root.built) or path.stem.endswith("_Build")
+    root.is_compiled = (
+        root.is_final or root.shows_eligibility or any(node.op in SENDS for node in nodes)
+    )
 
 
 def _empty(path: Path, warnings: list[Diagnostic]) -> str:
@@ -51,15 +72,23 @@ def apply_attributes(changes: Mapping[Node, Mapping[str, object]]) -> None:
     """What `set` does. The file's own message stays as it was read."""
     scratch = ModelDef().attr["scratch"]
     for node, values in changes.items():
+        checked = {}
         for name, value in values.items():
             try:
+                checked[name] = _core_limit(value) if name in CORE_LIMITS.values() else value
                 scratch.Clear()
-                encode(value, scratch)
+                encode(checked[name], scratch)
             except ValueError as error:
                 raise PlanError(f'cannot set `{name}` of node "{node.name}": {error}') from None
-        assert isinstance(node.attrs, Attributes)
-        node.attrs = Attributes(op_def(node), {**node.attrs.changes, **values})
+        node.attrs = Attributes(op_def(node), {**changes_of(node), **checked})
         _read_placement(node)
+
+
+def _core_limit(value: object) -> str:
+    """GE reads it as text, and would ignore a number."""
+    if not re.fullmatch("[0-9]{1,9}", str(value)):
+        raise ValueError("a limit on cores is a whole number")
+    return str(value)
 
 
 def _read_placement(node: Node) -> None:
@@ -79,10 +108,10 @@ class _Reader:
                 raise InputError(f'two graphs are named "{graph.name}"')
         self.graphs: dict[int, Graph] = {}
 
-    def read(self) -> Graph:
-        root = self.read_graph(0, None)
+    def read(self) -> GeRoot:
+        root = root_of(self.read_graph(0, None))
         root.source, root.warnings = self.model, self.warnings
-        pending = [(root, 1)]
+        pending: list[tuple[Graph, int]] = [(root, 1)]
         for graph, depth in pending:
             for node in graph.nodes:
                 if names := [name for name in op_def(node).subgraph_name if name]:
@@ -119,7 +148,8 @@ class _Reader:
     def read_graph(self, position: int, owner: Node | None) -> Graph:
         message = self.model.graph[position]
         flags = Attributes(message)
-        graph = self.graphs[position] = Graph(message.name, "ge", owner=owner, source=message)
+        kind = GeRoot if owner is None else Graph
+        graph = self.graphs[position] = kind(message.name, "ge", owner=owner, source=message)
         graph.static = not (
             number_of(flags, "_graph_unknown_flag")
             or number_of(flags, "_dynamic_shape_partitioned")

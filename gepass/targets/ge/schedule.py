@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node
 from gepass.ir.graph import file_order
 from gepass.ir.orderings import topological_order
-from gepass.targets.ge.vocabulary import NO_STREAM, RECVS, SENDS, STORAGE
+from gepass.targets.ge.vocabulary import NO_STREAM, RECVS, SENDS, STORAGE, SUPER_KERNEL
 
 # TensorFlow's old loops close a cycle through these, on purpose.
-_BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+# A super kernel may too: it can feed another stream, and wait for the answer, while it runs.
+_BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration", SUPER_KERNEL})
 
 
 def all_nodes(root: Graph) -> list[Node]:
@@ -29,11 +30,12 @@ def event_key(node: Node) -> tuple[str, int]:
     return name, number
 
 
-def pair_events(nodes: Iterable[Node]) -> dict[Node, Node]:
+def pair_events(nodes: Sequence[Node]) -> dict[Node, Node]:
     """The Send that each Recv waits for.
 
     Numbers may be used again: within a graph by the next pair, and by each subgraph. So a Recv
     takes the last Send before it, and looks in other graphs only if its own has none.
+    A Recv whose Send is hidden in a `SuperKernel` node has no entry.
     """
     sends: defaultdict[tuple[Graph | None, tuple[str, int]], list[Node]] = defaultdict(list)
     events = sorted((n for n in nodes if n.op in SENDS or n.op in RECVS), key=file_order)
@@ -45,10 +47,13 @@ def pair_events(nodes: Iterable[Node]) -> dict[Node, Node]:
             sends[node.graph, key].append(node)
             sends[None, key].append(node)
     send_of = {}
+    sends_are_hidden = any(node.op == SUPER_KERNEL for node in nodes)
     for node in events:
         if node.op in RECVS:
             key = event_key(node)
             candidates = sends[node.graph, key] or sends[None, key]
+            if not candidates and sends_are_hidden:
+                continue
             if not candidates:
                 raise InputError(
                     f'the {node.op} node "{node.name}" waits for {key[0]} {key[1]}, '

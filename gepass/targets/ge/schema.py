@@ -95,7 +95,7 @@ def _describe_field(message: descriptor_pb2.DescriptorProto, description: str) -
         field.type_name = f".ge.proto.{kind}"
 
 
-def _describe_file() -> descriptor_pb2.FileDescriptorProto:
+def describe_file() -> descriptor_pb2.FileDescriptorProto:
     file = descriptor_pb2.FileDescriptorProto(name="ge.proto", package="ge.proto", syntax="proto3")
     for name, (prefix, values) in _ENUMS.items():
         enum = file.enum_type.add(name=name)
@@ -114,7 +114,7 @@ def _describe_file() -> descriptor_pb2.FileDescriptorProto:
 
 # A pool of its own, since a user's process may have loaded CANN's `ge.proto` too.
 _POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(_describe_file())
+_POOL.Add(describe_file())
 
 ModelDef: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("ge.proto.ModelDef"))
 DATA_TYPES = _ENUMS["DataType"][1].split()

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from gepass.diagnostics import counted
+
+SUFFIXES = (".air", ".txt", ".pbtxt")
 
 CONSTANTS = frozenset({"Const", "Constant", "ConstPlaceHolder"})
 STORAGE = CONSTANTS | {"Data", "Variable"}
@@ -12,13 +16,28 @@ BOUNDARIES = frozenset({"NetOutput", "PlaceHolder", "End"})
 SENDS = frozenset({"Send", "SendNotify", "SendMem"})
 RECVS = frozenset({"Recv", "RecvNotify", "RecvMem"})
 NOT_COMPUTE = STORAGE | BOUNDARIES | SENDS | RECVS
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Rank", "Size", "GatherShapes"})
+VIEW_OPS = frozenset({"Reshape", "Squeeze", "Unsqueeze", "ExpandDims"})
+SUPER_KERNEL = "SuperKernel"
 
 NO_STREAM = -1
 
 SCOPE = "_super_kernel_scope"
 SCOPE_OPTIONS = "_super_kernel_options"
 STRICT_OPTION = "strict-scope-check"
+STREAM_LABEL = "_user_stream_label"
+CORE_LIMITS = {"cube": "_op_aicore_num", "vector": "_op_vectorcore_num"}
+"""Each holds a number as text."""
+
+ELIGIBLE = "supportSuperKernel"
 COLLECTIVE = "_hccl"
+ORIGINAL_NAMES = "_datadump_original_op_names"
+RECORDED_LIBRARY = "_ge_attr_op_kernel_lib_name"
+_COMPILER_OWNED = frozenset(
+    {ELIGIBLE, COLLECTIVE, ORIGINAL_NAMES, RECORDED_LIBRARY, "sk_parent_node_name"}
+    | {"local_memory_size", "_op_ensure_reuse_binary", "_tiling_sink_op"}
+    | {"tvm_blockdim", "hcom_block_dim", "_cube_vector_core_type", "_task_ratio_cube_vector"}
+)
 
 PINNED_ENGINE = "_specified_engine_name"
 PINNED_LIBRARY = "_specified_kernel_lib_name"
@@ -41,7 +60,17 @@ GE_ENGINES = {
 """GE's engine and kernel library, by gepass's name."""
 
 _BY_GE_NAME = {ge_name: name for name, ge_names in GE_ENGINES.items() for ge_name in ge_names}
-_SHAPE_OPS = frozenset({"Shape", "ShapeN", "Rank", "Size", "GatherShapes"})
+
+
+def is_compiler_owned(name: str) -> bool:
+    """Whether only compiling may set the attribute. A forged one could defeat GE's own checks."""
+    return name in _COMPILER_OWNED or name.startswith("_lxfusion_")
+
+
+def some(names: Sequence[str], noun: str, most: int = 5) -> str:
+    """`3 nodes ("a", "b", "c")`."""
+    shown = ", ".join(f'"{name}"' for name in names[:most])
+    return f"{counted(len(names), noun)} ({shown}{', ...' if len(names) > most else ''})"
 
 
 def text_of(attrs: Mapping[str, Any], name: str) -> str:
@@ -57,12 +86,12 @@ def number_of(attrs: Mapping[str, Any], name: str) -> int:
 
 
 def recorded_engine(op: str, attrs: Mapping[str, Any]) -> str:
-    for name in (*PIN_OVERRIDES, "_ge_attr_op_kernel_lib_name"):
+    for name in (*PIN_OVERRIDES, RECORDED_LIBRARY):
         if engine := _BY_GE_NAME.get(text_of(attrs, name)):
             return engine
     if op.startswith("Hcom"):
         return "hccl"
-    return "local" if op in _SHAPE_OPS else "aicore"
+    return "local" if op in SHAPE_OPS else "aicore"
 
 
 def pinned_engine(attrs: Mapping[str, Any]) -> str | None:

@@ -1,22 +1,23 @@
-"""A plan written back into its file, as pins and scope names for GE to act on."""
+"""A plan written into a GE file, as pins, scopes and stream labels for GE to act on."""
 
 from __future__ import annotations
 
-from collections import Counter
 from pathlib import Path
 
 from gepass.diagnostics import InputError, counted
-from gepass.ir import Kernel, Node, Plan, Scope
-from gepass.targets.ge.attributes import Attributes, encode
+from gepass.ir import Node, Plan, Scope
+from gepass.targets.ge.attributes import encode
+from gepass.targets.ge.edits import Edit, Edits
 from gepass.targets.ge.encoding import save_model
+from gepass.targets.ge.root import root_of
 from gepass.targets.ge.schema import ModelDef, OpDef
 from gepass.targets.ge.vocabulary import (
     GE_ENGINES,
-    PIN_OVERRIDES,
     PINNED_ENGINE,
     PINNED_LIBRARY,
     SCOPE,
     SCOPE_OPTIONS,
+    STREAM_LABEL,
     STRICT_OPTION,
     format_options,
     parse_options,
@@ -25,44 +26,46 @@ from gepass.targets.ge.vocabulary import (
 
 
 def write_ge(plan: Plan, path: Path) -> list[str]:
-    """Write the file that `plan.graph` was read from, changed only where the plan needs it."""
+    """Write the user's graph, changed only where the plan needs it."""
+    edits = Edits(plan)
     model = ModelDef()
-    model.CopyFrom(plan.graph.source)
+    model.CopyFrom(edits.graph.source)
     ops = [op for graph in model.graph for op in graph.op]
-    nodes = plan.graph.compute_nodes()
-    names = _scope_names(plan, nodes)
-    ruled = {scope.name: scope for scope in plan.scopes if scope.origin is not None}
-    pins = 0
-    for node in nodes:
-        op = ops[node.index]
-        assert isinstance(node.attrs, Attributes)
-        for name, value in node.attrs.changes.items():
+    for node, edit in edits.written.items():
+        _apply(edit, node, ops[node.index])
+    changed = model != edits.graph.source
+    lines = _summary(plan, edits) if changed else ["the plan changes nothing in it"]
+    return [*lines, *save_model(model, path)]
+
+
+def _summary(plan: Plan, edits: Edits) -> list[str]:
+    nodes = edits.graph.compute_nodes()
+    scopes, labels = (
+        {edits.text_after(node, name) for node in nodes} - {""} for name in (SCOPE, STREAM_LABEL)
+    )
+    pins = counted(sum(edit.engine is not None for edit in edits.written.values()), "new pin")
+    streams = f", {counted(len(labels), 'stream label')}" if labels else ""
+    lines = [f"it holds {pins}{streams} and {counted(len(scopes), 'scope')}"]
+    root = root_of(plan.graph)
+    if root.is_compiled and root.trace is None:
+        lines.append(
+            "GE does not compile a compiled dump again: give the uncompiled graph, and this dump "
+            "as --compiled"
+        )
+    return lines
+
+
+def _apply(edit: Edit, node: Node, op: OpDef) -> None:
+    for name, value in edit.attrs.items():
+        if value is not None:
             encode(value, op.attr[name])
-        if _needs_pin(plan, node):
-            _pin(op, node, plan.engine_of[node].name)
-            pins += 1
-        kernel = plan.kernel_of[node]
-        if kernel.scope is not None:
-            if text_of(node.attrs, SCOPE) != names[kernel]:
-                encode(names[kernel], op.attr[SCOPE])
-            if kernel.scope in ruled:
-                _write_options(op, node, ruled[kernel.scope])
-        elif node.graph.static and text_of(node.attrs, SCOPE):
-            op.attr.pop(SCOPE, None)
-            op.attr.pop(SCOPE_OPTIONS, None)
-    summary = f"it holds {counted(pins, 'new pin')} and {counted(len(names), 'scope')}"
-    if model == plan.graph.source:
-        summary = "the plan changes nothing in it"
-    return [summary, *save_model(model, path)]
-
-
-def _needs_pin(plan: Plan, node: Node) -> bool:
-    """Whether a rule chose the engine, or GE would not come to it from the file."""
-    engine = plan.engine_of[node].name
-    if node in plan.record.engine_origin:
-        overridden = any(text_of(node.attrs, name) for name in PIN_OVERRIDES)
-        return engine != node.pinned_engine or overridden
-    return engine != (node.pinned_engine or node.recorded_engine)
+    if edit.engine is not None:
+        _pin(op, node, edit.engine)
+    if edit.scope is not None:
+        _write_options(op, node, edit.scope)
+    elif edit.attrs.get(SCOPE, "") is None:
+        op.attr.pop(SCOPE, None)
+        op.attr.pop(SCOPE_OPTIONS, None)
 
 
 def _pin(op: OpDef, node: Node, engine: str) -> None:
@@ -77,27 +80,11 @@ def _pin(op: OpDef, node: Node, engine: str) -> None:
         del op.attr[name]
 
 
-def _scope_names(plan: Plan, nodes: list[Node]) -> dict[Kernel, str]:
-    """A name of its own for each super kernel. A scope that stayed whole keeps its name."""
-    pieces = [(kernel, kernel.scope) for kernel in plan.kernels if kernel.scope is not None]
-    total = Counter(scope for _, scope in pieces)
-    taken = {*total, *(text_of(node.attrs, SCOPE) for node in nodes if not node.graph.static)}
-    numbers: Counter[str] = Counter()
-    names = {}
-    for kernel, scope in pieces:
-        name = scope or "scope"
-        if total[scope] > 1 or not scope:
-            while (name := f"{scope}_{numbers[scope]}") in taken:
-                numbers[scope] += 1
-            taken.add(name)
-        names[kernel] = name
-    return names
-
-
 def _write_options(op: OpDef, node: Node, scope: Scope) -> None:
-    """The rule's options, over the file's own if the node stayed in the scope that they are for."""
+    """The scope's options, and the node's own unless those were for another scope."""
     own = parse_options(text_of(node.attrs, SCOPE_OPTIONS))
-    options = {**(own if text_of(node.attrs, SCOPE) == scope.name else {}), **scope.options}
+    kept = own if text_of(node.attrs, SCOPE) in (scope.name, "") else {}
+    options = {**kept, **scope.options} if scope.origin else {**scope.options, **kept}
     if scope.strict is not None:
         options[STRICT_OPTION] = scope.strict
     for key, value in options.items():

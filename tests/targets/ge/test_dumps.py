@@ -11,10 +11,8 @@ from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import outline, plan_of, unpack
 
-FUSE = """
-rule supply { match n: Mul | Add  set n.attrs.supportSuperKernel = 1 }
-rule together_as_one { match n: Mul | Add  scope n as "init" }
-"""
+WHAT_IF = "rule supply { match n: Mul | Add  set n.attrs.supportSuperKernel = 1 }\n"
+FUSE = WHAT_IF + 'rule together_as_one { match n: Mul | Add  scope n as "init" }'
 
 
 @pytest.fixture(scope="module")
@@ -60,4 +58,5 @@ def test_a_rule_puts_unets_46_mul_and_add_nodes_in_super_kernels(graphs, tmp_pat
     assert orderings(plan.graph) <= orderings(plan.merged)
     assert not can_deadlock(plan.merged)
     write_ge(plan, tmp_path / "out.air")
-    assert outline(plan_of(tmp_path / "out.air")) == outline(plan)
+    assert not any(kernel.scope for kernel in plan_of(tmp_path / "out.air").kernels)
+    assert outline(plan_of(tmp_path / "out.air", WHAT_IF)) == outline(plan)

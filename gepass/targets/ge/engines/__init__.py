@@ -5,7 +5,7 @@ from gepass.ir import EngineSpec
 
 _ASCEND = Backend(
     "gepass.targets.ge.engines.engine:AscendEngine",
-    {"ops_info": str, "cube_cores": int, "vector_cores": int},
+    {"ops_info": str | list, "cube_cores": int, "vector_cores": int},
 )
 # GE's host CPU engine is described by op tables, like its others.
 BACKENDS = {"ascend": _ASCEND, "host": _ASCEND}

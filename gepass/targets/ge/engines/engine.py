@@ -10,16 +10,27 @@ from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
-from gepass.targets.ge.engines.op_table import OpTable
-from gepass.targets.ge.vocabulary import COLLECTIVE, number_of
+from gepass.targets.ge.engines.op_table import OpTables, table_files
+from gepass.targets.ge.vocabulary import COLLECTIVE, ELIGIBLE, SUPER_KERNEL, VIEW_OPS, number_of
 
 _FUSING_ENGINES = ("aicore", "vector", "hccl", "local")
+_AI_CORES = ("aicore", "vector")
 _AT_ITS_WORD = Support(True, checked=False)
+NOT_COMPILED = no(f"it has no `{ELIGIBLE}`, which only compiling sets")
+
+# How the op types begin that each special engine runs. That is a guess, so a pin overrules it.
+_OWN_OPS = {
+    "dsa": ("DSA",),
+    "hccl": ("Hcom", "Hvd"),
+    "rts": ("Stream", "Label", "Memcpy", "Identity", "Enter", "Exit", "NextIteration", "LoopCond"),
+    "dvpp": ("Dvpp", "Decode", "Encode", "Resize", "Crop", "Warp", "Rotate", "Adjust", "Img"),
+}
+_OPS_WITHOUT_KERNEL = VIEW_OPS | {"NoOp", SUPER_KERNEL}
 
 
 class AscendEngine(Engine):
-    _table: OpTable | None = None
-    _table_version: tuple[int, int] | None = None
+    _tables: OpTables | None = None
+    _tables_version: object = None
 
     def initialise(self) -> None:
         for option in ("cube_cores", "vector_cores"):
@@ -32,24 +43,39 @@ class AscendEngine(Engine):
     def refresh(self) -> bool:
         if "ops_info" not in self.spec.options:
             return False
-        path = Path(self.spec.options["ops_info"])
+        given = self.spec.options["ops_info"]
         try:
-            status = path.stat()
+            files = table_files([*map(Path, [given] if isinstance(given, str) else given)])
+            version = [(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
         except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
+            path, cause = getattr(error, "filename", given), getattr(error, "strerror", error)
             raise InputError(
                 f"cannot read {path}, the op table of {self.spec.name}: {cause}"
             ) from None
-        if self._table_version == (status.st_mtime_ns, status.st_size):
+        if not files:
+            raise InputError(f"`ops_info` of {self.spec.name} names no op table")
+        if self._tables_version == version:
             return False
-        self._table, self._table_version = OpTable(path), (status.st_mtime_ns, status.st_size)
+        self._tables = OpTables(files, converts_formats=self.spec.name in _AI_CORES)
+        self._tables_version = version
         return True
 
     def ops(self) -> Iterable[OpInfo]:
-        return self._table.ops() if self._table else ()
+        return self._tables.ops() if self._tables else ()
 
     def supports(self, node: Node) -> Support:
-        return self._table.supports(node) if self._table else _AT_ITS_WORD
+        name = self.spec.name
+        starts_here = name in (node.recorded_engine, node.pinned_engine)
+        if self._tables is not None:
+            # No table lists these, and moving one would pin it where GE cannot run it.
+            has_no_kernel = node.bodies or node.op in _OPS_WITHOUT_KERNEL
+            if has_no_kernel and starts_here and node.op not in self._tables:
+                return YES
+            return self._tables.supports(node)
+        if name in _OWN_OPS and not (starts_here or node.op.startswith(_OWN_OPS[name])):
+            reason = f"without an op table it takes only its own ops, and {node.op} is not one"
+            return Support(False, reason, checked=False)
+        return _AT_ITS_WORD
 
     def can_fuse(self, node: Node) -> Support:
         attrs = node.attrs
@@ -59,17 +85,13 @@ class AscendEngine(Engine):
             return no("it owns subgraphs")
         if number_of(attrs, COLLECTIVE):
             return YES
-        support = attrs.get("supportSuperKernel")
+        support = attrs.get(ELIGIBLE)
         if support is None:
-            return no("it has no `supportSuperKernel`, which a `set` rule can supply")
+            return NOT_COMPILED
         if support != 1:
             return no(f"its `supportSuperKernel` is {support!r}, not 1")
         if number_of(attrs, "local_memory_size") > 0:
             return no("it needs local memory (`local_memory_size` is above 0)")
-        if number_of(attrs, "_op_ensure_reuse_binary") and not number_of(attrs, "_tiling_sink_op"):
-            return no(
-                "it is tiled on the host (`_op_ensure_reuse_binary` without `_tiling_sink_op`)"
-            )
         return YES
 
     def can_wait(self) -> bool:

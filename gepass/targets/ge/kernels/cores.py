@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Mapping
 
 from gepass.ir import EngineSpec, Node
 from gepass.targets.ge.kernels.stream_steps import StreamStep
-from gepass.targets.ge.vocabulary import number_of, text_of
+from gepass.targets.ge.vocabulary import CORE_LIMITS, number_of, text_of
 
 KINDS = ("cube", "vector")
 _CORELESS_ENGINES = frozenset({"rts", "dsa", "aicpu", "aicpu_tf", "dvpp", "host"})
@@ -15,17 +16,21 @@ _CORELESS_ENGINES = frozenset({"rts", "dsa", "aicpu", "aicpu_tf", "dvpp", "host"
 
 def _cores_of(node: Node, engine: EngineSpec, kind: str) -> int:
     """How many cores of one kind the node's own kernel runs on."""
-    blocks = max(number_of(node.attrs, "tvm_blockdim"), 0)
-    if not blocks or engine.name in _CORELESS_ENGINES:
+    attrs = node.attrs
+    core_type = text_of(attrs, "_cube_vector_core_type")
+    if not core_type or engine.name in _CORELESS_ENGINES:
         return 0
-    core_type = text_of(node.attrs, "_cube_vector_core_type")
+    blocks = max(number_of(attrs, "tvm_blockdim") or number_of(attrs, "hcom_block_dim"), 0)
     if core_type.startswith("MIX"):
-        match node.attrs.get("_task_ratio_cube_vector"):
+        match attrs.get("_task_ratio_cube_vector"):
             case [int(cube), int(vector)]:
-                return blocks * max(cube if kind == "cube" else vector, 0)
-        return blocks
-    on_vector = core_type == "AIV" or (core_type != "AIC" and engine.name == "vector")
-    return blocks if on_vector == (kind == "vector") else 0
+                blocks *= max(cube if kind == "cube" else vector, 0)
+    elif (core_type == "AIV" or (core_type != "AIC" and engine.name == "vector")) != (
+        kind == "vector"
+    ):
+        return 0
+    limit = text_of(attrs, CORE_LIMITS[kind])
+    return min(blocks, int(limit)) if re.fullmatch("[1-9][0-9]{0,8}", limit) else blocks
 
 
 class Demands:

@@ -13,6 +13,7 @@ from gepass.engines.interface import Support
 from gepass.ir import Graph, Node, Origin, Scope, Split
 from gepass.planner.partition.kernels import SplitRequests
 from gepass.targets.ge.kernels.stream_steps import Lane, Schedule, StreamStep, by_position
+from gepass.targets.ge.root import root_of
 
 
 @frozen
@@ -53,8 +54,7 @@ class Cutter:
         splits: list[Split] = []
         for graph, members in by_graph.items():
             first = members[0].node
-            if not graph.static:
-                reason = f'the graph "{graph.name}" is dynamic, and only static graphs fuse'
+            if reason := why_nothing_fuses(graph):
                 splits.append(Split(scope.name, first, reason, forced=False))
                 continue
             if groups:
@@ -62,6 +62,12 @@ class Cutter:
                 splits.append(Split(scope.name, first, reason))
             groups += self._cut_graph(scope, sorted(members, key=by_position), splits)
         return groups, splits
+
+    def cut_as_asked(self, scope: Scope) -> tuple[list[list[StreamStep]], list[Split]]:
+        """Only the cuts that rules ask for, which hold however GE compiles the graph."""
+        members = sorted((self._step_of[node] for node in scope.members), key=by_position)
+        splits: list[Split] = []
+        return self._divide(scope, members, set(), splits), splits
 
     def _cut_graph(
         self, scope: Scope, members: list[StreamStep], splits: list[Split]
@@ -86,6 +92,12 @@ class Cutter:
             if gap_at(step.position) not in starts:
                 starts.add(gap_at(step.position))
                 splits.append(Split(scope.name, step.node, _outsider(step.node)))
+        return self._divide(scope, eligible, starts, splits)
+
+    def _divide(
+        self, scope: Scope, eligible: list[StreamStep], starts: set[int], splits: list[Split]
+    ) -> list[list[StreamStep]]:
+        """Cut before each of `starts`, where rules ask for it, and at `max_nodes`."""
         for start, request in self._requested(eligible):
             if start not in starts:
                 starts.add(start)
@@ -122,6 +134,15 @@ class Cutter:
             at = bisect(self._requests, before.position, key=by_position)
             if at < len(self._requests) and self._requests[at].position < after.position:
                 yield start, self._requests[at]
+
+
+def why_nothing_fuses(graph: Graph) -> str | None:
+    root = root_of(graph)
+    if graph is not root and not root.static:
+        return f'the root graph "{root.name}" is dynamic, so GE fuses nothing, in subgraphs either'
+    if not graph.static:
+        return f'the graph "{graph.name}" is dynamic, and only static graphs fuse'
+    return None
 
 
 def _outsider(node: Node) -> str:

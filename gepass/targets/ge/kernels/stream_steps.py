@@ -148,7 +148,7 @@ class Schedule:
         self.step_of: dict[Node, StreamStep] = {}
         lanes: dict[tuple[Graph, int], Lane] = {}
         for position, node in enumerate(self.nodes):
-            if node.op not in STORAGE:
+            if node.op not in STORAGE and (node.op not in RECVS or node in self.send_of):
                 if (node.graph, node.stream) not in lanes:
                     lanes[node.graph, node.stream] = Lane(node.stream)
                 self.step_of[node] = _append(lanes[node.graph, node.stream], node, position)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gepass.diagnostics import InputError, PlanError
+from gepass.diagnostics import GepassError, InputError, PlanError
 from gepass.engines.interface import OpInfo
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
@@ -27,8 +27,8 @@ def table(tmp_path):
     return path
 
 
-def engine_with(**options):
-    engine = AscendEngine(EngineSpec("aicore", "ascend", options=options), 1)
+def engine_with(name="aicore", **options):
+    engine = AscendEngine(EngineSpec(name, "ascend", options=options), 1)
     engine.initialise()
     return engine
 
@@ -45,6 +45,7 @@ def add(first, second=None, op="Add", layout="ND"):
     [
         (add("DT_FLOAT"), ""),
         (add("DT_FLOAT16", layout="NC1HWC0"), ""),
+        (add("DT_FLOAT", layout="NCHW"), ""),
         (add("DT_FLOAT", op="Sub"), "its op table, ops.json, has no Sub"),
         (
             add("DT_INT64"),
@@ -75,7 +76,6 @@ def test_without_a_table_the_engine_is_taken_at_its_word():
 
 def test_a_refusal_moves_a_node_and_fails_a_pin(table):
     rules = f"engine aicore {{ options = {{ops_info: {json.dumps(str(table))}}} }}\n"
-    rules += "rule others { match n forbid n on dsa, hccl, rts }\n"
     assert [e.name for e in add("DT_INT64").plan(rules).engine_of.values()] == ["aicpu"]
     with pytest.raises(PlanError, match="takes no int64"):
         add("DT_INT64").plan(rules + "rule r { match n pin n on aicore }")
@@ -123,3 +123,86 @@ def test_bad_options(tmp_path):
         engine_with(ops_info=str(tmp_path / "lost.json"))
     with pytest.raises(InputError, match="at least 1"):
         engine_with(cube_cores=0)
+
+
+def saved(path, entries):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(entries))
+    return str(path)
+
+
+def engines_of(dump, rules):
+    return [engine.name for engine in dump.plan(rules).engine_of.values()]
+
+
+def test_a_folder_or_a_list_of_tables(tmp_path):
+    first = saved(tmp_path / "chip/a.json", TABLE)
+    second = saved(tmp_path / "chip/b.JSON", {"Relu": {}, "Add": {"input0": {"dtype": "int64"}}})
+    (tmp_path / "chip/notes.txt").write_text("no table")
+    dump = add("DT_INT64").node("r", "Relu", "n").node("u", "Unique", "r").node("end", "NoOp")
+    for given in (str(tmp_path / "chip"), [first, second], [first, str(tmp_path / "chip")]):
+        rules = f"engine aicore {{ options = {{ops_info: {json.dumps(given)}}} }}"
+        assert engines_of(dump, rules) == ["aicore", "aicore", "aicpu", "aicore"]
+    with pytest.raises(InputError, match="holds no op table"):
+        engine_with(ops_info=str(tmp_path))
+    with pytest.raises(GepassError, match="a path, or a List of paths"):
+        dump.plan("engine aicore { options = {ops_info: [1]} }")
+
+
+@pytest.mark.parametrize(
+    ("dump", "fits"),
+    [
+        (add("DT_UINT8", "DT_INT32", layout="NHWC"), True),
+        (add("DT_FLOAT", "DT_INT32", layout="NCHW"), True),
+        (add("DT_FLOAT16", "DT_INT32", layout="NHWC"), False),
+        (add("DT_UINT8", "DT_INT32", layout="NC1HWC0"), False),
+    ],
+)
+def test_the_lists_of_an_ai_cpu_or_dvpp_table_are_sets(dump, fits, tmp_path):
+    image = {"type": "DT_UINT8,DT_FLOAT", "format": "FORMAT_NCHW,FORMAT_NHWC"}
+    table = saved(
+        tmp_path / "t.json", {"Add": {"input0": image, "input1": {"type": "DT_INT64,DT_INT32"}}}
+    )
+    assert bool(engine_with("dvpp", ops_info=table).supports(dump.read().nodes[-1])) == fits
+
+
+@pytest.mark.parametrize(("origin", "fits"), [("NCHW", True), ("ND", False)])
+def test_on_the_ai_core_only_an_nd_tensor_needs_a_listed_format(origin, fits, table):
+    dump = add("DT_FLOAT16", layout="FRACTAL_Z")
+    for op in dump.model.graph[0].op:
+        op.output_desc[0].attr["origin_format"].s = origin.encode()
+    assert bool(engine_with(ops_info=str(table)).supports(dump.read().nodes[-1])) == fits
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    ("types", "fits"),
+    [
+        ("FLOAT FLOAT FLOAT INT32", True),
+        ("FLOAT FLOAT INT8 INT32", False),
+        ("FLOAT FLOAT FLOAT FLOAT", False),
+    ],
+)
+def test_a_dynamic_port_stands_for_several_tensors(types, fits, named, tmp_path):
+    ports = {
+        "input0": {"name": "x", "paramType": "dynamic", "dtype": "float32"},
+        "input1": {
+            "name": "axis",
+            "paramType": "optional" if named else "required",
+            "dtype": "int32",
+        },
+    }
+    dump = Dump()
+    for number, dtype in enumerate(types.split()):
+        dump.data(f"i{number}", dtype=f"DT_{dtype}")
+    names = {"_input_name_key": ["axis", "x0", "x1", "x2"], "_input_name_value": [3, 0, 1, 2]}
+    dump.node("n", "Concat", "i0", "i1", "i2", "i3", **(names if named else {}))
+    engine = engine_with(ops_info=saved(tmp_path / "t.json", {"Concat": ports}))
+    assert bool(engine.supports(dump.read().nodes[-1])) == fits
+
+
+def test_a_special_engine_without_a_table_takes_only_its_own_ops():
+    dump = Dump().node("a", "Relu").node("b", "DSARandomNormal").node("c", "MemcpyAsync")
+    assert engines_of(dump, "rule r { match n forbid n on aicore }") == ["aicpu", "dsa", "rts"]
+    assert engines_of(dump, "rule r { match n place n on dsa }") == ["aicore", "dsa", "aicore"]
+    assert engines_of(dump, "rule r { match n pin n on dvpp }") == ["dvpp"] * 3

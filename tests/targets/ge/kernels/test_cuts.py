@@ -35,7 +35,6 @@ def test_eligible(attrs):
         ({"supportSuperKernel": 0}, "`supportSuperKernel` is 0"),
         ({"supportSuperKernel": 2}, "`supportSuperKernel` is 2"),
         ({"local_memory_size": 1}, "local memory"),
-        ({"_op_ensure_reuse_binary": True}, "tiled on the host"),
     ],
 )
 def test_ineligible(attrs, cause):
@@ -161,8 +160,28 @@ def test_a_rule_wins_over_the_file():
 def test_only_static_graphs_fuse(flag):
     dump = Dump(**{flag: True}).member("a").member("b").op("call", bodies=["part"])
     plan = dump.graph("part").member("p").member("q").plan()
-    assert pieces(plan) == ["p q"]
+    assert pieces(plan) == []
     assert "is dynamic" in reasons(plan)["a"]
+    assert 'the root graph "main" is dynamic' in reasons(plan)["p"]
+
+    dump = Dump().member("a").member("b").op("call", bodies=["part"])
+    assert pieces(dump.graph("part", **{flag: True}).member("p").member("q").plan()) == ["a b"]
+
+
+def test_a_reused_binary_is_assumed_eligible_and_a_note_says_so():
+    plan = trio(_op_ensure_reuse_binary=True).plan()
+    assert pieces(plan) == ["a b c"]
+    assert any('("b"), which gepass assumes' in note.message for note in plan.diagnostics)
+
+
+def test_a_note_says_that_a_collective_without_a_scope_shows_no_eligibility():
+    dump, rule = Dump().op("a").node("b", "HcomAllReduce", "a"), 'rule r { match n scope n as "s" }'
+    plan = dump.plan(rule)
+    assert pieces(plan) == ["a"]
+    assert any('1 collective ("b")' in note.message for note in plan.diagnostics)
+    assert pieces(
+        dump.plan(rule + "rule w { match n: HcomAllReduce set n.attrs._hccl = true }")
+    ) == ["a b"]
 
 
 def test_a_scope_is_cut_at_the_edge_of_a_body():

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gepass.diagnostics import PlanError
 from gepass.targets.ge.engines.engine import AscendEngine
 from tests.support.ge_device import can_deadlock
 from tests.support.ge_graphs import Dump, cores, on_cube, on_vector, pieces
@@ -28,6 +27,12 @@ def round_trip(member, other, strict=None):
         (MIX, on_cube(17), False),
         (on_cube(100), {}, True),
         ({}, on_cube(100), True),
+        (on_cube(16), {"tvm_blockdim": 9}, True),
+        (on_cube(16), on_cube(0) | {"hcom_block_dim": 9}, False),
+        (on_cube(16), {"hcom_block_dim": 9, "_cube_vector_core_type": "AIC"}, False),
+        (on_cube(16), on_cube(8) | {"hcom_block_dim": 9}, True),
+        (on_cube(16), on_cube(9) | {"_op_aicore_num": "8"}, True),
+        (on_cube(16), on_cube(9) | {"_op_vectorcore_num": "8"}, False),
     ],
 )
 def test_what_a_kernel_waits_for_must_fit_in_the_cores_left(member, other, fits):
@@ -120,10 +125,9 @@ def test_there_is_no_cap_on_splits():
     assert len(pieces(dump.plan(CHIP))) == 300
 
 
-def test_a_split_for_a_deadlock_is_forced():
-    with pytest.raises(PlanError, match='at "b": a deadlock'):
-        round_trip(on_cube(16), on_cube(9), "abort").plan(CHIP)
-    assert pieces(round_trip(on_cube(16), on_cube(9), "bypass").plan(CHIP)) == []
+@pytest.mark.parametrize("strict", ["abort", "bypass"])
+def test_a_split_against_deadlock_ignores_strict(strict):
+    assert pieces(round_trip(on_cube(16), on_cube(9), strict).plan(CHIP)) == ["a", "b"]
 
 
 def test_an_engine_that_cannot_wait_is_cut_at_each_event(monkeypatch):

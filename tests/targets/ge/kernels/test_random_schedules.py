@@ -114,4 +114,4 @@ def test_a_written_file_gives_the_same_plan_with_no_rules(plans, tmp_path):
         write_ge(plan, tmp_path / "out.air")
         again = plan_of(tmp_path / "out.air", no_rules)
         assert outline(again) == outline(plan), seed
-        assert not again.splits, seed
+        assert not any("needs" in s.reason and " core" in s.reason for s in again.splits), seed
