@@ -1,4 +1,7 @@
-"""The model that `gepass run` uses when it is given none: a small decoder-only transformer."""
+"""The model that `gepass run` uses when it is given none: a small decoder-only transformer.
+
+Its block is Gemma's: RMS normalisation first, rotary attention, and a feed-forward gated by GELU.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +27,9 @@ def example_model() -> ModelProto:
     for layer in (f"layer.{number}" for number in range(LAYERS)):
         normed = _rms_norm(net, f"{layer}/attention_norm", hidden)
         attended = _attention(net, f"{layer}/attention", normed, cos, sin, mask)
-        hidden = _residual(net, f"{layer}/attention", hidden, attended)
+        hidden = net.op(f"{layer}/attention_residual", "Add", hidden, attended)
         normed = _rms_norm(net, f"{layer}/mlp_norm", hidden)
-        hidden = _residual(net, f"{layer}/mlp", hidden, _mlp(net, f"{layer}/mlp", normed))
+        hidden = net.op(f"{layer}/mlp_residual", "Add", hidden, _mlp(net, f"{layer}/mlp", normed))
     net.linear("head", _rms_norm(net, "final_norm", hidden), WIDTH, VOCABULARY)
     net.nodes[-1].output[0] = "logits"
     leading = ["batch", "sequence"]
@@ -90,11 +93,6 @@ def _rms_norm(net: _Builder, name: str, x: str) -> str:
     return net.op(f"{name}/scale", "Mul", unit, net.weight(name, WIDTH, mean=1))
 
 
-def _residual(net: _Builder, name: str, hidden: str, update: str) -> str:
-    """A block's output is normalised as well as its input."""
-    return net.op(f"{name}_residual", "Add", hidden, _rms_norm(net, f"{name}_post_norm", update))
-
-
 def _rotate(net: _Builder, name: str, x: str, cos: str, sin: str) -> str:
     low = net.op(f"{name}/low", "Slice", x, [0], [HEAD_WIDTH // 2], [-1])
     high = net.op(f"{name}/high", "Slice", x, [HEAD_WIDTH // 2], [HEAD_WIDTH], [-1])
@@ -127,11 +125,16 @@ def _attention(net: _Builder, name: str, x: str, cos: str, sin: str, mask: str) 
 
 
 def _mlp(net: _Builder, name: str, x: str) -> str:
-    """Mish, gated by a decay `exp(-rate * softplus(step))` whose step it predicts itself."""
-    up = net.linear(f"{name}/up", x, WIDTH, HIDDEN)
-    tanh = net.op(f"{name}/tanh", "Tanh", net.op(f"{name}/soften", "Softplus", up))
-    mish = net.op(f"{name}/mish", "Mul", up, tanh)
-    step = net.op(f"{name}/step", "Softplus", net.linear(f"{name}/gate", mish, HIDDEN, HIDDEN))
-    rate = net.op(f"{name}/rate", "Mul", step, net.weight(f"{name}/rate", HIDDEN, mean=-1))
-    gated = net.op(f"{name}/gated", "Mul", mish, net.op(f"{name}/decay", "Exp", rate))
+    gate = _gelu(net, f"{name}/gelu", net.linear(f"{name}/gate", x, WIDTH, HIDDEN))
+    gated = net.op(f"{name}/gated", "Mul", gate, net.linear(f"{name}/up", x, WIDTH, HIDDEN))
     return net.linear(f"{name}/down", gated, HIDDEN, WIDTH)
+
+
+def _gelu(net: _Builder, name: str, x: str) -> str:
+    """The tanh form, written out as exporters write it."""
+    cubic = net.op(f"{name}/cubic", "Mul", net.op(f"{name}/cube", "Pow", x, 3.0), 0.044715)
+    inner = net.op(
+        f"{name}/inner", "Mul", net.op(f"{name}/sum", "Add", x, cubic), (2 / np.pi) ** 0.5
+    )
+    share = net.op(f"{name}/share", "Add", net.op(f"{name}/tanh", "Tanh", inner), 1.0)
+    return net.op(f"{name}/product", "Mul", net.op(f"{name}/half", "Mul", x, 0.5), share)
