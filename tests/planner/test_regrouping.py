@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from gepass.engines.ort import task
 from gepass.lowering import steps
 from gepass.verify import sample_inputs, verify_values
 from tests.support.plans import compile_text, parse_model
@@ -124,6 +125,26 @@ def test_quantised_units_stay_whole_and_give_stocks_values(dtype, rules):
         feeds = sample_inputs(plan._plan.graph)
         expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
         np.testing.assert_array_equal(plan.run(feeds)["y"], expected)
+
+
+def test_the_ops_beside_a_cut_through_int8_are_fused_as_in_stock(monkeypatch, tmp_path):
+    open_session, saved = task.Session, []
+
+    def saving(model, weights, options, provider):
+        saved.append(str(tmp_path / f"{len(saved)}.onnx"))
+        options.optimized_model_filepath = saved[-1]
+        return open_session(model, weights, options, provider)
+
+    def integer_ops(rules):
+        saved.clear()
+        each_run(residual_block("int8"), rules)
+        ops = (node.op_type for path in saved for node in onnx.load(path).graph.node)
+        return sorted(op for op in ops if op.startswith("QLinear"))
+
+    monkeypatch.setattr(task, "Session", saving)
+    uncut = integer_ops("")
+    assert "QLinearConv" in uncut
+    assert integer_ops(rule("conv2", "fuse n")) == uncut
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.device import DeviceSession, OrtDevice
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
+from gepass.engines.ort.signed_pairs import declare_unsigned, divided_pairs, flipped
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import weightless_kernel
@@ -36,6 +37,8 @@ class OrtTask(Task):
         self._settings = settings
         self._threads = 1 if _is_tiny(kernel) else threads
         self._names = [tensor.name for tensor in kernel.feeds]
+        on_cpu = settings.provider.name == DEFAULT_PROVIDER
+        self._unsigned = divided_pairs(kernel) if on_cpu else set()
         try:
             self._session = self._open(optimise=True) if kernel.outputs else None
         except RefusedError as refusal:
@@ -51,8 +54,11 @@ class OrtTask(Task):
         alone = _is_whole_model(self._kernel)
 
         def attempt(shapes: bool) -> Session:
+            model = weightless_kernel(self._kernel, shapes=shapes)
+            if self._unsigned:
+                declare_unsigned(model, self._unsigned)
             return Session(
-                weightless_kernel(self._kernel, shapes=shapes),
+                model,
                 model_source(self._kernel.graph).weights,
                 self._settings.options(self._threads, optimise=optimise, alone=alone),
                 self._settings.provider,
@@ -67,12 +73,15 @@ class OrtTask(Task):
     def launch(self, feeds: Sequence[Value], options: RunOptions | None = None) -> Sequence[Value]:
         if self._session is None:
             return ()
+        if self._unsigned:
+            feeds = flipped(self._unsigned, self._kernel.feeds, feeds)
         try:
-            return self._session.run(dict(zip(self._names, feeds)), options)  # noqa: B905  Slow with it.
+            made = self._session.run(dict(zip(self._names, feeds)), options)  # noqa: B905  Slow with it.
         except RefusedError as refusal:
             stopped = options is not None and options.terminate
             cause = refusal if stopped else self._traced(refusal, feeds)
             raise failure(self._kernel, cause, "run") from None
+        return flipped(self._unsigned, self._kernel.outputs, made) if self._unsigned else made
 
     def launch_stoppably(
         self, feeds: Sequence[Value], on_stop: Callable[[Callable[[], None]], None]

@@ -1,0 +1,72 @@
+"""The int8 QuantizeLinear and DequantizeLinear pairs that a kernel's edge divides.
+
+On x86, ONNX Runtime fuses a product with its conversions only after it has turned their int8 into
+uint8, and it does that only to a pair that it sees whole. So it is done here to the kernel's half,
+or the ops on both sides of the cut would run in float.
+"""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from gepass.engines.executable import Value
+from gepass.ir import Kernel, Node, Tensor
+from gepass.ir.quantised import DEQUANTISE, QUANTISE
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+
+def divided_pairs(kernel: Kernel) -> set[Tensor]:
+    """The feeds and outputs that would be uint8 in the uncut model."""
+    ports = [t for t in (*kernel.feeds, *kernel.outputs) if _IS_X86 and _joins_a_pair(t)]
+    members = set(kernel.members)
+    return {t for t in ports if not members.issuperset([t.producer, *t.consumers])}
+
+
+def declare_unsigned(model: ModelProto, ports: set[Tensor]) -> None:
+    """Have the kernel's model take or make each of `ports` as uint8."""
+    graph = model.graph
+    protos = {proto.name: proto for proto in graph.node}
+    declared = {value.name: value for value in (*graph.input, *graph.output)}
+    for port in ports:
+        declared[port.name].type.tensor_type.elem_type = TensorProto.UINT8
+        half = next(n for n in (port.producer, *port.consumers) if n and n.name in protos)
+        zero = half.inputs[2]
+        assert zero is not None and zero.constant is not None
+        name = protos[half.name].input[2] = f"{port.name}:zero"
+        graph.initializer.append(numpy_helper.from_array(_flip(zero.constant.array()), name))
+
+
+def flipped(ports: set[Tensor], tensors: Sequence[Tensor], values: Sequence[Value]) -> list[Value]:
+    return [_flip(v) if t in ports else v for t, v in zip(tensors, values, strict=True)]
+
+
+def _flip(array: Value) -> Value:
+    """int8 plus 128 as uint8, or the reverse."""
+    bits = np.asarray(array.view(np.uint8) ^ np.uint8(128))
+    return bits if array.dtype == np.int8 else bits.view(np.int8)
+
+
+def _joins_a_pair(tensor: Tensor) -> bool:
+    """It leaves alone a value with several readers, each of which it gives a DequantizeLinear."""
+    if tensor.dtype != "int8" or tensor.is_output or len(tensor.consumers) != 1:
+        return False
+    first, second = tensor.producer, tensor.consumers[0]
+    return (
+        first is not None
+        and (first.op, second.op) == (QUANTISE, DEQUANTISE)
+        and second.inputs[0] is tensor
+        and len(second.consumers) <= 1
+        and all(map(_has_one_zero_point, (first, second)))
+    )
+
+
+def _has_one_zero_point(node: Node) -> bool:
+    zero = node.inputs[2] if len(node.inputs) == 3 else None
+    return bool(zero and zero.is_const and zero.elements == 1) and not node.attrs.get(
+        "output_dtype"
+    )
