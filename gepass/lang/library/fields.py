@@ -58,6 +58,10 @@ def _paid(context: Context, items: list[Any]) -> list[Any]:
     return items
 
 
+def _original_names(context: Context, node: Node) -> list[str]:
+    return _paid(context, target_of(node.graph).original_names(node))
+
+
 def _engine(context: Context, node: Node) -> EngineSpec | None:
     context.dependencies.note(node)
     return context.plan.engine_of.get(node)
@@ -148,6 +152,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(name=STR, index=INT, op=STR, domain=STR, attrs=map_of(ANY), meta=map_of(STR)),
         **_stored(static=BOOL, graph=GRAPH, parent=NODE, module=STR),
         "opset": _field(INT, lambda _, node: node.version or None),
+        "original_names": _field(list_of(STR), _original_names),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
         "producers": _field(NODES, lambda context, node: _paid(context, context.producers[node])),
