@@ -61,7 +61,8 @@ else:
             return _importlib.import_module("gepass.backend")
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(_importlib.import_module(f"gepass.{home}"), name)
+                with _importlib.import_module("gepass.collector").collector_paused():
+                    return getattr(_importlib.import_module(f"gepass.{home}"), name)
         raise AttributeError(f"module 'gepass' has no attribute {name!r}")
 
     def __dir__():

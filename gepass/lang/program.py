@@ -9,6 +9,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from gepass.collector import collector_paused
 from gepass.diagnostics import Diagnostic, Source, did_you_mean
 from gepass.engines.catalog import built_in_engines
 from gepass.engines.ort import with_libraries_allowed
@@ -46,6 +47,7 @@ class Program:
     """One for each file, where files that are alike count once."""
 
 
+@collector_paused()
 def load_program(
     paths: Sequence[Path],
     params: Mapping[str, object] = NOTHING,

@@ -112,6 +112,15 @@ def test_compile_against_loading_with_onnx_ir(race, figure, models, rules):
     figure("compile, peak resident MB", memory(models, LARGE, path)[1] // 10**6, "< 1000")
 
 
+def test_the_shipped_rules_against_loading_with_onnx_ir(race, figure, models):
+    import onnx_ir
+
+    ratio = race(
+        lambda: gepass.compile(models[LARGE]), lambda: onnx_ir.load(models[LARGE]), rounds=3
+    )
+    figure("compile under the shipped rules, times onnx-ir's load", 1 / ratio, "<= 5")
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_ten_times_the_nodes(benchmark, figure, models, rules, policy):
     path, ratios = rules(POLICIES[policy]), []

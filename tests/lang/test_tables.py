@@ -4,8 +4,16 @@ import pickle
 
 import lark
 import pytest
+from attrs import astuple
 
+from gepass.diagnostics import InputError, Source
+from gepass.lang.problems import Problems
+from gepass.lang.syntax import parser
+from gepass.lang.syntax.modules import read_source
+from gepass.lang.syntax.shipped_trees import syntax_tree
 from gepass.lang.syntax.tables import lark_parser
+from gepass.lang.syntax.tree import File, Syntax
+from gepass.shipped import default_rules
 
 fresh_parser = lark_parser.__wrapped__
 
@@ -54,3 +62,31 @@ def test_another_users_cache_is_not_used(cached, builds, monkeypatch):
 def test_a_cache_that_cannot_be_written_does_not_matter(cached, monkeypatch):
     monkeypatch.setenv("GEPASS_CACHE_DIR", str(cached / "below a file"))
     assert works()
+
+
+def spelled_out(part):
+    if isinstance(part, tuple):
+        return [*map(spelled_out, part)]
+    if isinstance(part, Syntax | File):
+        return [type(part), *map(spelled_out, astuple(part, recurse=False))]
+    return part
+
+
+@pytest.mark.parametrize("path", default_rules(), ids=lambda path: path.stem)
+def test_a_shipped_file_is_parsed_once_until_it_changes(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEPASS_CACHE_DIR", str(tmp_path))
+    parsed, parse = [], parser.parse_file
+    monkeypatch.setattr(parser, "parse_file", lambda *a: parsed.append(a) or parse(*a))
+    source = read_source(path)
+    first, second = (syntax_tree(source, Problems()) for _ in range(2))
+    assert (spelled_out(first), len(parsed)) == (spelled_out(second), 1)
+    longer = syntax_tree(Source(source.path, source.text + "let added = 1"), Problems())
+    assert longer.declarations[-1].name.text == "added"
+
+
+def test_a_mistake_in_a_shipped_file_is_reported_every_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEPASS_CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        syntax_tree(Source(str(default_rules()[0]), "let = 1"), problems := Problems())
+        with pytest.raises(InputError):
+            problems.raise_any()

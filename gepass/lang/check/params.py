@@ -16,7 +16,6 @@ from gepass.lang.library.display import written
 from gepass.lang.library.types import BOOL, ENGINE, FLOAT, INT, STR, Type
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.parser import parse_query
 
 SETTABLE = (BOOL, INT, FLOAT, STR, ENGINE)
 """The types that a param can have, alone or in lists."""
@@ -70,6 +69,8 @@ class Overrides:
 def _read(text: str, type: Type) -> object:
     """The text of a `--set`. A list is `a,b` or written as in a rule."""
     if type.item and text.lstrip().startswith("["):
+        from gepass.lang.syntax.parser import parse_query  # Most runs need no Lark.
+
         try:
             return _written_value(parse_query(Source("--set", text)), type)
         except InputError:

@@ -6,11 +6,13 @@ import math
 import re
 import warnings
 from functools import lru_cache
-
-import regex
+from typing import TYPE_CHECKING
 
 from gepass.lang import limits
 from gepass.lang.library.context import Context, Fault, OverLimit
+
+if TYPE_CHECKING:
+    import regex
 
 
 @lru_cache(maxsize=256)
@@ -55,6 +57,8 @@ def search(context: Context, pattern: str, text: str, groups: int = 0) -> regex.
 @lru_cache(maxsize=256)
 def _compiled(pattern: str, groups: int) -> regex.Pattern[str]:
     """Unlike `re`, the `regex` package can stop a search."""
+    import regex  # Slow, and the shipped rules search nothing.
+
     check_regex(pattern, groups)
     try:
         return regex.compile(_as_re_reads_it(pattern), cache_pattern=False)

@@ -20,7 +20,6 @@ from gepass.lang.library.types import BOOL, NODE
 from gepass.lang.op_tables.reading import WrittenRow, read_rows
 from gepass.lang.op_tables.table import OpRow, OpTable
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.parser import parse_query
 
 _OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_]\w*(?:[.-]\w+)*)")
 _RANK = re.compile(r"([0-9]{1,4})(?:[.,]0*)?")
@@ -113,6 +112,8 @@ class _RowChecker:
         return None if text is None else self._conditions[text]
 
     def _check(self, source: Source) -> Term:
+        from gepass.lang.syntax.parser import parse_query  # Most runs need no Lark.
+
         span = Span(source, 0, len(source.text))
         try:
             expr = parse_query(source)

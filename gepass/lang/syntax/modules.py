@@ -15,7 +15,7 @@ from gepass.files import read_text
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.parser import parse_file
+from gepass.lang.syntax.shipped_trees import syntax_tree
 
 
 @frozen(eq=False)
@@ -78,7 +78,7 @@ class _Loader:
             self.problems.add(*(evolve(each, spans=spans) for each in error.diagnostics))
             return None
         self.files.append(path)
-        tree = parse_file(source, self.problems)
+        tree = syntax_tree(source, self.problems)
         wanted = [each.path for each in tree.declarations if isinstance(each, syntax.Import)]
         found = [self._import(path, word) for word in wanted]
         imports = tuple(dict.fromkeys(filter(None, found)))
