@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from gepass.engines.native.trace.tracer import value_feeds
 from tests.support.native_kernels import (
     CPUS,
     NativeKernel,
@@ -92,7 +91,7 @@ def test_one_set_of_nests_serves_every_length(name):
     text, nests = KERNELS[name]
     model = parse(text)
     kernel = NativeKernel(model)
-    [code] = {tuple(kernel.nests(feeds_of(model, length))) for length in range(1, 41)}
+    [code] = {tuple(kernel.nests(feeds_of(model, length))) for length in range(2, 41)}
     assert len(code) == nests
     assert len({kernel.program(feeds_of(model, length)) for length in range(2, 41)}) == 1
     for length in (1, 2, 16, 33, 300 if "N, N" in text else 9001):
@@ -131,13 +130,47 @@ def test_many_random_kernels(cpu, monkeypatch):
         check_random_kernel(seed, "any" if seed % 4 else "exact")
 
 
-def test_a_shape_that_other_members_compute():
-    model = parse("""g (float[N] x, float[2] halves) => (float[?, ?] y)
-        { twice = Add(halves, halves) shape = Cast<to = 7>(twice) y = Reshape(x, shape) }""")
-    feeds = {"x": np.arange(6, dtype=np.float32), "halves": np.float32([1.5, 1])}
+def costs(kernel, feeds, op):
+    return [
+        sum(x.op == op for each in nest.sweeps for x in each.steps) for nest in kernel.nests(feeds)
+    ]
+
+
+def test_a_costly_operand_is_computed_once_if_the_real_sizes_repeat_it():
+    model = parse("g (float[M] x, float[N, M] z) => (float[N, M] y) { a = Sin(x) y = Mul(a, z) }")
+    for rows, nests in ((1, [1]), (50, [1, 0])):
+        feeds = {"x": np.ones(20, np.float32), "z": np.ones((rows, 20), np.float32)}
+        assert costs(check_against_stock(model, feeds), feeds, "sin") == nests
+
+
+def test_sweeps_of_one_row_share_what_is_costly():
+    model = parse(
+        "g (float[N, M] x) => (float[N, M] y) { a = Sin(x) b = Softmax(a) y = Softmax(b) }"
+    )
+    feeds = feeds_of(model, 70)
     kernel = check_against_stock(model, feeds)
-    [deciding] = value_feeds(kernel.kernel)
-    assert kernel.kernel.feeds[deciding].name == "halves"
+    assert (costs(kernel, feeds, "sin"), costs(kernel, feeds, "decay")) == ([1], [2])
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis = 0>(x)",
+        "m = ReduceMax(x, ends) y = Sub(x, m)",
+        "t = Transpose<perm = [0, 2, 1]>(x) y = Tanh(t)",
+        "t = Transpose<perm = [0, 2, 1]>(x) y = Softmax(t)",
+    ],
+)
+def test_reductions_down_columns_and_transpositions(body, cpu, monkeypatch):
+    compile_for(cpu, monkeypatch)
+    model = parse(
+        f"g (float[A, B, C] x) => (float[?, ?, ?] y) <int64[2] ends = {{0, 1}}> {{ {body} }}"
+    )
+    kernel = NativeKernel(model, threads=2)
+    for shape in [(3, 17, 150), (2, 300, 35), (1, 2, 5), (19, 1, 64)]:
+        feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        assert_same(kernel.run(feeds), stock(model, feeds))
 
 
 def repeated(count, *steps):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from attrs import frozen
 
@@ -30,7 +30,7 @@ def buffer_at(buffers: Register, slot: Register | int, offset: Register | int = 
 
 
 def offsets_at(
-    position: Register, rank: Register, axes: Register, accesses: int, wanted: Mapping[int, object]
+    position: Register, rank: Register, axes: Register, accesses: int, wanted: Iterable[int]
 ) -> dict[int, Register]:
     """How far the `wanted` accesses have moved at the `position`th step of a list of axes."""
     function = position.function

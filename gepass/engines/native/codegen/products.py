@@ -15,8 +15,8 @@ from gepass.engines.native.schedule.records import (
     TaskField,
 )
 
-_SLAB_BYTES = 32 << 10
-"""The part of a panel that all rows go over, while the next part is fetched."""
+_SLAB = 384
+"""The rows of a panel that all tiles go over, while the next ones are fetched."""
 
 Left = tuple[Register, Register, Register]
 """An address, the stride of its rows, and that along the sum."""
@@ -31,7 +31,7 @@ def _left(unit: Unit, matrix: Register, row: Register) -> Left:
     axes, rank = task.follow(ProductField.BATCH_AXES), task.field(ProductField.BATCH_RANK)
     slot, offset = task.field(ProductField.LEFT_SLOT), task.field(ProductField.LEFT_OFFSET)
     stride = task.field(ProductField.LEFT_ROW_STRIDE)
-    moved = offsets_at(matrix, rank, axes, 1, {0: None})[0] + row * stride
+    moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
     start = buffer_at(unit.buffers, slot, offset).offset("float", moved)
     return start, stride, task.field(ProductField.LEFT_DEPTH_STRIDE)
 
@@ -46,7 +46,8 @@ def _packed(cpu: Cpu) -> str:
     depth, matrices = task.field(ProductField.DEPTH), task.field(ProductField.MATRICES)
     left, row_stride, depth_stride = _left(unit, zero, rows[0])
     weights = buffer_at(unit.buffers, task.field(ProductField.RIGHT))
-    slab = depth.ceil_div(depth.ceil_div(_SLAB_BYTES // (cpu.panel * 4)))
+    tile = unit.scratch.offset("i8", task.field(ProductField.TILE))
+    slab = depth.ceil_div(depth.ceil_div(_SLAB))
     with function.span(0, matrices * panels) as panel:
         width = (columns[1] - columns[0] - panel % panels * cpu.panel).at_most(cpu.panel)
         first = (block * matrices * panels + panel) * depth
@@ -62,14 +63,14 @@ def _packed(cpu: Cpu) -> str:
                 outer_step=zero,
                 inner=steps,
                 inner_step=zero + cpu.panel,
-                result=unit.scratch.offset("float", panel * cpu.panel),
+                result=tile.offset("float", panel * cpu.panel),
                 result_stride=matrices * BLOCK,
                 accumulate=k,
                 ahead=right.offset("float", steps * cpu.panel),
                 ahead_step=zero + cpu.panel * 4,
             )
             multiply(operands, rows[1] - rows[0], width)
-    unit.run_nest(task.follow(TaskField.NEST), rows, columns, unit.scratch, matrices * BLOCK)
+    unit.run_nest(task.follow(TaskField.NEST), rows, columns, tile, matrices * BLOCK)
     return function.text("packed")
 
 
@@ -136,7 +137,7 @@ class _Operand:
         """One strip of rows, and its epilogue. Gives the strip's tile."""
         taps, stride = self.field(OperandField.TAPS), self.field(OperandField.PANEL_STRIDE)
         tile, tile_stride = self._scratch(OperandField.TILE), self.field(OperandField.TILE_STRIDE)
-        convolves, zero = taps > 1, taps.like(0)
+        convolves, zero, height = taps > 1, taps.like(0), rows[1] - rows[0]
         operands = Operands(
             *left,
             right=self._scratch(OperandField.PANEL),
@@ -147,10 +148,11 @@ class _Operand:
             result=tile,
             result_stride=tile_stride,
             accumulate=zero,
-            ahead=tile,
-            ahead_step=zero,
+            # The next strip of the left operand, such as a convolution's weights.
+            ahead=left[0].offset("float", left[1] * height),
+            ahead_step=height * 4,
         )
-        multiply(operands, rows[1] - rows[0], columns[1] - columns[0])
+        multiply(operands, height, columns[1] - columns[0])
         epilogue = self._record.follow(OperandField.EPILOGUE)
         self._unit.run_nest(epilogue, rows, columns, tile, tile_stride)
         return tile, tile_stride, zero + 1

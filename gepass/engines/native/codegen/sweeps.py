@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import define, field, frozen
 
@@ -20,6 +20,7 @@ from gepass.engines.native.trace.primitives import identity
 
 Pointers = Mapping[tuple[Place, int], Register]
 """Where each access, tile and row of scratch memory has its column 0."""
+Values = dict[int, Register]
 
 _CACHE_LINE = 64
 
@@ -33,12 +34,22 @@ def addressed_element(step: Instruction) -> str:
     return "i8" if step.op == "index" else stored_element(step.dtype)
 
 
-def _interleaving(sweep: Sweep, invariant: Container[int]) -> int:
+def _uniform(sweep: Sweep) -> frozenset[int]:
+    """The steps whose lanes are all equal."""
+    found: set[int] = set()
+    for number, step in enumerate(sweep.steps):
+        if step.stride == "none" and step.op != "result" and found.issuperset(step.operands):
+            found.add(number)
+    return frozenset(found)
+
+
+def interleaving(sweep: Sweep) -> int:
     """How many vectors the main loop takes at a time.
 
     A polynomial is one long chain of dependent instructions. More vectors give the CPU other
     chains to work on meanwhile. Where it goes lane by lane anyway, they only make more code.
     """
+    invariant = _uniform(sweep)
     moving = [step for number, step in enumerate(sweep.steps) if number not in invariant]
     for step in moving:
         gathers = step.stride == "any" or (
@@ -50,7 +61,7 @@ def _interleaving(sweep: Sweep, invariant: Container[int]) -> int:
 
 
 @frozen
-class _Span:
+class Span:
     """The positions that one turn of a loop covers."""
 
     at: Register
@@ -58,49 +69,65 @@ class _Span:
     mask: Register | None = None
 
 
+def spans(start: Register, stop: Register, wide: int) -> Iterator[Span]:
+    """Writes two loops, and is resumed after the body of each: wide turns, then masked ones."""
+    function, lanes = start.function, start.function.cpu.lanes
+    position = function.variable(start)
+    with function.loop(position, stop - (wide - 1), wide) as at:
+        yield Span(at, wide)
+    with function.loop(position, stop, lanes) as at:
+        left = (stop - at).convert("trunc", "i32").splat(lanes)
+        yield Span(at, lanes, function.lane_numbers("i32", lanes) < left)
+
+
 @define
 class SweepWriter:
     function: Function
     sweep: Sweep
     strides: Mapping[int, Register]
-    ahead: int
-    """How many bytes ahead it prefetches."""
+    ahead: Callable[[Instruction], Register | int]
+    """How many bytes ahead of an access it prefetches."""
     results: Sequence[Register]
     """Those of the row's earlier sweeps, in every lane."""
-    _invariant: dict[int, Register] = field(factory=dict, init=False)
     _total: Variable | None = field(default=None, init=False)
 
-    def __attrs_post_init__(self) -> None:
+    def begin(self, lanes: int) -> None:
+        """Start the reduction, if it is one, with a total in each of so many lanes."""
         if self.sweep.reduction is not None:
-            start = self._nothing()
+            start = self._nothing(lanes)
             # A long sum in float32 would drift.
             widens = self.sweep.reduction == "add" and start.is_float
             self._total = self.function.variable(
                 start.convert("fpext", "double") if widens else start
             )
 
-    def _nothing(self) -> Register:
+    def _nothing(self, lanes: int) -> Register:
         assert self.sweep.reduction is not None
-        dtype, lanes = self.sweep.steps[-1].dtype, self.function.cpu.lanes
+        dtype = self.sweep.steps[-1].dtype
         return self.function.constant(identity(self.sweep.reduction, dtype), ELEMENTS[dtype], lanes)
+
+    def hoist(self, pointers: Pointers, span: Span, moves: Callable[[Instruction], bool]) -> Values:
+        """The values of the steps that are the same throughout the loop to come."""
+        values: Values = {}
+        for number, step in enumerate(self.sweep.steps):
+            stays = step.op not in ("store", "reduce") and not moves(step)
+            if stays and all(operand in values for operand in step.operands):
+                values[number] = self._value(step, values, pointers, span)
+        return values
 
     def run(self, pointers: Pointers, start: Register, stop: Register) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
-        function, lanes = self.function, self.function.cpu.lanes
-        invariant = self._invariant
-        for number, step in enumerate(self.sweep.steps):
-            moves = step.stride != "none" or step.op in ("store", "reduce")
-            if not moves and all(operand in invariant for operand in step.operands):
-                invariant[number] = self._value(step, invariant, pointers, _Span(start, lanes))
-        wide = lanes * _interleaving(self.sweep, invariant)
+        lanes = self.function.cpu.lanes
+        invariant = self.hoist(pointers, Span(start, lanes), lambda step: step.stride != "none")
+        wide = lanes * interleaving(self.sweep)
         widened = {number: value.lane(0).splat(wide) for number, value in invariant.items()}
-        position = function.variable(start)
-        with function.loop(position, stop - (wide - 1), wide) as at:
-            self._body(widened, pointers, _Span(at, wide))
-        with function.loop(position, stop, lanes) as at:
-            left = (stop - at).convert("trunc", "i32").splat(lanes)
-            mask = function.lane_numbers("i32", lanes) < left
-            self._body(dict(invariant), pointers, _Span(at, lanes, mask))
+        for span in spans(start, stop, wide):
+            self.body(widened if span.mask is None else dict(invariant), pointers, span)
+
+    def totals(self) -> Register:
+        """Each lane's own."""
+        assert self._total is not None
+        return self._total.get().convert("fptrunc", ELEMENTS[self.sweep.steps[-1].dtype])
 
     def result(self) -> Register:
         """The reduction of all that was run, in every lane."""
@@ -112,9 +139,10 @@ class SweepWriter:
         result = total.lane(0).convert("fptrunc", ELEMENTS[self.sweep.steps[-1].dtype])
         return result.splat(self.function.cpu.lanes)
 
-    def _accumulate(self, value: Register, span: _Span) -> None:
+    def _accumulate(self, value: Register, span: Span) -> None:
         assert self._total is not None and self.sweep.reduction is not None
-        op, nothing, total = self.sweep.reduction, self._nothing(), self._total.get()
+        op, total = self.sweep.reduction, self._total.get()
+        nothing = self._nothing(total.lanes)
         if span.mask is not None:
             value = span.mask.select(value, nothing)
         parts = [value.part(start, total.lanes) for start in range(0, value.lanes, total.lanes)]
@@ -123,7 +151,7 @@ class SweepWriter:
             partial = combine(op, partial, part)
         self._total.set(combine(op, total, partial.convert("fpext", total.element)))
 
-    def _body(self, values: dict[int, Register], pointers: Pointers, span: _Span) -> None:
+    def body(self, values: Values, pointers: Pointers, span: Span) -> None:
         stores = []
         for number, step in enumerate(self.sweep.steps):
             if step.op == "store":
@@ -136,7 +164,7 @@ class SweepWriter:
             self._store(step, values[step.operands[0]], pointers[step.place, step.detail], span)
 
     def _value(
-        self, step: Instruction, values: Mapping[int, Register], pointers: Pointers, span: _Span
+        self, step: Instruction, values: Mapping[int, Register], pointers: Pointers, span: Span
     ) -> Register:
         element = ELEMENTS[step.dtype]
         match step.op:
@@ -151,14 +179,14 @@ class SweepWriter:
             case "load":
                 pointer = pointers[step.place, step.detail]
                 offsets = [values[operand] for operand in step.operands]
-                if offsets and step.operands[0] in self._invariant:
+                if offsets and step.operands[0] in _uniform(self.sweep):
                     pointer = pointer.offset(stored_element(step.dtype), offsets.pop().lane(0))
                 loaded = self._load(step, pointer, span, *offsets)
                 return loaded.differs(0) if step.dtype == "bool" else loaded
         return primitive(step.op, element, [values[operand] for operand in step.operands])
 
     def _address(
-        self, step: Instruction, pointer: Register, span: _Span, *, apart: bool = False
+        self, step: Instruction, pointer: Register, span: Span, *, apart: bool = False
     ) -> Register:
         """One address for the vector, or one for each lane."""
         element = addressed_element(step)
@@ -172,14 +200,14 @@ class SweepWriter:
         steps = self.function.lane_numbers("i64", span.lanes) * stride.splat(span.lanes)
         return pointer.offset(element, span.at * stride).offset(element, steps)
 
-    def _masked(self, address: Register, element: str, span: _Span) -> tuple[str, str]:
+    def _masked(self, address: Register, element: str, span: Span) -> tuple[str, str]:
         """The end of a masked intrinsic's name, and its address and mask."""
         mask = span.mask or self.function.constant(1, "i1", span.lanes)
         arguments = f"{address.type} align {alignment(element)} {address.name}, {mask}"
         return f"v{span.lanes}p0" if address.lanes else "p0", arguments
 
     def _load(
-        self, step: Instruction, pointer: Register, span: _Span, offsets: Register | None = None
+        self, step: Instruction, pointer: Register, span: Span, offsets: Register | None = None
     ) -> Register:
         element = stored_element(step.dtype)
         if step.stride == "none" and offsets is None:
@@ -195,7 +223,7 @@ class SweepWriter:
         name = f"@llvm.masked.{'gather' if address.lanes else 'load'}.{zero.suffix}.{ending}"
         return zero.derive(f"call {zero.type} {name}({arguments}, {zero})")
 
-    def _store(self, step: Instruction, value: Register, pointer: Register, span: _Span) -> None:
+    def _store(self, step: Instruction, value: Register, pointer: Register, span: Span) -> None:
         value = value.convert("zext", stored_element(step.dtype))
         if step.stride == "none":
             pointer.store(value.lane(0))
@@ -209,8 +237,8 @@ class SweepWriter:
         name = f"@llvm.masked.{'scatter' if address.lanes else 'store'}.{value.suffix}.{ending}"
         self.function.lines.append(f"call void {name}({value}, {arguments})")
 
-    def _prefetch(self, step: Instruction, address: Register, span: _Span) -> None:
+    def _prefetch(self, step: Instruction, address: Register, span: Span) -> None:
         """The CPU's own prefetcher stops at the end of each page."""
         if step.place == "buffer":
             for line in range(0, span.lanes * alignment(stored_element(step.dtype)), _CACHE_LINE):
-                address.offset("i8", self.ahead + line).prefetch()
+                address.offset("i8", self.ahead(step) + line).prefetch()

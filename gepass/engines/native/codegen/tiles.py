@@ -67,7 +67,7 @@ def _multiply(cpu: Cpu) -> str:
                 left=whole.left.offset("float", row * whole.row_stride),
                 right=whole.right.offset("float", column),
                 result=whole.result.offset("float", row * whole.result_stride + column),
-                ahead=whole.ahead.offset("i8", number * step * whole.inner),
+                ahead=whole.ahead.offset("i8", number * step * whole.inner * whole.outer),
                 ahead_step=step,
             )
             function.call(table.field((taken - 1) * most_vectors + vectors - 1, "ptr"), *own)

@@ -73,6 +73,7 @@ def is_permutation(value: Value) -> bool:
             for (start, steps), size in zip(value.picks, value.source.shape, strict=True)
         )
         and value.picks[-1][1][0][0] == len(value.shape) - 1
+        and not is_one(value.shape[-1])
     )
 
 

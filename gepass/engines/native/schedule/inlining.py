@@ -99,6 +99,7 @@ class Inliner:
     storage: Storage
     may_cut: bool = False
     tiles: Tiles | None = None
+    may_keep: bool = True
     passes: list[Pass] = field(factory=list)
     accesses: list[Access] = field(factory=list)
     row_axes: frozenset[Axis] | None = None
@@ -126,7 +127,7 @@ class Inliner:
 
     def _pull(self, value: Value, index: Index, into: Pass) -> int:
         step = into.known.get((value, index))
-        if step is None:
+        if step is None and self.may_keep:
             step = self._recall(value, index, into)
         if step is None:
             is_tile = self.tiles is not None and value in self.tiles.products

@@ -8,50 +8,85 @@ from gepass.engines.native.schedule import records
 from gepass.engines.native.schedule.buffers import LINE, Buffer, Storage
 from gepass.engines.native.schedule.fusion import is_permutation
 from gepass.engines.native.schedule.indexing import Axis, Cut, Domain, Refine, strides_of
-from gepass.engines.native.schedule.inlining import Access, Inliner, Pass, Target, Tiles
-from gepass.engines.native.schedule.nests import Nest, Sweep
-from gepass.engines.native.schedule.records import NestField, Record, SweepField
-from gepass.engines.native.sizes import Shape, Size, is_one, product, round_up, same
+from gepass.engines.native.schedule.inlining import Access, Inliner, Target, Tiles
+from gepass.engines.native.schedule.nests import Instruction, Nest, Stride, Sweep
+from gepass.engines.native.schedule.records import TURNED_ROWS, NestField, Record, SweepField
+from gepass.engines.native.sizes import Shape, Size, greatest, is_one, product, round_up, same
 from gepass.engines.native.trace.primitives import Concat, Reduce, Reshape, Value, View
 
 Loop = tuple[Size, list[Size]]
 """A size, and the stride of each access."""
 
 _MAX_PIECES = 16
+_SHORT_ROW = 4
 
 
 class LoopNest:
-    """It can run any window of its `rows` by `columns`. One that reduces has one column."""
+    """It can run any window of its `rows` by `columns`. A row that is reduced is one column."""
 
-    def __init__(self, inliner: Inliner) -> None:
+    _row_bytes: Size = 0
+
+    def __init__(self, inliner: Inliner, *, vertical: bool = False) -> None:
         self.values = inliner.computed.keys()
         self.accesses = accesses = inliner.accesses
         axes, row_axes = inliner.domain.axes, inliner.row_axes
+        outer = [axis for axis in axes if row_axes is None or axis in row_axes]
+        rows, lanes = merged(outer, accesses), None
         if row_axes is None:
-            inner, *rows = merged(axes, accesses)
-            self._sweeps = [[inner]]
+            self._sweeps = [[rows.pop(0)]]
         else:
-            rows = merged([axis for axis in axes if axis in row_axes], accesses)
             self._sweeps = [merged(sweep.axes, accesses) for sweep in inliner.passes]
-        self._rows = rows or merged((), accesses)
+            lanes = rows.pop(0) if vertical else None
+        self._rows, self._lanes = rows or merged((), accesses), lanes
         self.rows = product([size for size, _ in self._rows])
-        self.columns = self._sweeps[0][0][0] if len(self._sweeps) == 1 else 1
-        pairs = list(zip(inliner.passes, self._sweeps, strict=True))
-        sweeps = tuple([_sweep(each, accesses, len(loops) > 1) for each, loops in pairs])
-        self.code = Nest(sweeps, len(accesses), len(inliner.kept))
-        self.cost: Size = sum(
+        self.columns = self._sweeps[0][0][0] if len(self._sweeps) == 1 else lanes[0] if lanes else 1
+        pairs = zip(inliner.passes, self._sweeps, strict=True)
+        sweeps = tuple([self._sweep(made.steps, made.reduction, loops) for made, loops in pairs])
+        self.code = Nest(sweeps, len(accesses), len(inliner.kept), vertical)
+        self.cost: Size = (lanes[0] if lanes else 1) * sum(
             product([size for size, _ in loops]) * (2 + sum([step.cost for step in sweep.steps]))
             for sweep, loops in zip(sweeps, self._sweeps, strict=True)
         )
         """Of one row, in lanes of vector instructions."""
-        self._row_bytes = round_up(self._sweeps[-1][0][0] * 8, LINE) if inliner.kept else 0
-        self.scratch = self._row_bytes * len(inliner.kept)
+        self._steps = [step for sweep in sweeps for step in sweep.steps]
+
+    def _sweep(
+        self, steps: Sequence[Instruction], reduction: str | None, loops: list[Loop]
+    ) -> Sweep:
+        strides, placed = (self._lanes or loops[0])[1], list(steps)
+        for at, step in enumerate(steps):
+            if step.is_access:
+                stride = strides[step.detail]
+                kind: Stride = "none" if same(stride, 0) else "unit" if is_one(stride) else "any"
+                placed[at] = step._replace(stride=kind)
+                plain = step[:3] == ("load", "float32", ()) and len(loops) == 1 and not self._lanes
+                if plain and kind == "any" and is_one(self._rows[0][1][step.detail]):
+                    placed[at] = step._replace(stride="unit", place="turned")
+        still = [
+            step.detail
+            for step in steps
+            if self._lanes
+            and step.is_access
+            and all(same(each[step.detail], 0) for _, each in loops)
+        ]
+        return Sweep(tuple(placed), reduction, len(loops) > 1, tuple(still))
 
     @property
     def transposes(self) -> bool:
         return any(
-            step.stride == "any" for step in self.code.sweeps[-1].steps if step.op != "index"
+            x.place == "turned" or (x.stride == "any" and x.op != "index") for x in self._steps
         )
+
+    def scratch(self, columns: Size) -> Size:
+        """The bytes that it needs for windows of up to so many columns. `record` relies on it."""
+        rows = self.code.rows + TURNED_ROWS * sum(step.place == "turned" for step in self._steps)
+        if rows:
+            lengths = (
+                [loops[0][0] for loops in self._sweeps] if len(self._sweeps) > 1 else [columns]
+            )
+            item = 8 if any(x.place == "row" and x.dtype.endswith("64") for x in self._steps) else 4
+            self._row_bytes = row_bytes(greatest(*lengths) * item)
+        return rows * self._row_bytes
 
     def repeats(self, rows: Size) -> Size:
         """How many matrices of so many rows, one after the other, are the same."""
@@ -64,14 +99,17 @@ class LoopNest:
 
     def record(self) -> Record:
         record = Record(NestField, *[SweepField] * len(self._sweeps))
-        strides: list[Size] = [0] * len(self.accesses)
+        moves: list[tuple[Size, Size]] = [(0, 0)] * len(self.accesses)
         for sweep, (inner, *_) in zip(self.code.sweeps, self._sweeps, strict=True):
             for step in sweep.steps:
                 if step.is_access:
-                    strides[step.detail] = inner[1][step.detail]
-        for access, stride in zip(self.accesses, strides, strict=True):
+                    moves[step.detail] = (
+                        (self._lanes or inner)[1][step.detail],
+                        inner[1][step.detail],
+                    )
+        for access, move in zip(self.accesses, moves, strict=True):
             buffer = access.buffer
-            record += (*(buffer.address(access.offset) if buffer else (0, access.offset)), stride)
+            record += (*(buffer.address(access.offset) if buffer else (0, access.offset)), *move)
         record.set(
             {
                 NestField.CODE: self.code,
@@ -105,13 +143,26 @@ def merged(axes: Sequence[Axis], accesses: Sequence[Access]) -> list[Loop]:
     return loops or [(1, [0] * len(accesses))]
 
 
-def _sweep(made: Pass, accesses: Sequence[Access], segmented: bool) -> Sweep:
-    inner = made.axes[-1] if made.axes else None
-    steps = [
-        step._replace(stride=accesses[step.detail].stride_along(inner)) if step.is_access else step
-        for step in made.steps
-    ]
-    return Sweep(tuple(steps), made.reduction, segmented)
+def row_bytes(size: Size) -> Size:
+    """An odd number of cache lines, so that a column spreads over the whole cache."""
+    return round_up(size, 2 * LINE) + LINE
+
+
+def _is_vertical(inliner: Inliner) -> bool:
+    """Whether the rows lie side by side in memory, or are too short to fill a vector."""
+    outer = [axis for axis in inliner.domain.axes if axis in (inliner.row_axes or ())]
+    if inliner.tiles is not None or not outer:
+        return False
+    first = inliner.passes[0]
+    length = product([axis.size for axis in first.axes])
+    if isinstance(length, int) and length <= _SHORT_ROW:
+        return True
+    # Where the last axis is the one reduced, the nest transposes: its loads are turned instead.
+    loads = [inliner.accesses[step.detail] for step in first.steps if step.is_access]
+    return any(
+        each.stride_along(first.axes[-1]) == "any" and each.stride_along(outer[-1]) == "unit"
+        for each in loads
+    ) and (outer[-1] is inliner.domain.axes[-1] and outer[-1].size >= _SHORT_ROW)
 
 
 def targets(value: Value, buffer: Buffer, storage: Storage) -> Iterator[tuple[Value, Target, bool]]:
@@ -152,10 +203,11 @@ def loop_nests(
     pending = [Domain.over(value.shape) if tiles is None else Domain.by_rows(value.shape)]
     reduced: dict[Reduce, Domain] = {}
     nests: list[LoopNest] = []
+    vertical = False
     while pending:
         domain = pending.pop()
         may_cut = tiles is None and len(nests) + len(pending) + 1 < _MAX_PIECES
-        inliner = Inliner(domain, reduced, storage, may_cut, tiles)
+        inliner = Inliner(domain, reduced, storage, may_cut, tiles, may_keep=not vertical)
         try:
             inliner.store(value, target, own=own)
         except Cut as cut:
@@ -168,5 +220,9 @@ def loop_nests(
             mine = refine.axis in domain.axes
             pending.append(domain.refined(refine.axis, refine.size) if mine else domain)
         else:
-            nests.append(LoopNest(inliner))
+            vertical = _is_vertical(inliner)
+            if vertical and inliner.kept:
+                pending.append(domain)
+            else:
+                nests.append(LoopNest(inliner, vertical=vertical))
     return nests

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 Stride = Literal["none", "unit", "any"]
 """How far an access moves for each step of the innermost loop."""
-Place = Literal["buffer", "tile", "row"]
-"""A tile is a block of a product. A row holds what one sweep keeps for later ones."""
+Place = Literal["buffer", "tile", "row", "turned"]
+"""A tile is a block of a product. A row holds what one sweep keeps for later ones. A turned access
+runs down a buffer's columns, so some rows at a time are transposed into scratch memory first."""
 
 _COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "decay": 10, "literal": 0, "result": 0}
 _COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "sigmoid", "erf"), 16)
@@ -35,10 +36,12 @@ class Instruction(NamedTuple):
 
     @property
     def is_access(self) -> bool:
-        return self.op in ("index", "load", "store") and self.place == "buffer"
+        return self.op in ("index", "load", "store") and self.place in ("buffer", "turned")
 
     @property
     def cost(self) -> int:
+        if self.place == "turned":
+            return 6
         return 24 if self.stride == "any" and self.op != "index" else cost_of(self.op)
 
 
@@ -50,6 +53,8 @@ class Sweep(NamedTuple):
     """How the values of its last step are combined. None for the sweep that stores."""
     segmented: bool
     """Whether the row has several axes, so that there is a loop around the innermost."""
+    still: tuple[int, ...] = ()
+    """In a vertical nest, the accesses that do not move during the sweep."""
 
 
 class Nest(NamedTuple):
@@ -59,6 +64,8 @@ class Nest(NamedTuple):
     accesses: int
     rows: int
     """How many rows of scratch memory it keeps values in."""
+    vertical: bool = False
+    """Whether each lane has a row of its own, as suits a reduction down columns."""
 
 
 class Routine(NamedTuple):

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gepass.engines.native.schedule import indexing
-from gepass.engines.native.schedule.buffers import LINE, Buffer, Storage
+from gepass.engines.native.schedule.buffers import Buffer, Storage
 from gepass.engines.native.schedule.fusion import Fused
 from gepass.engines.native.schedule.indexing import Domain, Refine
 from gepass.engines.native.schedule.inlining import Access, Tiles
-from gepass.engines.native.schedule.loops import LoopNest, listed, loop_nests, merged, targets
+from gepass.engines.native.schedule.loops import (
+    LoopNest,
+    listed,
+    loop_nests,
+    merged,
+    row_bytes,
+    targets,
+)
 from gepass.engines.native.schedule.nests import Routine
 from gepass.engines.native.schedule.records import (
     BLOCK,
@@ -25,7 +32,7 @@ from gepass.engines.native.trace.primitives import Product, Reshape, Value, View
 
 _FLOAT = 4
 _MAX_BLOCK_ROWS = 256
-_PANEL_FLOATS = 1 << 15
+_PANEL_FLOATS = 1 << 16
 """A streamed block of the right operand, which is to stay in the second-level cache."""
 _MAX_BLOCKS = 8
 _WEIGHT_COST = 8
@@ -54,6 +61,10 @@ class _Product(Task):
         self, output: Buffer, first: Product, nests: Sequence[LoopNest], storage: Storage
     ) -> None:
         self._left, self._domain = _locate(first.left, storage)
+        if self._left.stride_along(self._domain.axes[-1]) == "any" and first.shape[-1] > BLOCK:
+            # It is read once for each block of columns, so it pays to transpose it first.
+            storage.buffer_of(first.left)
+            self._left, self._domain = _locate(first.left, storage)
         super().__init__(output, nests, self._left.buffer)
         *batch, self.rows, self.columns = first.shape
         self.batch, self._depth = product(batch), first.right.shape[-2]
@@ -77,11 +88,11 @@ class _Product(Task):
         record.attach(ProductField.BATCH_AXES, listed(loops))
         return record
 
-    def _share_rows(self, threads: int, most: Size) -> None:
-        """As few blocks as give each thread two units, since each reads the right operand anew."""
+    def _share_rows(self, units: int, most: Size) -> None:
+        """As few blocks as give so many units, since each reads the right operand anew."""
         others = self.batch * ceil_div(self.columns, self.block_columns)
-        wanted = least(ceil_div(2 * threads, others), ceil_div(self.rows, STRIP))
-        blocks = greatest(wanted if threads > 1 else 1, ceil_div(self.rows, most))
+        wanted = least(ceil_div(units, others), ceil_div(self.rows, STRIP))
+        blocks = greatest(wanted, ceil_div(self.rows, most))
         self.block_rows = ceil_div(self.rows, blocks)
 
 
@@ -102,13 +113,15 @@ class _Packed(_Product):
         super().__init__(output, fused.products[0], [epilogue], storage)
         self._epilogue, self._slot, self._matrices = epilogue, slot, len(fused.products)
         self.block_columns = BLOCK
-        self._share_rows(threads, _MAX_BLOCK_ROWS)
-        self.scratch = self.block_rows * BLOCK * self._matrices * _FLOAT
+        self._share_rows(2 * threads, _MAX_BLOCK_ROWS)
+        self._tile = epilogue.scratch(BLOCK)
+        self.scratch = self._tile + self.block_rows * BLOCK * self._matrices * _FLOAT
         self.cost = (self.rows + _WEIGHT_COST) * self.columns * self._depth * self._matrices
 
     def _own_fields(self) -> Record:
         record = self._left_fields()
         record.set({ProductField.RIGHT: self._slot, ProductField.MATRICES: self._matrices})
+        record[ProductField.TILE] = self._tile
         record.attach(TaskField.NEST, self._epilogue.record())
         return record
 
@@ -121,6 +134,11 @@ class _Operand:
         right = made.right
         [self.prologue] = loop_nests(right, None, storage, own=False, tiles=Tiles())
         self._fields: dict[int, Size] = {}
+
+    def nests_scratch(self, columns: Size) -> Size:
+        taps, dilation, _ = self.product.window
+        width = round_up(columns, BLOCK) + (taps - 1) * dilation
+        return greatest(self.prologue.scratch(width), self.epilogue.scratch(columns))
 
     def lay_out(self, columns: Size, start: Size) -> Size:
         """Place the block of the operand, and a strip of the result. Returns where they end."""
@@ -149,9 +167,7 @@ class _Operand:
 
 
 def _row_floats(columns: Size) -> Size:
-    """An odd number of cache lines, so that a column spreads over the whole cache."""
-    line = LINE // _FLOAT
-    return round_up(columns, 2 * line) + line
+    return row_bytes(columns * _FLOAT) // _FLOAT
 
 
 class _Streamed(_Product):
@@ -167,13 +183,20 @@ class _Streamed(_Product):
         self._operands = operands
         self.block_columns = self.columns
         if len(operands) == 1:
-            spread = ceil_div(self.columns * self.batch, 4 * threads * BLOCK)
-            blocks = least(_PANEL_FLOATS // BLOCK // self._depth, spread, _MAX_BLOCKS)
-            self.block_columns = greatest(blocks, 1) * BLOCK
-        self._share_rows(threads, self.rows)
-        self.scratch = operands[0].lay_out(self.block_columns, operands[0].epilogue.scratch)
-        for each in operands[1:]:
-            self.scratch = each.lay_out(each.product.shape[-1], self.scratch)
+            blocks = ceil_div(self.columns, BLOCK)
+            fitting = greatest(least(_PANEL_FLOATS // BLOCK // self._depth, _MAX_BLOCKS), 1)
+            # Few rows cannot be shared out, so then the columns must be.
+            wanted = ceil_div(4 * threads, self.batch * ceil_div(self.rows, STRIP))
+            across = greatest(ceil_div(blocks, fitting), least(wanted, blocks))
+            self.block_columns = ceil_div(blocks, across) * BLOCK
+        self._share_rows(4 * threads, self.rows)
+        widths = list(
+            zip(operands, (self.block_columns, operands[-1].product.shape[-1]), strict=False)
+        )
+        # The nests take turns at the start of the scratch memory.
+        self.scratch = greatest(*[each.nests_scratch(columns) for each, columns in widths])
+        for each, columns in widths:
+            self.scratch = each.lay_out(columns, self.scratch)
         self.cost = sum(nest.rows * nest.cost for nest in nests)
         self.cost += sum(each.product.size * each.product.left.shape[-1] for each in operands)
 

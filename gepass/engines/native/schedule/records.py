@@ -21,6 +21,10 @@ STRIP = 24
 """The rows of a streamed product that go through the epilogue at once."""
 
 
+TURNED_ROWS = 16
+"""How many rows of a turned access are transposed at once."""
+
+
 class Header(IntEnum):
     SCRATCH = 0
     """Where the threads' scratch memory starts in the workspace."""
@@ -61,6 +65,8 @@ class ProductField(IntEnum):
     """Packed, how many right operands share the left one."""
     VALUES = 17
     """For attention, the position of the second product's right operand. Otherwise 0."""
+    TILE = 18
+    """Packed, where the block of the result lies in scratch memory."""
 
 
 class OperandField(IntEnum):
@@ -110,6 +116,9 @@ class AccessField(IntEnum):
     OFFSET = 1
     """In bytes."""
     STRIDE = 2
+    """From lane to lane."""
+    STEP = 3
+    """In a vertical nest, along the sweep."""
 
 
 def sweep_entry(sweep: int) -> int:

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Sequence
 from gepass.engines.native.schedule.buffers import Buffer
 from gepass.engines.native.schedule.loops import LoopNest
 from gepass.engines.native.schedule.nests import Routine
-from gepass.engines.native.schedule.records import BLOCK, Record, ScanField, TaskField
+from gepass.engines.native.schedule.records import BLOCK, TURNED_ROWS, Record, ScanField, TaskField
 from gepass.engines.native.sizes import Size, ceil_div, greatest, least, product, round_up
 from gepass.engines.native.trace.primitives import Scan, Value
 
 UNIT_COST = 1 << 17
 """A few microseconds: long beside taking a unit, and short beside waiting for the last one."""
-_TRANSPOSED_COLUMNS = 32
 
 
 class Task(ABC):
@@ -68,14 +67,17 @@ class LoopTask(Task):
         super().__init__(output, [nest])
         self._nest = nest
         self.rows, self.columns = nest.rows, nest.columns
-        self.cost, self.scratch = nest.rows * nest.cost, nest.scratch
+        self.cost = nest.rows * nest.cost
         each = nest.cost // nest.columns
         self.block_columns = least(nest.columns, round_up(ceil_div(UNIT_COST, each), BLOCK))
         if nest.transposes:
             # Narrow blocks, so that the lines that one row touches are still there for the next.
-            narrow = greatest(_TRANSPOSED_COLUMNS, self.block_columns // nest.rows)
-            self.block_columns = least(self.block_columns, round_up(narrow, _TRANSPOSED_COLUMNS))
+            narrow = greatest(BLOCK, self.block_columns // nest.rows)
+            self.block_columns = least(self.block_columns, round_up(narrow, BLOCK))
         self.block_rows = ceil_div(UNIT_COST, each * self.block_columns)
+        if nest.transposes:
+            self.block_rows = round_up(self.block_rows, TURNED_ROWS)
+        self.scratch = nest.scratch(self.block_columns)
 
     def _own_fields(self) -> Record:
         record = Record(TaskField)

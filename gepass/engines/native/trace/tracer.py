@@ -88,6 +88,7 @@ class Tracer:
         return trace
 
     def _feed(self, tensor: Tensor, position: int, exact: bool) -> Value:
+        """The graph's shapes are only hints: what is taken from them is checked at each launch."""
         assert tensor.dtype is not None, "`supports` has declined unknown types"
         array = self._feeds[position]
         if array.dtype != tensor.dtype:
@@ -98,8 +99,8 @@ class Tracer:
         shape: list[Size] = []
         for axis, size in enumerate(array.shape):
             dim, reading = declared[axis] if declared else None, f"feeds[{position}].shape[{axis}]"
-            # The graph's shapes are only hints: what is taken from them is checked at each launch.
-            if exact or size in (0, dim):
+            # Vectors run along the last axis, so where that is 1, other loops are worth their code.
+            if exact or size in (0, dim) or (size == 1 and 0 < axis == array.ndim - 1):
                 shape.append(size)
             elif isinstance(dim, str) and (dim, size) in self._named:
                 shape.append(self._named[dim, size])
