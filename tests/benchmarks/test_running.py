@@ -49,13 +49,13 @@ def two_arrays(elements):
     return {name: numbers.standard_normal(elements, np.float32) for name in "xw"}
 
 
-def sides(model, feeds, check):
+def sides(model, feeds, check, rules=None):
     """A turn of ours, and one of stock ONNX Runtime's."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = available_threads()
     options.log_severity_level = 3
     source = model.SerializeToString() if hasattr(model, "graph") else str(model)
-    session, plan = onnxruntime.InferenceSession(source, options), gepass.compile(model)
+    session, plan = onnxruntime.InferenceSession(source, options), gepass.compile(model, rules)
     names = [output.name for output in session.get_outputs()]
     check(plan, plan.run(feeds), dict(zip(names, session.run(None, feeds), strict=True)))
     plan.run(feeds)
