@@ -80,8 +80,7 @@ class Request:
         plan = CompiledPlan(compilation)
         try:
             compilation.raise_errors()
-            for engine in filter(provider_of, used_engines(compilation.plan)):
-                compilation.registry[engine].create_session()
+            plan._executor.initialise()
             plan.prepare().result()
         except BaseException:
             plan.close()

@@ -40,7 +40,7 @@ class Routine:
             raise Cancelled
         kept = self._kept
         if kept is None:
-            kept = self._initialise(frame)
+            kept = self.initialise(frame)
         values = frame.values
         for slot, value in kept:
             values[slot] = value
@@ -67,7 +67,8 @@ class Routine:
                     failures.append(error)
         return failures
 
-    def _initialise(self, frame: Frame) -> list[tuple[int, Value]]:
+    def initialise(self, frame: Frame) -> list[tuple[int, Value]]:
+        """Run Init, unless that is done. Returns the values that it leaves for Main."""
         block = self._block
         with self._sessions.initialising:
             if self._kept is None:

@@ -73,6 +73,16 @@ class Executor:
             results |= {t.name: kept for t, kept in frame.resident.items() if t.name in frame.keep}
         return results
 
+    def initialise(self) -> None:
+        """Run Init now, which otherwise waits for the first run."""
+        frame = Frame(self._lowered.slots, self._pool, self._running)
+        try:
+            self._enter(frame)
+            self._root.initialise(frame)
+        finally:
+            frame.values.clear()
+            self._running.discard(frame)
+
     def prepare(self) -> Future[None]:
         """Start compiling in the background. A run that needs a kernel meanwhile waits for it."""
         done: Future[None] = Future()

@@ -15,6 +15,8 @@ from gepass.targets.ge.schema import Message, ModelDef
 
 MAX_TEXT_BYTES = 1 << 30
 MAX_MESSAGE_DEPTH = 64
+_BRACKETS = re.compile(r"""([{<])|([}>])|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#.*""")
+"""It also matches strings and comments, so that brackets in them do not count."""
 LARGE_TEXT_BYTES = 1 << 19
 """From here on, protoc saves more time than its start takes."""
 _TEXT_BYTES_PER_BYTE = 4
@@ -84,15 +86,12 @@ def _parse_binary(path: Path) -> Message:
 
 
 def _parse_text(source: Source) -> tuple[Message, list[Diagnostic]]:
+    _check_depth(source)
     warnings: list[Diagnostic] = []
     while True:  # At most twice: the parser reports unknown fields only by stopping at the first.
         try:
-            return text_format.Parse(
-                source.text,
-                ModelDef(),
-                allow_unknown_field=bool(warnings),
-                max_recursion_depth=MAX_MESSAGE_DEPTH,
-            ), warnings
+            model = text_format.Parse(source.text, ModelDef(), allow_unknown_field=bool(warnings))
+            return model, warnings
         except text_format.ParseError as error:
             unknown = _UNKNOWN_FIELD.search(str(error))
             if warnings or not unknown:
@@ -102,8 +101,6 @@ def _parse_text(source: Source) -> tuple[Message, list[Diagnostic]]:
                     source, _spans(source, error.GetLine(), error.GetColumn()), *unknown.groups()
                 )
             )
-        except RecursionError:  # The parser's own limit does not cover the fields that it skips.
-            raise _too_deep(source) from None
         except ValueError as error:
             raise InputError(f"{source.path} is no valid GE dump: {error}") from None
 
@@ -125,8 +122,6 @@ def _unknown_field(source: Source, spans: list[Span], message: str, field: str) 
 
 
 def _syntax_error(source: Source, error: text_format.ParseError) -> InputError:
-    if "too deep" in str(error):
-        return _too_deep(source)
     spans = _spans(source, error.GetLine(), error.GetColumn())
     cause = _ERROR_PREFIX.sub("", str(error))[:200]
     end = len(source.text.rstrip())
@@ -138,8 +133,15 @@ def _syntax_error(source: Source, error: text_format.ParseError) -> InputError:
     return InputError(f"{source.path} is no valid GE dump: {cause}", *spans)
 
 
-def _too_deep(source: Source) -> InputError:
-    return InputError(f"{source.path} nests blocks deeper than the limit of {MAX_MESSAGE_DEPTH}")
+def _check_depth(source: Source) -> None:
+    """The parser recurses, and only its newest versions have a limit."""
+    depth = 0
+    for opening, closing in map(re.Match.groups, _BRACKETS.finditer(source.text)):
+        depth += bool(opening) - bool(closing)
+        if depth > MAX_MESSAGE_DEPTH:
+            raise InputError(
+                f"{source.path} nests blocks deeper than the limit of {MAX_MESSAGE_DEPTH}"
+            )
 
 
 def _spans(source: Source, line: int | None, column: int | None) -> list[Span]:

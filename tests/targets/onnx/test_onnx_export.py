@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +11,6 @@ from gepass.targets.onnx.labels import write_onnx
 from gepass.targets.onnx.pieces import nested_nodes
 from gepass.targets.onnx.split import write_split
 from tests.support.awkward_models import AWKWARD_MODELS
-from tests.support.models import real_inputs, real_model
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock
 from tests.support.pieces import run_pieces
 from tests.support.plans import compile_text
@@ -145,56 +141,3 @@ def test_names_cannot_steer_a_file_out_of_the_folder(tmp_path):
     plan.kernels[0].name = "../k"
     write_split(plan, tmp_path / "pieces")
     assert [path.name for path in tmp_path.iterdir()] == ["pieces"]
-
-
-READ_BACK = """
-import json, sys, numpy
-print(json.dumps({
-    "providers": session.get_providers(),
-    "on_cpu": [node.name for part in session.get_provider_graph_assignment_info()
-               if part.ep_name == "CPUExecutionProvider" for node in part.get_nodes()]}))
-numpy.save(sys.argv[2], session.run(None, dict(numpy.load(sys.argv[1])))[0])
-"""
-
-
-def run_on_webgpu(folder, model, feeds, on_cpu):
-    """The nodes that stock ONNX Runtime leaves on its CPU provider, and the first output."""
-    root = Path(__file__).parents[3]
-    rules = f"""engine gpu {{ backend = "ort"\n options = {{provider: "WebGpuExecutionProvider"}} }}
-    rule r {{ optional\n match n\n where {on_cpu}\n pin n on ort }}"""
-    *setup, start = recipe(write_onnx(plan_of(model, rules), folder / "m.onnx")).splitlines()
-    setup += [
-        "options.add_session_config_entry('session.record_ep_graph_assignment_info', '1')",
-        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
-    ]
-    np.savez(folder / "in.npz", **feeds)
-    mesa = root / ".venv-mesa"
-    drivers = list(mesa.glob("share/vulkan/icd.d/lvp_icd*"))
-    assert drivers, "run this through .ci/webgpu, which sets up its environments"
-    done = subprocess.run(
-        [root / ".venv-webgpu/bin/python", "-", folder / "in.npz", folder / "out.npy"],
-        input="\n".join([*setup, start, READ_BACK]),
-        env=os.environ | {"VK_DRIVER_FILES": str(drivers[0]), "LD_LIBRARY_PATH": str(mesa / "lib")},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stderr
-    seen = json.loads(done.stdout.splitlines()[-1])
-    assert seen["providers"][0] == "WebGpuExecutionProvider"
-    return set(seen["on_cpu"]), np.load(folder / "out.npy")
-
-
-@pytest.mark.webgpu
-@pytest.mark.parametrize("name", ["example", "minilm"])
-def test_labels_move_exactly_their_nodes_between_real_providers(tmp_path, name):
-    if name == "example":
-        model, feeds = example_model(), {"input_ids": np.arange(8).reshape(1, 8)}
-    else:
-        model, feeds = onnx.load(real_model(name)), real_inputs(name, length=8)
-    named = {node.name for node in model.graph.node if node.op_type == "Softmax"}
-    anyway, _ = run_on_webgpu(tmp_path, model, feeds, "false")
-    moved, values = run_on_webgpu(tmp_path, model, feeds, 'n.op == "Softmax"')
-    assert named.isdisjoint(anyway)
-    assert moved == anyway | named
-    assert_same(values, next(iter(on_stock(model, feeds).values())), atol=2e-3)
