@@ -27,6 +27,7 @@ def pages():
     for page in PAGES:
         needs = {"$ python -m pip install": pytest.mark.install, VIT: pytest.mark.models}
         marks = [mark for text, mark in needs.items() if text in page.read_text("utf-8")]
+        marks += [pytest.mark.webgpu] * (page.name == "gpu.md")
         yield pytest.param(page, id=page.name, marks=marks)
 
 

@@ -45,14 +45,14 @@ class OrtDevice(Device):
         return hash(self.address)
 
     def allocate(self, shape: Sizes, dtype: np.dtype[Any]) -> Value:
-        if not _is_plain(dtype):
+        if not self._makes(dtype):
             return np.empty(shape, dtype)
         return self._guard.call(
             self._made, native.OrtValue.ortvalue_from_shape_and_type, shape, dtype
         )
 
     def upload(self, array: Value) -> Value:
-        if not _is_plain(array.dtype):
+        if not self._makes(array.dtype):
             return array
         array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
         tensor = self._guard.call(self._made, native.OrtValue.ortvalue_from_numpy, array)
@@ -66,9 +66,10 @@ class OrtDevice(Device):
     def _made(self, make: Callable[..., Any], *arguments: Any) -> DeviceTensor:
         return DeviceTensor(make(*arguments, self._native), self._guard)
 
-
-def _is_plain(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in _PLAIN_KINDS and dtype.type.__module__ == "numpy"
+    def _makes(self, dtype: np.dtype[Any]) -> bool:
+        """Other values stay on the host, and a session that needs them copies them itself."""
+        plain = dtype.kind in _PLAIN_KINDS and dtype.type.__module__ == "numpy"
+        return plain and self.address.allocates
 
 
 class DeviceSession:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
 
 _STATUS = r"\[ONNXRuntimeError\] : \d+ : \w+ : "
 _PLACE = r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)? (?:\[with .*?\] )?|\w+ )?"
 """A line of its sources, with the C++ signature that follows it."""
 _STDERR = 2
+_capturing = threading.RLock()
 
 
 def plain_message(text: str) -> str:
@@ -26,20 +29,23 @@ def captured_log() -> Iterator[list[str]]:
     Whatever else is written to the process's standard error is passed on afterwards.
     """
     messages: list[str] = []
-    with tempfile.TemporaryFile() as log:
-        original = os.dup(_STDERR)
-        try:
+    with _capturing, ExitStack() as stack:
+        with suppress(OSError):  # A process may have no standard error, or no folder to write to.
+            log = stack.enter_context(tempfile.TemporaryFile())
+            original = os.dup(_STDERR)
+            stack.callback(_sort_out, log, messages)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, _STDERR)
             os.dup2(log.fileno(), _STDERR)
-            yield messages
-        finally:
-            os.dup2(original, _STDERR)
-            os.close(original)
-            log.seek(0)
-            others = []
-            # On Windows it writes UTF-16.
-            for line in re.sub(rb"\x1b\[[\d;]*m", b"", log.read().replace(b"\0", b"")).splitlines():
-                if entry := re.search(rb"\[[EW]:onnxruntime:.*?\] (.*)", line):
-                    messages.append(plain_message(entry[1].decode(errors="replace")))
-                elif line.strip():
-                    others.append(line + b"\n")
-            os.write(_STDERR, b"".join(others))
+        yield messages
+
+
+def _sort_out(log: IO[bytes], messages: list[str]) -> None:
+    log.seek(0)
+    for line in log:
+        # It colours its entries, and on Windows it writes UTF-16.
+        text = re.sub(rb"\x1b\[[\d;]*m|\0", b"", line).decode(errors="replace")
+        if entry := re.search(r"\[[EW]:onnxruntime:.*?\] (.*)", text):
+            messages.append(plain_message(entry[1]))
+        elif text.strip():
+            os.write(_STDERR, line)

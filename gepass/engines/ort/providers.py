@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class DeviceAddress:
     kind: int
     vendor: int
     number: int
+    allocates: bool = True
+    """False if only a session can make a value there, as in the builds for WebGPU."""
 
     def native(self) -> Any:
         return native.OrtDevice(
@@ -148,8 +151,9 @@ def _tried(provider: Provider) -> Provider:
         return provider
     guard_of(provider.name).owner_process = os.getpid()
     # Python is not told what kind of device a memory is on.
-    for kind in (native.OrtDevice.gpu(), native.OrtDevice.npu()):
-        address = DeviceAddress(kind, memory.device_vendor_id, memory.device_id)
+    kinds = (native.OrtDevice.gpu(), native.OrtDevice.npu(), native.OrtDevice.dml())
+    for kind, allocates in product(kinds, (True, False)):
+        address = DeviceAddress(kind, memory.device_vendor_id, memory.device_id, allocates)
         if _holds_values(session, address):
             return evolve(provider, address=address)
     return provider
@@ -161,8 +165,11 @@ def _holds_values(session: Any, address: DeviceAddress) -> bool:
         with captured_log():
             binding = native.SessionIOBinding(session)
             given = np.array([1, -2, 3, -4], np.float32)
-            x = native.OrtValue.ortvalue_from_numpy(given, address.native())
-            binding.bind_ortvalue_input("x", x)
+            if address.allocates:
+                x = native.OrtValue.ortvalue_from_numpy(given, address.native())
+                binding.bind_ortvalue_input("x", x)
+            else:
+                binding.bind_input("x", given)
             binding.bind_output("y", address.native())
             session.run_with_iobinding(binding, None)
             return bool(binding.get_outputs()[0].numpy().tolist() == [1, 0, 3, 0])
