@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import statistics
 import time
@@ -17,6 +18,7 @@ from gepass.driver import Compilation
 from gepass.engines.ort.stock import StockSession
 from gepass.ir import Kernel, Plan
 from gepass.runtime import Executor
+from gepass.targets.onnx.source import model_source
 from gepass.verify import verify_values
 
 STOCK = "stock ONNX Runtime"
@@ -53,7 +55,10 @@ def race(
                 _plan_side(name, compilation, cleanup.enter_context(closing(executor)), feeds)
             )
         start = time.perf_counter()
-        stock = partial(StockSession(first.plan.graph, first.registry.threads).run, feeds)
+        # The peer runs the model as it was read, whatever the rules have made of it.
+        as_read = copy.deepcopy(model_source(first.plan.graph).as_read)
+        session = StockSession(first.plan.graph, first.registry.threads, weightless=as_read)
+        stock = partial(session.run, feeds)
         stock()
         sides.insert(0, _Side(STOCK, stock, time.perf_counter() - start))
 

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from gepass.diagnostics import Diagnostic, PlanError, counted
 from gepass.engines.ort.session import RefusedError, Session, session_options
 from gepass.ir import Origin, Plan
 from gepass.ir.record import Rewrite
 from gepass.targets.onnx.rewriting.excerpts import Excerpt
+from gepass.targets.onnx.source import ModelSource
 from gepass.verify.edge_values import Sample, samples, shapes_to_try
 
 _ROUNDING = {"float16": (1e-2, 1e-3), "bfloat16": (5e-2, 1e-2)}
@@ -67,15 +69,14 @@ def check_replacements(plan: Plan) -> list[Diagnostic]:
 def _largest_error(rewrite: Rewrite, excerpt: Excerpt) -> float:
     if reason := excerpt.why_not_comparable():
         raise _Unchecked(reason)
-    options = session_options(1, optimise=False)
     try:
-        before = Session(excerpt.original(), excerpt.weights, options)
+        before = _session(excerpt.original(), excerpt.source)
     except RefusedError as refusal:
         raise _Unchecked(f"the original cannot run here: {refusal}") from None
     expectations = _expectations(before, excerpt)
     first = next(expectations)
     try:
-        after = Session(excerpt.replacement(), excerpt.weights, session_options(1, optimise=False))
+        after = _session(excerpt.replacement(), excerpt.source)
     except RefusedError as refusal:
         if refusal.unimplemented or "is not a registered function/op" in str(refusal):
             raise _Unchecked(f"the replacement cannot run here: {refusal}") from None
@@ -95,6 +96,11 @@ def _largest_error(rewrite: Rewrite, excerpt: Excerpt) -> float:
                 raise _differs(rewrite, note, hint if 0 < gap < 0.1 else None)
             error = max(error, gap)
     return error
+
+
+def _session(model: ModelProto, source: ModelSource) -> Session:
+    options = session_options(1, optimise=False, custom_ops=source.custom_op_libraries)
+    return Session(model, source.weights, options)
 
 
 def _expectations(original: Session, excerpt: Excerpt) -> Iterator[tuple[Sample, Sequence[Any]]]:

@@ -26,8 +26,7 @@ _MOST_TOLD_APART = 4096
 class Excerpt:
     def __init__(self, rewrite: Rewrite) -> None:
         self._rewrite, self._body = rewrite, body_of(rewrite)
-        self._source = model_source(rewrite.last.graph)
-        self.weights = self._source.weights
+        self.source = model_source(rewrite.last.graph)
         members = dict.fromkeys([*_context(rewrite), *rewrite.replaced])
         self._nodes = topological_order(
             {node: [n for n in node.consumers if n in members] for node in members}
@@ -43,7 +42,7 @@ class Excerpt:
         }
         self.outputs = list(self._results)
         protos = [*(node_source(node).proto for node in self._nodes), *self._body.nodes]
-        called = (node for f in called_functions(self._source, protos) for node in f.node)
+        called = (node for f in called_functions(self.source, protos) for node in f.node)
         self._ops = {node.op_type for node in nested_nodes([*protos, *called])}
         self.divides = not self._ops.isdisjoint(("Div", "Mod"))
 
@@ -104,7 +103,7 @@ class Excerpt:
             helper.make_opsetid(*entry) for entry in body.opsets.items() if entry[0] not in imported
         )
         del model.functions[:]
-        model.functions.extend(called_functions(self._source, graph.node))
+        model.functions.extend(called_functions(self.source, graph.node))
         return model
 
 
