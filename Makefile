@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/gepass fmt --check rules/*.ge rules/examples/*.ge
+	$(BIN)/gepass fmt --check rules/*.ge rules/*/*.ge
 
 test-models: $(VENV)/.dev
 	$(PYTEST) -q -m models
