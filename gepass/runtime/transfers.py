@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from gepass.engines.executable import Value
 from gepass.ir import Tensor
 from gepass.lowering import steps
@@ -42,7 +44,21 @@ def copier(step: steps.Copy, source: Memory, target: Memory, *, once: bool) -> I
             what = f'"{tensor.name}" could not be copied from {source.name} to {target.name}'
             raise failure(what, error) from error
 
-    return instruction
+    def between_arrays(frame: Frame) -> None:
+        """The same, with less Python: a decoder on a stand-in makes hundreds for each token."""
+        value = frame.values[origin]
+        if type(value) is not np.ndarray or frame.resident or frame.keep:
+            instruction(frame)
+            return
+        try:
+            frame.hold(slots, (copy(value),), (value.nbytes,))
+            traffic.bytes += value.nbytes
+        except MemoryError:
+            instruction(frame)
+
+    copy, traffic = target.pool.copy, target.traffic
+    plain = source.device is target.device is None and is_plain(tensor)
+    return between_arrays if plain and (use is Use.VALUES or returned) else instruction
 
 
 class ResidentInputs:
