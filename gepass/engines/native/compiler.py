@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gepass.collector import collector_paused
 from gepass.engines.executable import Binding
 from gepass.engines.native.codegen.cpu import host_cpu
 from gepass.engines.native.runtime.binaries import compile_lock
 from gepass.engines.native.runtime.launches import Arrays, Program, allocate
 from gepass.engines.native.schedule.constants import Constants
-from gepass.engines.native.schedule.stages import Machine, schedule
+from gepass.engines.native.schedule.stages import schedule
 from gepass.engines.native.sizes import Symbols
 from gepass.engines.native.trace.primitives import Value
 from gepass.engines.native.trace.tracer import Trace, Tracer
@@ -29,16 +30,16 @@ class Compiler:
     def __init__(self, kernel: Kernel, threads: int, *, exact: bool = False) -> None:
         self._kernel, self._exact = kernel, exact
         self._cpu = host_cpu()
-        self._machine = Machine(self._cpu.panel, threads)
+        self._threads = threads
         weights = sum(tensor.bytes or 0 for tensor in kernel.inputs if tensor.is_const)
-        self._constants = Constants(weights, partial(self._compute, Symbols(), ()))
+        self._constants = Constants(weights, self._cpu.panel, partial(self._compute, Symbols(), ()))
         self._programs: Sequence[Program] = ()
 
     def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
         """It traces only if no program's guards admit the feeds."""
         found = _first_fit(self._programs, feeds)
         if found is None:
-            with compile_lock():
+            with compile_lock(), collector_paused():
                 found = _first_fit(self._programs, feeds)
                 if found is None:
                     self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])
@@ -53,8 +54,8 @@ class Compiler:
 
     def _program(self, trace: Trace, symbols: Symbols, feeds: int, *, fold: bool) -> Program:
         flags = [flag for flag, _ in trace.faults]
-        planned = schedule(trace.outputs, flags, feeds, self._constants, self._machine, fold=fold)
-        return Program(planned, trace, symbols, self._cpu, self._machine.threads)
+        planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
+        return Program(planned, trace, symbols, self._cpu, self._threads)
 
     def _compute(self, symbols: Symbols, feeds: Arrays, value: Value) -> NDArray[Any]:
         """Here and now: a value that is the same in every launch, or one that decides a shape."""

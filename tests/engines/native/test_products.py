@@ -157,6 +157,20 @@ def test_products_of_one_input_share_a_stage_and_a_transposed_weight_is_only_pac
     assert all(map(np.shares_memory, arrays, others))
 
 
+@pytest.mark.parametrize("cpu", ["host", "x86-64"])
+def test_a_tied_embedding_is_held_once(cpu, monkeypatch):
+    compile_for(cpu, monkeypatch)
+    model = with_weights(
+        """g (int64[T] ids) => (float[T, 40] x, float[T, 192] y)
+        { x = Gather(e, ids)  t = Transpose(e)  y = MatMul(x, t) }""",
+        e=normal(192, 40),
+    )
+    feeds = {"ids": np.arange(-192, 192, 5)}
+    arrays = check_against_stock(model, feeds, **CLOSE).program(feeds).arrays
+    assert arrays[0].size == 192 * 40
+    assert all(array is arrays[0] for array in arrays)
+
+
 def test_what_only_weights_decide_is_computed_once():
     model = with_weights(
         "g (float[T, 40] x) => (float[T, 64] y) { e = Exp(w)  s = Softmax(e)  y = MatMul(x, s) }",

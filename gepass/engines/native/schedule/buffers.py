@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 from attrs import define
 
 from gepass.engines.native.schedule.constants import Array, Constants
 from gepass.engines.native.schedule.fusion import Fusion
-from gepass.engines.native.sizes import Size, concrete, greatest, round_up
-from gepass.engines.native.trace.primitives import Feed, Value, Weight
+from gepass.engines.native.sizes import Shape, Size, concrete, greatest, round_up, same
+from gepass.engines.native.trace.primitives import Feed, Lookup, Value, Weight, apply, flat
 
 WORKSPACE = 0
 """The first slot. The feeds follow, then the outputs, then the constants."""
@@ -71,6 +72,19 @@ class Storage:
             else:
                 self.unwritten.append((value, buffer))
         return self._buffers[value]
+
+    def table_of(self, lookup: Lookup) -> tuple[Buffer, Value, Shape]:
+        """Its buffer, offset and strides. Rows of a packed weight are read from the panels."""
+        table, width = flat(lookup.table), self.constants.panel
+        by_rows = all(map(same, lookup.strides[::-1], chain([1], repeat(0))))
+        is_matrix = isinstance(lookup.table, Weight) and len(table.shape) == 2 and lookup.strides
+        packed = self.fusion.packed_transpose(table) if by_rows and is_matrix else None
+        if packed is None:
+            return self.buffer_of(table), lookup.offset, lookup.strides
+        panels, depth = self.constants.packed([packed]), concrete(table.shape[1])
+        column = apply("rem", lookup.offset / depth, width)
+        buffer = Buffer(table.dtype, panels.size, self.add_array(panels))
+        return buffer, lookup.offset - column * (depth - 1), (*lookup.strides[:-1], width)
 
 
 def plan_workspace(stages: Sequence[Iterable[Buffer]], start: Size) -> Size:

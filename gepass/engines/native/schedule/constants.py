@@ -31,7 +31,9 @@ _LINE = 64
 class Constants:
     """A weight is read when it is needed, and only the form that the code reads is kept."""
 
-    def __init__(self, weight_bytes: int, compute: Callable[[Value], Array]) -> None:
+    def __init__(self, weight_bytes: int, panel: int, compute: Callable[[Value], Array]) -> None:
+        self.panel = panel
+        """The columns of a register tile."""
         self._compute = compute
         self._arrays: dict[Hashable, Array] = {}
         self._identities: dict[Hashable, int] = {}
@@ -44,10 +46,11 @@ class Constants:
             self._arrays[key] = np.require(self._evaluate(value), value.dtype, ["C", "A"])
         return self._arrays[key]
 
-    def packed(self, matrices: Sequence[Value], width: int) -> Array:
+    def packed(self, matrices: Sequence[Value]) -> Array:
         """As [block, matrix, panel, row, column], which is the order in which they are read."""
         key = tuple([self._identity(matrix) for matrix in matrices])
         if key not in self._arrays:
+            width = self.panel
             depth, columns = map(concrete, matrices[0].shape)
             blocks, panels = -(-columns // BLOCK), BLOCK // width
             packed = self._allocate((blocks, len(matrices), panels, depth, width))

@@ -24,6 +24,7 @@ from gepass.engines.native.trace.primitives import (
     Value,
     View,
     Weight,
+    along,
     ancestry,
     flat,
     is_stretched,
@@ -107,6 +108,22 @@ class Fusion:
             and len(right.shape) == 2
             and concrete(right.shape[1]) >= _LEAST_PACKED_COLUMNS
         )
+
+    def packed_transpose(self, weight: Value) -> Value | None:
+        """The weight's transpose, if a product packs it alone, as with a tied embedding."""
+        for view in self._readers[weight]:
+            if isinstance(view, View) and view.picks == (along(1), along(0)):
+                for product in self._readers[view]:
+                    if (
+                        view.shape == weight.shape[::-1]
+                        and isinstance(product, Product)
+                        and product.right is view
+                        and product in self._taken
+                        and self.fused[self._taken[product]].products == (product,)
+                        and self.is_packed(product)
+                    ):
+                        return view
+        return None
 
     def _fuse(self, product: Product) -> None:
         if not self._fuse_attention(product):

@@ -24,7 +24,6 @@ from gepass.engines.native.trace.primitives import (
     Reshape,
     Value,
     View,
-    flat,
 )
 
 # Past either limit a value goes through memory, so that code grows no faster than the kernel.
@@ -186,12 +185,10 @@ class Inliner:
                     return self._load(value.source, value.shape, index, into)
                 return self._pull(value.source, inner, into)
             case Lookup():
-                moved = indexing.through_broadcast(value, value.offset, index)
-                form = indexing.combined(0, zip(index, value.strides, strict=True))
-                access = Access.checked(self.storage.buffer_of(flat(value.table)), form)
-                return self._access(
-                    "load", value, access, into, self._pull(value.offset, moved, into)
-                )
+                buffer, moved, strides = self.storage.table_of(value)
+                step = self._pull(moved, indexing.through_broadcast(value, moved, index), into)
+                form = indexing.combined(0, zip(index, strides, strict=True))
+                return self._access("load", value, Access.checked(buffer, form), into, step)
             case Concat():
                 found = self._part(value, index)
                 if found is not None:

@@ -40,13 +40,13 @@ _WEIGHT_COST = 8
 
 
 def product_task(
-    value: Value, fused: Fused, output: Buffer, storage: Storage, panel: int, threads: int
+    value: Value, fused: Fused, output: Buffer, storage: Storage, threads: int
 ) -> Task:
     [(result, target, own)] = targets(value, output, storage)
     [epilogue] = loop_nests(result, target, storage, own=own, tiles=Tiles(fused.products))
     last = fused.products[0]
     if storage.fusion.is_packed(last):
-        panels = storage.constants.packed([each.right for each in fused.products], panel)
+        panels = storage.constants.packed([each.right for each in fused.products])
         return _Packed(output, fused, epilogue, storage, storage.add_array(panels), threads)
     operands = [_Operand(last, epilogue, storage)]
     if fused.scores is not None:

@@ -18,13 +18,6 @@ from gepass.engines.native.trace.primitives import Product, Scan, Value, flat
 
 
 @frozen
-class Machine:
-    panel: int
-    """The columns of a register tile."""
-    threads: int
-
-
-@frozen
 class Stage:
     position: int
     """In the table."""
@@ -47,7 +40,7 @@ def schedule(
     flags: Sequence[Value],
     feeds: int,
     constants: Constants,
-    machine: Machine,
+    threads: int,
     *,
     fold: bool = True,
 ) -> Schedule:
@@ -58,7 +51,7 @@ def schedule(
     for value, buffer in zip([*outputs, *flags], results, strict=True):
         storage.add_output(value, buffer)
     # Making a task finds the buffers that it reads, so the list grows meanwhile.
-    made = [(value, list(_tasks(value, to, storage, machine))) for value, to in storage.unwritten]
+    made = [(value, list(_tasks(value, to, storage, threads))) for value, to in storage.unwritten]
     made.sort(key=lambda pair: pair[0].serial)
     stages = _staged(_needed([task for _, tasks in made for task in tasks], set(results)))
 
@@ -71,7 +64,7 @@ def schedule(
             [x for x in buffers_of(stage) if x.slot == WORKSPACE and x in temporary]
             for stage in stages
         ],
-        first + scratch * machine.threads,
+        first + scratch * threads,
     )
     table, placed = Record(Header), []
     table.set({Header.SCRATCH: first, Header.SCRATCH_BYTES: scratch})
@@ -86,13 +79,13 @@ def schedule(
     return Schedule(table, placed, storage.arrays, workspace, sum(x.cost for x in everything))
 
 
-def _tasks(value: Value, buffer: Buffer, storage: Storage, machine: Machine) -> Iterator[Task]:
+def _tasks(value: Value, buffer: Buffer, storage: Storage, threads: int) -> Iterator[Task]:
     own = storage.holds(value, buffer)
     fused = storage.fusion.fused.get(value, Fused((value,)) if isinstance(value, Product) else None)
     if not value.size:
         return
     if own and fused is not None:
-        yield product_task(value, fused, buffer, storage, machine.panel, machine.threads)
+        yield product_task(value, fused, buffer, storage, threads)
     elif own and isinstance(value, Scan):
         yield ScanTask(buffer, value, storage.buffer_of(flat(value.source)))
     else:
