@@ -21,6 +21,7 @@ FLAGS = {
     "check": "",
     "test": "--allow-libraries",
     "fmt": "--check",
+    "lsp": "--stdio",
     "engines": "--op --allow-libraries",
 }
 

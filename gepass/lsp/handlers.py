@@ -210,7 +210,9 @@ def _code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
 @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
 async def _code_lenses(params: types.CodeLensParams) -> list[types.CodeLens]:
     uri = params.text_document.uri
-    await server.settled(uri)
+    # VS Code puts off its next request by as long as the last ones took, so it gets what there is.
+    if not server.refreshes_lenses:
+        await server.settled(uri)
     file = server.files.get(uri)
     if file is None:
         return []

@@ -49,9 +49,9 @@ class LiveGraph:
 
     async def trial(self, project: Project, path: Path) -> Trial | None:
         """None without a graph that can be read."""
-        await asyncio.sleep(_PAUSE)
         if self._reading is None or not await asyncio.shield(self._reading):
             return None
+        await asyncio.sleep(_PAUSE)
         try:
             return await self.worker.run(try_rules, project, path)
         except GepassError as error:

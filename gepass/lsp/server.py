@@ -109,7 +109,7 @@ class Server(LanguageServer):
                 if file.update:
                     file.update.cancel()
                 file.analysis = file.trial = None
-                file.update = asyncio.create_task(self._update(uri, uri != edited))
+                file.update = asyncio.create_task(self._update(uri))
                 file.update.add_done_callback(self._report_failure)
 
     def _may_read(self, file: OpenFile, uri: str) -> bool:
@@ -117,7 +117,7 @@ class Server(LanguageServer):
             return True
         return real_path(self.files[uri].path) in file.analysis.files
 
-    async def _update(self, uri: str, unasked: bool) -> None:
+    async def _update(self, uri: str) -> None:
         await asyncio.sleep(_PAUSE)
         file, analysis = self.files[uri], self.analysis(uri)
         self._publish(uri)
@@ -127,10 +127,14 @@ class Server(LanguageServer):
             file.outcomes = file.trial.outcomes if file.trial else {}
             if file.trial:
                 self._publish(uri)
-        # A client asks for the lenses of the file that it has changed, but not of the others.
-        lenses = self.client_capabilities.workspace and self.client_capabilities.workspace.code_lens
-        if unasked and (shown or file.trial) and lenses and lenses.refresh_support:
+        if self.refreshes_lenses and (shown or self.settings.graph):
             self.workspace_code_lens_refresh(None)
+
+    @property
+    def refreshes_lenses(self) -> bool:
+        """Whether the client can be told to ask for them again."""
+        workspace = self.client_capabilities.workspace
+        return bool(workspace and workspace.code_lens and workspace.code_lens.refresh_support)
 
     def _report_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):

@@ -109,24 +109,32 @@ async def test_a_plan_that_takes_for_ever_blocks_nothing(tmp_path):
     client = await SERVER.start()
     editor = Editor(client, tmp_path)
     editor.save("m.onnxtxt", GRAPH)
-    await initialize(client, tmp_path, settings={"graph": "m.onnxtxt"})
+    await initialize(client, tmp_path, settings={"graph": "m.onnxtxt"}, refreshes=True)
     server = psutil.Process(client._server.pid)
 
     def worker():
         return next(each for each in server.children() if "spawn_main" in " ".join(each.cmdline()))
 
+    async def refreshed():
+        await asyncio.wait_for(client.new_lenses.wait(), 120)
+        client.new_lenses.clear()
+        return (await editor.lenses())["rule single"]
+
     try:
-        assert await editor.type(RULES).lenses()
+        editor.type(RULES)
+        assert await refreshed() == "matched 2 nodes"
         worker().send_signal(signal.SIGSTOP)
-        lenses = asyncio.ensure_future(editor.type(RULES + "\n").lenses())
+        editor.type(RULES + "\n")
         await asyncio.sleep(0.5)
         assert "nodes" in await editor.type(RULES + "let x = len(graph.‸nodes)").completions()
         assert "Graph.nodes" in await editor.hover()
-        assert not lenses.done()
+        assert (await editor.lenses())["rule single"] == "matched 2 nodes (outdated)"
+        assert not client.new_lenses.is_set()
 
         worker().kill()
-        await lenses
-        assert (await editor.type(RULES).lenses())["rule single"] == "matched 2 nodes"
+        await refreshed()
+        editor.type(RULES)
+        assert await refreshed() == "matched 2 nodes"
         last = worker()
     finally:
         server.kill()

@@ -16,17 +16,21 @@ _versions = count(1)
 
 def _client():
     client = make_test_lsp_client()
-    client.asked = []
-    for method in (types.CLIENT_REGISTER_CAPABILITY, types.WORKSPACE_CODE_LENS_REFRESH):
-        client.feature(method)(lambda params: client.asked.append(params))
+    client.new_lenses = asyncio.Event()
+    client.feature(types.WORKSPACE_CODE_LENS_REFRESH)(lambda _: client.new_lenses.set())
+    client.feature(types.CLIENT_REGISTER_CAPABILITY)(lambda _: None)
     return client
 
 
 SERVER = ClientServerConfig([sys.executable, "-m", "gepass", "lsp"], _client)
 
 
-async def initialize(client, root, editor="visual-studio-code", encoding=None, settings=None):
+async def initialize(
+    client, root, editor="visual-studio-code", encoding=None, settings=None, refreshes=False
+):
+    """Unless it `refreshes` lenses when told to, a client's request for them waits for the plan."""
     capabilities = client_capabilities(editor)
+    capabilities.workspace.code_lens = types.CodeLensWorkspaceClientCapabilities(refreshes)
     if encoding:
         capabilities.general = types.GeneralClientCapabilities(position_encodings=[encoding])
     params = types.InitializeParams(
