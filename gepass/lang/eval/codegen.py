@@ -48,8 +48,7 @@ class FunctionWriter:
 
     def __init__(self, linker: Linker, parameters: Sequence[str]) -> None:
         self._linker = linker
-        context = linker.context
-        self._globals: dict[str, Any] = {"context": context, "spend": context.spend, "Fault": Fault}
+        self._globals: dict[str, Any] = {"context": linker.context, "Fault": Fault}
         self._lines = [f"def function({', '.join(parameters)}):"]
         self._spans: dict[int, Span] = {}
         self._depth = 1
@@ -144,9 +143,14 @@ class FunctionWriter:
             case terms.Loop():
                 return self._loop(term)
             case terms.Call():
-                self.line(f"spend({term.function.body.size})", term.span)
+                self._spend(str(term.function.body.size), term.span)
                 return self.assign(self._linker.call(term.function, self._values(term), self))
         return self.value(term)
+
+    def _spend(self, steps: str, span: Span) -> None:
+        """`Context.spend`, which is called only to raise its error."""
+        self.line(f"context.steps_left = left = context.steps_left - {steps}")
+        self.line("if left < 0: context.spend(0)", span)
 
     def _values(self, term: Term) -> list[str]:
         return [self.value(part) for part in term.parts]
@@ -194,7 +198,7 @@ class FunctionWriter:
         items, result = self.value(loop.parts[0]), self.assign("None")
         steps = 1 + sum(part.size if part.variables else 1 for part in loop.parts[1:])
         with self.block(f"if {items} is not None"):
-            self.line(f"spend(len({items}) * {steps})", loop.span)
+            self._spend(f"len({items}) * {steps}", loop.span)
             self.line(f"{result} = {start}")
             [item] = slots([loop.slot])
             with self.block(f"for {item} in {items}"):

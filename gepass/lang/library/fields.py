@@ -69,7 +69,7 @@ def _engine(context: Context, node: Node) -> EngineSpec | None:
 
 def _marks(context: Context, node: Node) -> list[str]:
     context.dependencies.note((node,))
-    return list(context.plan.marks.get(node, ()))
+    return [*context.plan.marks.get(node, ())]
 
 
 def _scope(context: Context, node: Node) -> str | None:

@@ -24,9 +24,10 @@ _CLASSES = {
 
 
 def syntax_tree(source: Source, problems: Problems) -> syntax.File:
-    if not Path(source.path).is_relative_to(RULES_FOLDER):
+    path = Path(source.path).absolute()
+    if not path.is_relative_to(RULES_FOLDER):
         return _parse(source, problems)
-    name, key = f"tree-{digest(source.path)}.bin", digest(source.text, _parser_digest())
+    name, key = f"tree-{digest(str(path))}.bin", digest(source.text, _parser_digest())
     if data := read_entry(name, key):
         with suppress(pickle.UnpicklingError):
             cached: syntax.File = _TreeUnpickler(data, source).load()
