@@ -14,7 +14,6 @@ import pytest
 import gepass
 from gepass.engines.registry import available_threads
 from gepass.targets.onnx.example import example_model
-from tests.support.models import real_inputs, real_model
 from tests.support.native_kernels import assert_same, parse
 
 pytestmark = pytest.mark.bench
@@ -100,29 +99,3 @@ def test_memory_bound(race, figure, ratios, name):
 def test_the_built_in_example(race, tokens):
     feeds = {"input_ids": np.arange(tokens)[None]}
     race(*sides(example_model(), feeds, close), goal=0.97)
-
-
-@pytest.mark.parametrize(
-    ("name", "length"),
-    [("minilm", 16), ("minilm", 128), ("minilm_quantised", 128), ("piper", 32), ("piper", 128)],
-)
-def test_real_models(race, name, length):
-    race(*sides(real_model(name), real_inputs(name, length), close), goal=0.97, rounds=45)
-
-
-@pytest.mark.parametrize("name", ["resnet50", "squeezenet", "densenet121"])
-def test_cnns(race, name):
-    race(*sides(real_model(name), real_inputs(name), close), goal=0.97, rounds=45)
-
-
-def test_kokoro(race):
-    """Its phases amplify rounding, so the values are compared kernel by kernel."""
-    from gepass.verify import verify_values
-
-    feeds = real_inputs("kokoro")
-
-    def check(plan, actual, expected):
-        verify_values(plan._plan, plan._executor, feeds)
-        assert [x.shape for x in actual.values()] == [x.shape for x in expected.values()]
-
-    race(*sides(real_model("kokoro"), feeds, check), goal=1.12, rounds=25)

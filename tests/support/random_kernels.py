@@ -17,6 +17,18 @@ def random_kernel(seed):
     return _Maker(seed).finish()
 
 
+def resized_feeds(feeds, seed):
+    """Every dimension of one size gets another. Lists of integers, such as axes, stay."""
+    choose = random.Random(seed).choice
+    data = {name: x for name, x in feeds.items() if x.dtype != np.int64 or name == "in0"}
+    old = choose([size for x in data.values() for size in x.shape] or [0])
+    new = choose([old + 1, 2 * old, max(old - 1, 1)])
+    return feeds | {
+        name: np.resize(x, [new if size == old else size for size in x.shape])
+        for name, x in data.items()
+    }
+
+
 class _Maker:
     def __init__(self, seed):
         self.random = random.Random(seed)

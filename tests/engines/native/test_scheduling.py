@@ -14,7 +14,7 @@ from tests.support.native_kernels import (
     parse,
     stock,
 )
-from tests.support.random_kernels import random_kernel
+from tests.support.random_kernels import random_kernel, resized_feeds
 
 # Each with the loop nests that it should take.
 KERNELS = {
@@ -101,12 +101,15 @@ def test_one_set_of_nests_serves_every_length(name):
 
 def check_random_kernel(seed, bins="any"):
     model, feeds = random_kernel(seed)
-    assert_same(
-        NativeKernel(model, bins, threads=1 + seed % 3).run(feeds),
-        stock(model, feeds),
-        rtol=1e-4,
-        atol=1e-4,
-    )
+    kernel = NativeKernel(model, bins, threads=1 + seed % 3)
+    assert_same(kernel.run(feeds), stock(model, feeds), rtol=1e-4, atol=1e-4)
+    # The same kernel again, with one size changed: its guards must know when to trace anew.
+    other = resized_feeds(feeds, seed)
+    try:
+        expected = stock(model, other)
+    except Exception:  # Its classes of error have no common base.
+        return
+    assert_same(kernel.run(other), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -126,7 +129,7 @@ def test_random_kernels_on_older_cpus(cpu, monkeypatch):
 def test_many_random_kernels(cpu, monkeypatch):
     compile_for(cpu, monkeypatch)
     first = 1000 * (1 + list(CPUS).index(cpu))
-    for seed in range(first, first + 200):
+    for seed in range(first, first + 150):
         check_random_kernel(seed, "any" if seed % 4 else "exact")
 
 

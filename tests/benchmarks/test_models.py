@@ -1,0 +1,133 @@
+"""Published models under the shipped rules, with no sizes given, against stock ONNX Runtime."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import onnxruntime
+import pytest
+
+import gepass
+from gepass.engines.openvino.library import new_core
+from gepass.engines.registry import available_threads
+from gepass.verify import verify_values
+from tests.benchmarks.conftest import settle
+from tests.support.models import real_inputs, real_model
+from tests.support.throughput import peak_flops, product_flops
+
+pytestmark = pytest.mark.bench
+
+TURN_SECONDS = 0.15
+THREADS = available_threads()
+
+
+def stock_session(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    return onnxruntime.InferenceSession(str(path), options)
+
+
+def seconds(work):
+    settle()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def turn(run, feeds):
+    return lambda: [run(each) is None for each in feeds]
+
+
+def sides(name, feeds):
+    """A turn of ours, one of stock's, and the inputs of a turn. The values are verified first."""
+    plan, session = gepass.compile(real_model(name)), stock_session(real_model(name))
+    verify_values(plan._plan, plan._executor, feeds[0])
+    plan.run(feeds[0])
+    session.run(None, feeds[0])
+    if len(feeds) == 1:
+        feeds = feeds * max(1, round(TURN_SECONDS / seconds(lambda: session.run(None, feeds[0]))))
+    return turn(plan.run, feeds), turn(lambda each: session.run(None, each), feeds), feeds
+
+
+def openvino_speedup(name, feeds, stock):
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    try:
+        request = new_core("peer").compile_model(real_model(name), "CPU", settings)
+        theirs = turn(request.create_infer_request().infer, feeds)
+        theirs()
+    except RuntimeError:
+        return "cannot run it"
+    return statistics.median(seconds(stock) / seconds(theirs) for _ in range(3))
+
+
+@pytest.fixture
+def compare(race, figure, benchmark, tmp_path):
+    def run(name, feeds, goal):
+        ours, stock, feeds = sides(name, feeds)
+        race(ours, stock, goal=goal, rounds=11 if goal > 1 else 25)
+        figure("  OpenVINO, times as fast as stock", openvino_speedup(name, feeds, stock))
+        flops = product_flops(real_model(name), feeds[0], tmp_path) * len(feeds)
+        rate, peak = flops / benchmark.stats.stats.median, peak_flops(THREADS)
+        figure(
+            "  our share of the peak",
+            rate / peak,
+            shown=f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "goal"),
+    [
+        ("minilm", 16, 1.5),
+        ("minilm", 128, 1.25),
+        ("minilm", 512, 1.05),
+        ("smollm2", 16, 1.4),
+        ("vit", None, 1.1),
+        ("piper", 64, 1.25),
+        ("kokoro", 32, 1.45),
+        ("distilbert", 16, 1.2),
+        ("distilgpt2", 16, 1.2),
+        ("dinov2", None, 1.05),
+        ("minilm_quantised", 128, 0.97),
+        ("resnet50", None, 0.97),
+        ("squeezenet", None, 0.97),
+        ("densenet121", None, 0.97),
+    ],
+)
+def test_model(compare, name, length, goal):
+    compare(name, [real_inputs(name, length)], goal)
+
+
+@pytest.mark.parametrize("past", [16, 500])
+def test_smollm2_token_by_token(compare, past):
+    compare("smollm2", [real_inputs("smollm2", 1, past=past + more) for more in range(8)], 1.15)
+
+
+@pytest.mark.parametrize("length", [16, 128])
+def test_minilm_beside_a_busy_process(race, length):
+    ours, stock, _ = sides("minilm", [real_inputs("minilm", length)])
+    core = max(os.sched_getaffinity(0))
+    spin = (
+        f"import os\nos.sched_setaffinity(0, [{core}])\nwhile os.getppid() == {os.getpid()}: pass"
+    )
+    with subprocess.Popen([sys.executable, "-c", spin]) as busy:
+        try:
+            race(ours, stock, goal=1)
+        finally:
+            busy.kill()
+
+
+@pytest.mark.parametrize("length", [16, 128])
+def test_minilm_from_four_threads(race, length):
+    ours, stock, _ = sides("minilm", [real_inputs("minilm", length)])
+    with ThreadPoolExecutor(4) as callers:
+
+        def at_once(work):
+            return lambda: [each.result() for each in [callers.submit(work) for _ in range(4)]]
+
+        race(at_once(ours), at_once(stock), goal=1, rounds=9)

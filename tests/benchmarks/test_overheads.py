@@ -1,0 +1,73 @@
+"""What `native` costs besides its runs: a new shape, a cold cache, and memory."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import gepass
+from tests.support.models import real_inputs, real_model
+from tests.support.native_kernels import parse
+
+pytestmark = pytest.mark.bench
+
+SIX_NODES = """g (float[N, 256] x, float[256] w) => (float[N, 256] y)
+    { a = Mul(x, w)  b = Tanh(a)  c = Add(b, x)  d = Softmax(c)  e = Mul(d, w)  y = Relu(e) }"""
+
+FIRST_RESULT = """
+import json, sys, time
+import numpy
+side, model, inputs = sys.argv[1:]
+feeds = dict(numpy.load(inputs))
+start = time.perf_counter()
+if side == "stock":
+    import onnxruntime
+    onnxruntime.InferenceSession(model).run(None, feeds)
+else:
+    import gepass
+    gepass.compile(model).run(feeds)
+[peak] = [int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line]
+print(json.dumps({"seconds": time.perf_counter() - start, "peak": peak}))
+"""
+
+
+def timed(run, feeds):
+    start = time.perf_counter()
+    run(feeds)
+    return time.perf_counter() - start
+
+
+@pytest.mark.parametrize("name", ["six nodes", "minilm", "smollm2"])
+def test_a_new_shape(figure, name):
+    if name == "six nodes":
+        x = np.ones((1000, 256), np.float32)
+        model, feeds = parse(SIX_NODES), [{"x": x[:rows], "w": x[0]} for rows in range(700, 900)]
+    elif name == "minilm":
+        model, feeds = real_model(name), [real_inputs(name, length) for length in range(8, 70)]
+    else:
+        model, feeds = real_model(name), [real_inputs(name, 1, past=past) for past in range(16, 70)]
+    with gepass.compile(model) as plan:
+        pairs = [(timed(plan.run, each), timed(plan.run, each)) for each in feeds][1:]
+    ratio = statistics.median(new / repeated for new, repeated in pairs)
+    shown = f"{ratio:.2f} ({statistics.median(pair[1] for pair in pairs) * 1e6:.0f} µs repeated)"
+    figure(f"a new shape over a repeated one, {name}", ratio, "<= 1.5", shown=shown)
+
+
+@pytest.mark.parametrize("name", ["minilm", "smollm2"])
+def test_the_first_result(figure, name, tmp_path):
+    np.savez(tmp_path / "in.npz", **real_inputs(name, 16))
+
+    def process(side):
+        command = [sys.executable, "-c", FIRST_RESULT, side, real_model(name), tmp_path / "in.npz"]
+        env = os.environ | {"GEPASS_CACHE_DIR": str(tmp_path / "cache")}
+        return json.loads(subprocess.check_output(command, env=env))
+
+    stock, cold, warm = map(process, ("stock", "gepass", "gepass"))
+    figure(f"seconds to the first result with a cold cache, {name}", cold["seconds"], "<= 5")
+    figure(f"peak memory over stock's, {name}", warm["peak"] / stock["peak"], "<= 1.2")
+    figure("  with a cold cache", cold["peak"] / stock["peak"])

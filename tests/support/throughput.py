@@ -1,0 +1,71 @@
+"""How many operations a model's products take, and how many the cores can do in a second."""
+
+import ctypes
+import json
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import onnxruntime
+
+from gepass.engines.native.codegen.builder import Function
+from gepass.engines.native.codegen.cpu import host_cpu
+from gepass.engines.native.runtime.binaries import object_code
+
+CHAINS, TURNS = 12, 20_000_000
+
+
+@cache
+def peak_flops(threads):
+    """Independent multiply-adds in registers, on every thread at once."""
+    cpu = host_cpu()
+    function = Function(cpu)
+    (memory,) = function.arguments("ptr")
+    places = [memory.offset("float", chain * cpu.lanes) for chain in range(CHAINS)]
+    sums = [function.variable(place.load("float", cpu.lanes)) for place in places]
+    with function.span(0, function.constant(TURNS)):
+        for total in sums:
+            total.set(total.get().times_plus(0.5, 1))
+    for place, total in zip(places, sums, strict=True):
+        place.store(total.get())
+    builder = llvm.JITLibraryBuilder().add_object_img(object_code(function.text("spin"), cpu))
+    engine = llvm.create_lljit_compiler()
+    library = builder.export_symbol("spin").link(engine, "peak")
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
+    seconds = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            start = time.perf_counter()
+            list(pool.map(spin, [(ctypes.c_float * 256)() for _ in range(threads)]))
+            seconds.append(time.perf_counter() - start)
+    return threads * TURNS * CHAINS * cpu.lanes * 2 / min(seconds)
+
+
+def product_flops(path, feeds, folder):
+    """Of float MatMul, Gemm and convolutions, from the shapes in ONNX Runtime's own profile."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(str(path), options)
+    session.run(None, feeds)
+    total = 0
+    for event in json.loads(Path(session.end_profiling()).read_text("utf-8")):
+        said = event.get("args", {})
+        if said.get("op_name") in ("MatMul", "Gemm", "Conv", "ConvTranspose"):
+            x, weights = (next(iter(each.values())) for each in said["input_type_shape"][:2])
+            [y] = said["output_type_shape"][0].values()
+            total += (
+                2
+                * {
+                    "MatMul": math.prod(y) * x[-1],
+                    "Gemm": math.prod(x) * y[-1],
+                    "Conv": math.prod(y) * math.prod(weights[1:]),
+                    "ConvTranspose": math.prod(x) * math.prod(weights[1:]),
+                }[said["op_name"]]
+            )
+    return total
