@@ -202,6 +202,12 @@ def test_a_misspelt_column_is_a_warning(program):
     assert "`max_rank`" in warning.hint
 
 
+def test_a_misspelt_op_is_a_warning(program):
+    [warning] = program("op,domain\nSoftmx,\nrelu,\nFastGelu,\nMatMull,vendor").warnings
+    assert (warning.message, warning.spans[0].line) == ("ONNX has no op Softmx", 2)
+    assert "`Softmax`" in warning.hint
+
+
 def test_a_condition_that_fails_names_the_node(program):
     with pytest.raises(PlanError, match=r'(?s)npu.csv:2.*n = "rows"'):
         refusals(program('op,where\nSoftmax,n.attrs.axis + "x" == "y"'))

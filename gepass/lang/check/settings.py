@@ -22,7 +22,7 @@ from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.library.display import plain, written
 from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
-from gepass.lang.op_tables.checking import check_op_table
+from gepass.lang.op_tables.checking import check_op_table, warn_of_misspelt_ops
 from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
@@ -100,6 +100,8 @@ class EngineDeclarations:
         for name, settings in sorted(self._settings.items()):
             if spec := self._spec(name, settings, specs.get(name)):
                 specs[name] = spec
+                if name in self.op_tables and catalog.executes(spec):
+                    warn_of_misspelt_ops(self.op_tables[name], self._problems)
         return specs
 
     def _spec(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 from attrs import evolve
@@ -19,7 +20,9 @@ from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.types import BOOL, NODE
 from gepass.lang.op_tables.reading import WrittenRow, read_rows
 from gepass.lang.op_tables.table import OpRow, OpTable
+from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
+from gepass.targets import ONNX
 
 _OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_]\w*(?:[.-]\w+)*)")
 _RANK = re.compile(r"([0-9]{1,4})(?:[.,]0*)?")
@@ -28,6 +31,7 @@ _DTYPE = re.compile(
     r"|complex(32|64|128)|qu?int(8|16|32)|hifloat8"
 )
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool")
+_MOST_OPS_LOOKED_UP = 500
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "1", "x"), True),
     **dict.fromkeys(("false", "no", "n", "0"), False),
@@ -55,6 +59,18 @@ def check_op_table(path: Path, setting: Span, names: Namespace) -> OpTable:
     return OpTable(path, dict(rows))
 
 
+def warn_of_misspelt_ops(table: OpTable, problems: Problems) -> None:
+    """For ONNX graphs. A table may list ops of its own, so only a near miss is worth a word."""
+    standard = ONNX.standard_ops()
+    folded = set(map(str.casefold, standard))
+    unknown = (r for op, rows in table.rows.items() if op not in folded for r in rows)
+    for row in islice((row for row in unknown if not row.domain), _MOST_OPS_LOOKED_UP):
+        as_long = (op for op in standard if abs(len(op) - len(row.op)) <= 1)
+        if hint := did_you_mean(row.op, as_long, cutoff=0.85):
+            advice = f"{hint} If not, give the op its `domain`"
+            problems.warn(f"ONNX has no op {row.op}", row.span, advice)
+
+
 class _RowChecker:
     def __init__(self, names: Namespace) -> None:
         self._names = names
@@ -78,6 +94,7 @@ class _RowChecker:
         dtypes, where = self._dtypes(row), self._condition(row)
         return named and OpRow(
             row.number,
+            _find(row.span, named[0]),
             named[2],
             domain and ("" if domain.casefold() in ("ai.onnx", "onnx") else domain.casefold()),
             dtypes,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from gepass.diagnostics import Span
 from gepass.ir import Node
 from gepass.lang.check.terms import Term
 from gepass.targets import target_of
@@ -22,6 +23,8 @@ class OpRow:
     """One way in which an engine takes an op. None, false and empty set no limit."""
 
     number: int
+    span: Span
+    """Of its op."""
     op: str
     domain: str | None
     dtypes: tuple[str, ...]

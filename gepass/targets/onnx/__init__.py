@@ -79,6 +79,11 @@ class OnnxTarget(Target):
 
         return input_files(graph)
 
+    def standard_ops(self) -> set[str]:
+        from onnx import defs
+
+        return {schema.name for schema in defs.get_all_schemas()}
+
     def data_tensors(self, node: Node) -> list[Tensor]:
         from gepass.targets.onnx.ports import data_tensors
 
