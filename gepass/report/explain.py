@@ -109,6 +109,8 @@ class Explainer:
             return "one node, whose bodies have kernels of their own"
         if kernel.engine.composite:
             return f"a group of unscoped nodes, as {name} is a composite engine"
+        if len(kernel.members) > 1:
+            return "a quantised unit, which stays whole though no scope fuses it"
         return f"one node, which no scope fuses; {name} does not group nodes by itself"
 
     def _borders(self, kernel: Kernel) -> Iterator[Row]:

@@ -57,6 +57,13 @@ def test_constant_nodes_are_with_their_reader_or_computed_once(rules, expected):
     assert each_run(TIED, rule("cut", "pin n on host") + rules) == expected
 
 
+def test_a_transposed_weight_follows_its_reader_to_another_engine():
+    model = TIED.replace("MatMul(b, h)", "MatMul(b, t)").replace("[half] h = Neg(t)", "")
+    rules = NPU + rule("head", "forbid n on npu")
+    assert each_run(model, rules) == ["first cut", "head"]
+    assert each_run(model, 'import "gepass:weights_follow.ge"\n' + rules)[1] == "turn head"
+
+
 def test_a_strict_scope_keeps_its_constant_nodes():
     rules = rule("cut", "pin n on host") + rule(
         "turn half first", 'scope n as "s" with {strict: "abort"}'
@@ -167,6 +174,11 @@ def test_a_shared_dequantiser_is_not_repeated_where_it_is_forbidden():
     assert not Outcome(residual_block("uint8"), rules).messages
     (message,) = Outcome(residual_block("uint8"), rules + rule("d0", "forbid n on ort")).messages
     assert CUT_UNIT in message
+
+
+def test_a_unit_is_one_kernel_on_an_engine_that_groups_nothing():
+    rules = NPU.replace("cost = 1", "cost = 1, composite = false")
+    assert set(WHOLE) <= set(each_run(residual_block("uint8"), rules))
 
 
 def test_a_shared_dequantiser_follows_all_its_readers():
