@@ -32,7 +32,9 @@ class TeamField(IntEnum):
     SCRATCH_BYTES = 5
     END = 6
     CALLERS = 16
-    """How many launches are under way. Only one that finds no other takes the team."""
+    """How many launches are under way."""
+    TAKEN = 17
+    """Whether one of them has the team. The others run alone, and ask again before each stage."""
     STAGE = 32
     PENDING = 48
     """The units of the stage that are not reported done."""
@@ -78,27 +80,41 @@ def _launch(function: Function) -> str:
     scratch = buffer_at(buffers, WORKSPACE, table.field(Header.SCRATCH))
     has_team = team.convert("ptrtoint", "i64").differs(0)
     callers = _at(team, TeamField.CALLERS)
-    with function.when(has_team), function.when(callers.atomic("add", 1).equals(0)):
-        _at(team, TeamField.BUFFERS).store(buffers)
-        _at(team, TeamField.SCRATCH).store(scratch)
-        _at(team, TeamField.SCRATCH_BYTES).store(table.field(Header.SCRATCH_BYTES))
-        _at(team, TeamField.END).store(last)
-        _at(team, TeamField.RUNNING).atomic("xchg", 1)
-        function.call("@deal", team, stage.get(), scratch)
-        with function.repeat():
-            seen = _at(team, TeamField.EPOCH).atomic_load()
-            with function.when(_at(team, TeamField.RUNNING).atomic_load().equals(0)):
-                callers.atomic("sub", 1)
-                function.leave()
-            function.call("@work", team, 0)
-            function.call("@wait", team, 0, seen)
+    with function.when(has_team):
+        callers.atomic("add", 1)
     with function.repeat(lambda: stage.get().differs(last)):
+        # With a caller for every seat, the cores are busy already.
+        with (
+            function.when(has_team),
+            function.when(callers.atomic_load() <= team.field(TeamField.SEATS)),
+            function.when(_at(team, TeamField.TAKEN).atomic("xchg", 1).equals(0)),
+        ):
+            _at(team, TeamField.BUFFERS).store(buffers)
+            _at(team, TeamField.SCRATCH).store(scratch)
+            _at(team, TeamField.SCRATCH_BYTES).store(table.field(Header.SCRATCH_BYTES))
+            _at(team, TeamField.END).store(last)
+            _lead(team, stage.get(), scratch)
         with function.span(0, stage.get().field(StageField.UNITS)) as unit:
             function.call("@run_unit", buffers, stage.get(), scratch, unit, unit - 1)
         stage.set(_next(stage.get()))
     with function.when(has_team):
         callers.atomic("sub", 1)
     return function.text("launch")
+
+
+def _lead(team: Register, stage: Register, scratch: Register) -> None:
+    """Run the rest of a launch from seat 0, and return."""
+    function = team.function
+    _at(team, TeamField.RUNNING).atomic("xchg", 1)
+    function.call("@deal", team, stage, scratch)
+    with function.repeat():
+        seen = _at(team, TeamField.EPOCH).atomic_load()
+        with function.when(_at(team, TeamField.RUNNING).atomic_load().equals(0)):
+            _at(team, TeamField.TAKEN).atomic("xchg", 0)
+            _at(team, TeamField.CALLERS).atomic("sub", 1)
+            function.leave()
+        function.call("@work", team, 0)
+        function.call("@wait", team, 0, seen)
 
 
 def _serve(function: Function) -> str:

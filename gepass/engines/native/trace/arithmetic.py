@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gepass.engines.native.sizes import Expr, Size, Symbols, fixed, greatest, least
+from gepass.engines.native.sizes import Expr, Size, Symbols, concrete, fixed, greatest, least
 from gepass.engines.native.trace.primitives import (
     FLOATS,
     Apply,
@@ -78,7 +78,7 @@ class SizeArithmetic:
         pending = [wanted]
         while pending:
             value = pending[-1]
-            small = isinstance(value.size, int) and value.size <= _MAX_ELEMENTS
+            small = concrete(value.size) <= _MAX_ELEMENTS
             missing = [source for source in value.sources if small and source not in self._known]
             pending += missing
             if not missing and pending.pop() not in self._known:
@@ -89,9 +89,9 @@ class SizeArithmetic:
         return self._known[wanted]
 
     def _checked(self, value: Value) -> list[Size]:
-        shape = [size for size in value.shape if isinstance(size, int)]
-        if len(shape) < len(value.shape) or value.size > _MAX_ELEMENTS:
+        if max(map(concrete, (value.size, *value.shape))) > _MAX_ELEMENTS:
             raise _NoFormulaError
+        shape = [fixed(size) for size in value.shape]
         limit, result = _LIMITS[value.dtype], []
         for element in self._evaluate(value, list(itertools.product(*map(range, shape)))):
             if not -limit <= element < limit:
