@@ -62,6 +62,9 @@ def seeded_baseline(
     seeded.CopyFrom(model or weightless_model(graph))
     for holder in (seeded.graph, *seeded.functions):
         for node in nested_nodes(holder.node):  # type: ignore[attr-defined]
-            if node.op_type in _SEEDED_OPS and all(a.name != "seed" for a in node.attribute):
+            trains = node.op_type == "Dropout" and any(node.input[2:])
+            if (trains or node.op_type in _SEEDED_OPS) and all(
+                a.name != "seed" for a in node.attribute
+            ):
                 node.attribute.append(helper.make_attribute("seed", 1.0))
     return Baseline(graph, feeds, threads, seeded)

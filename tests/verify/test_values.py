@@ -81,6 +81,25 @@ def test_an_error_that_stock_does_not_share_is_no_rounding(monkeypatch):
         verify(compile_text(model, skewed(monkeypatch, 1 + 5e-5, "a")))
 
 
+def test_a_kernel_that_amplifies_rounding_inside_is_held_to_stocks_own_spread(monkeypatch):
+    def plan(factor):
+        class Engine(Probe):
+            def supports(self, node):
+                return Support(True)
+
+            def compute(self, kernel, feeds):
+                return [np.float32(np.sin(np.float64(feeds[0]) * factor))]
+
+        model = "g (float[64] x) => (float[64] y) <float k = {1e5}> { t = Mul(x, k)  y = Sin(t) }"
+        return compile_text(model, install(monkeypatch, Engine, settings="composite = true"))
+
+    assert "as large as stock's own under rounding" in verify(plan(1e5)).summary
+    with pytest.raises(PlanError, match="is the first whose values differ"):
+        verify(plan(1e5), atol=1e-4)
+    with pytest.raises(PlanError, match="is the first whose values differ"):
+        verify(plan(1e5 + 5))
+
+
 def test_amplified_rounding_excuses_no_infinity_and_no_shape(monkeypatch):
     for tail in ("y = Reciprocal(d)", "n = NonZero(d)  y = Cast<to = 1>(n)"):
         model = f"g (float[64] x) => (float[] y) {{ [a] t = Neg(x)  d = Add(t, x)  {tail} }}"
