@@ -131,7 +131,7 @@ def test_options_reach_each_kernel(rules):
     for level, disabled in [
         ("ENABLE_ALL", []),
         ("DISABLE_ALL", []),
-        ("ENABLE_ALL", ["GeluApproximation"]),
+        ("ENABLE_ALL", ["ConstantFolding", "GeluApproximation"]),
     ]:
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("optimization.enable_gelu_approximation", "1")

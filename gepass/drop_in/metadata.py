@@ -11,7 +11,7 @@ from onnx import ModelProto, helper
 
 from gepass.drop_in.options import CallerOptions, initialise, load_only
 from gepass.ir import Graph
-from gepass.targets.onnx.pieces import weightless_model, with_weights
+from gepass.targets.onnx.pieces import with_weights
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.wire import LARGE
 
@@ -46,8 +46,7 @@ class Metadata:
 
     @cached_property
     def _stock(self) -> Any:
-        options = self._options.copy()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options = self._options.quiet_copy()
         if int(options.graph_optimization_level) > int(_BASIC):
             options.graph_optimization_level = _BASIC
         try:
@@ -62,11 +61,13 @@ class Metadata:
 
 
 def _with_weights_as_inputs(graph: Graph) -> ModelProto:
-    model, weights = weightless_model(graph), model_source(graph).weights
+    """The model as it was before any rule changed it."""
+    source, model = model_source(graph), ModelProto()
+    model.CopyFrom(source.as_read or source.model)
     stored, declared = model.graph.initializer, {value.name for value in model.graph.input}
     for position in reversed(range(len(stored))):
         weight = stored[position]
-        if (extent := weights.locate(weight)) and extent.length >= LARGE:
+        if (extent := source.weights.locate(weight)) and extent.length >= LARGE:
             if weight.name not in declared:
                 info = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
                 model.graph.input.append(info)

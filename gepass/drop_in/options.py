@@ -46,17 +46,27 @@ class CallerOptions:
         given = given or onnxruntime.SessionOptions()
         _refuse_what_cannot_be_honoured(given)
         self.threads: int | None = min(given.intra_op_num_threads, MAX_THREADS) or None
-        self._disabled_optimisers = ";".join(disabled)
-        # A session hands out copies of its options. One that is only loaded starts no provider.
+        self._pools = given.intra_op_num_threads, given.inter_op_num_threads
+        # A session hands out copies of its options. One that is only loaded starts no provider,
+        # but it does start threads, so the one that is kept is told to have none.
         try:
-            self._holder = load_only(_probe_model([], ["probe"]), given)
+            options = load_only(_probe_model([], ["probe"]), given).session_options
+            options.intra_op_num_threads = options.inter_op_num_threads = 1
+            if names := ";".join(disabled):
+                options.add_session_config_entry(_DISABLED_OPTIMISERS, names)
+            self._holder = load_only(_probe_model([], ["probe"]), options)
         except Exception as error:
             raise cannot_honour("these `sess_options`", str(RefusedError(error))) from None
 
     def copy(self) -> onnxruntime.SessionOptions:
         options = self._holder.session_options
-        if self._disabled_optimisers:
-            options.add_session_config_entry(_DISABLED_OPTIMISERS, self._disabled_optimisers)
+        options.intra_op_num_threads, options.inter_op_num_threads = self._pools
+        return options
+
+    def quiet_copy(self) -> onnxruntime.SessionOptions:
+        """Without threads or a log, for a session that only answers questions."""
+        options = self._holder.session_options
+        options.log_severity_level = 4
         return options
 
     def apply_to(self, source: ModelSource) -> None:
@@ -85,9 +95,7 @@ class CallerOptions:
                     dim.dim_value = size
 
     def _probe(self, inputs: list[ValueInfoProto], weights: Iterable[str]) -> Any:
-        options = self.copy()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        probe = load_only(_probe_model(inputs, weights), options)
+        probe = load_only(_probe_model(inputs, weights), self.quiet_copy())
         initialise(probe)
         return probe
 

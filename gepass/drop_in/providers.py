@@ -9,7 +9,7 @@ from attrs import evolve
 
 from gepass.diagnostics import InputError
 from gepass.engines.catalog import built_in_engines
-from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort import DEFAULT_PROVIDER, with_libraries_allowed
 from gepass.ir import EngineSpec
 from gepass.ir.plan import HOST_MEMORY
 
@@ -56,9 +56,10 @@ def implied_engines(providers: Providers) -> dict[str, EngineSpec]:
             options = {"provider": provider}
             # Azure's is in every list of available providers, and runs no standard op.
             automatic = name != "azure"
-            engines[name] = EngineSpec(
+            engine = EngineSpec(
                 name, "ort", memory=memory, composite=True, options=options, automatic=automatic
             )
+            engines[name] = with_libraries_allowed(engine)  # All its options are the caller's.
     return engines
 
 
