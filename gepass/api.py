@@ -16,11 +16,13 @@ from gepass.engines.ort.builds import check_installation
 from gepass.files import refuse_overwriting
 from gepass.ir import Graph
 from gepass.lang.program import load_program
+from gepass.loose import LoosePlan
 from gepass.lowering import Generators
 from gepass.planner.custom import ReassignPass
 from gepass.planner.partition.merge import merge_kernels
 from gepass.report.document import report_document
 from gepass.runtime import Executor
+from gepass.runtime.inputs import BrokenHintError
 from gepass.shipped import default_rules, resolve_argument
 from gepass.targets import read_graph, target_of
 from gepass.targets.sizes import Sizes
@@ -96,6 +98,7 @@ class CompiledPlan:
         self._rule_files = compilation.interpreter.program.inputs
         self._seconds = compilation.seconds
         self._executor = Executor(compilation.lowered, compilation.registry)
+        self._loose = LoosePlan(compilation)
 
     @property
     def graph(self) -> Graph:
@@ -114,11 +117,17 @@ class CompiledPlan:
         An output in `keep` that is made outside the host's memory stays there, as a `DeviceArray`
         that later runs take as an input.
         """
-        return self._executor.run(inputs, None, keep)
+        try:
+            return self._executor.run(inputs, None, keep)
+        except BrokenHintError as broken:
+            return self._loose.run(inputs, keep, broken)
 
     def stats(self) -> dict[str, int]:
         """`compiles`, `bin_hits`, `bin_misses`, `live_bytes`, `peak_bytes` and `copied_bytes`."""
-        return self._executor.stats()
+        stats = self._executor.stats()
+        if self._loose.executor is not None:
+            stats = {name: stats[name] + n for name, n in self._loose.executor.stats().items()}
+        return stats
 
     def prepare(self) -> Future[None]:
         """Start compiling kernels in the background. `prepare().result()` waits for it."""
@@ -134,6 +143,7 @@ class CompiledPlan:
     def close(self) -> None:
         """Unload the kernels and stop the engines. The report stays readable."""
         self._executor.close()
+        self._loose.close()
         self._registry.close()
 
     def __reduce__(self) -> NoReturn:

@@ -37,6 +37,7 @@ class Compilation:
     interpreter: Interpreter
     lowered: ExecutionGraph
     seconds: dict[str, float]
+    settings: Settings
 
     def raise_errors(self) -> None:
         """A plan that its rules failed is still whole, so that it can be reported and explained."""
@@ -87,7 +88,7 @@ def compile_graph(
         plan.diagnostics = [
             evolve(d, severity="error") if d.severity == "warning" else d for d in plan.diagnostics
         ]
-    return Compilation(plan, registry, interpreter, lowered, seconds)
+    return Compilation(plan, registry, interpreter, lowered, seconds, settings)
 
 
 @contextmanager

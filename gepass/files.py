@@ -24,12 +24,15 @@ _STAND_INS = {
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[BinaryIO]:
-    """Open an input. The system's refusals, and a stand-in for the file, are an `InputError`."""
+def reading(path: Path, *, raw: bool = False) -> Iterator[BinaryIO]:
+    """Open an input. The system's refusals, and a stand-in for the file, are an `InputError`.
+
+    A `raw` file has no format, so its first bytes say nothing.
+    """
     try:
         with path.open("rb") as file:
             for start, (cause, hint) in _STAND_INS.items():
-                if file.peek(len(start)).startswith(start):
+                if not raw and file.peek(len(start)).startswith(start):
                     raise InputError(f"{path} {cause}", hint=hint)
             yield file
     except IsADirectoryError:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 from attrs import evolve, frozen
 
 from gepass.api import CompiledPlan, checked_path
@@ -113,22 +112,6 @@ def read_model_argument(given: object) -> Path | bytes:
     elif given[4:8] != _ORT_FORMAT_MARK:
         return given
     raise cannot_honour("a model in the ORT format", "pass the ONNX model that it was made from")
-
-
-def fits_only_loosely(graph: Graph, feeds: object) -> bool:
-    """Whether the feeds give a named dimension two sizes, or a scalar a shape, as stock allows."""
-    sizes: dict[str, int] = {}
-    for tensor in graph.inputs if isinstance(feeds, Mapping) else ():
-        value = feeds.get(tensor.name)  # type: ignore[attr-defined]
-        if tensor.shape is None or not isinstance(value, np.ndarray | list):
-            continue
-        shape = np.shape(value if isinstance(value, np.ndarray) else np.array(value, object))
-        if shape and not tensor.shape:
-            return True
-        for dim, size in zip(tensor.shape, shape, strict=False):
-            if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
-                return True
-    return False
 
 
 def _absence(engine: EngineSpec) -> Diagnostic | None:

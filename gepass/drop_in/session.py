@@ -23,10 +23,11 @@ from gepass.drop_in.options import (
     check_run_options,
     raise_if_terminated,
 )
-from gepass.drop_in.planning import Request, fits_only_loosely, read_model_argument
+from gepass.drop_in.planning import Request, read_model_argument
 from gepass.drop_in.providers import read_providers
 from gepass.engines.executable import Value
 from gepass.engines.ort.conversion import to_ort_value
+from gepass.runtime.inputs import BrokenHintError
 
 _PathLike = str | os.PathLike[str]
 _STOCK_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
@@ -117,9 +118,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
             input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
         try:
             results = self.plan._executor.run(input_feed, observer)
-        except InputError:
-            if not fits_only_loosely(self.plan._plan.graph, input_feed):
-                raise
+        except BrokenHintError:
             results = self._loose_plan()._executor.run(input_feed, observer)
         return [results[name] for name in names]
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from gepass.engines.executable import Value
-from gepass.ir import Graph, Node, Tensor
+from gepass.ir import Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
-from gepass.targets.onnx.source import graph_source
+from gepass.targets.onnx.inference.control import shapes_without_a_turn
 
 Body = Callable[[Sequence[Value]], list[Value]]
 Bodies = Mapping[str, Body]
@@ -48,24 +48,17 @@ def _loop(node: Node, body: Body, operands: list[Value]) -> list[Value]:
         rows.append(results[count:])
         going = _single(condition, "body's condition")
     if not rows:
-        return carried + _never_scanned(graph, 1 + count)
+        return carried + _never_scanned(node, count)
     return carried + [_stack([row[i] for row in rows], t) for i, t in enumerate(scanned)]
 
 
-def _never_scanned(body: Graph, first: int) -> list[Value]:
-    """The scan outputs of a Loop that made no turn, whose shapes only the file may know."""
-    outputs = []
-    for tensor, value in list(zip(body.outputs, graph_source(body).proto.output, strict=True))[
-        first:
-    ]:
-        empty = _stack([], tensor)
-        declared = [0, *(dim.dim_value for dim in value.type.tensor_type.shape.dim)]
-        if len(declared) == empty.ndim:
-            declared = list(map(max, declared, empty.shape))
-        outputs.append(
-            empty.reshape([max(size, 0) for size in declared]) if declared[1:] else empty
-        )
-    return outputs
+def _never_scanned(node: Node, first: int) -> list[Value]:
+    """The scan outputs of a Loop that made no turn."""
+    scanned = node.bodies["body"].outputs[1 + first :]
+    return [
+        _stack([], tensor) if shape is None else np.empty(shape, numpy_dtype(tensor.dtype))
+        for tensor, shape in zip(scanned, shapes_without_a_turn(node)[first:], strict=False)
+    ]
 
 
 def _scan(node: Node, body: Body, operands: list[Value]) -> list[Value]:

@@ -14,6 +14,10 @@ from gepass.runtime.containers import Array, constant_value, numpy_dtype, read_o
 from gepass.runtime.resident import DeviceArray
 
 
+class BrokenHintError(InputError):
+    """A name stands for two sizes, or a scalar has a shape. Stock ONNX Runtime lets both pass."""
+
+
 class Inputs:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._tensors = tensors
@@ -150,20 +154,19 @@ def _strings(array: Array, tensor: Tensor) -> Array:
 def _check_shape(shape: Sizes, tensor: Tensor, symbols: dict[str, tuple[int, Tensor]]) -> None:
     assert tensor.shape is not None
     if len(shape) != len(tensor.shape):
-        raise _wrong_shape(shape, tensor, f"its rank must be {len(tensor.shape)}")
+        kind = InputError if tensor.shape else BrokenHintError
+        raise kind(_misfit(shape, tensor, f"its rank must be {len(tensor.shape)}"))
     for axis, size in enumerate(shape):
         dim = tensor.shape[axis]
         if isinstance(dim, str):
             seen, other = symbols.setdefault(dim, (size, tensor))
             if seen != size:
                 why = f'`{dim}` is {size} here, and {seen} in input "{other.name}"'
-                raise _wrong_shape(shape, tensor, why)
+                raise BrokenHintError(_misfit(shape, tensor, why))
         elif dim is not None and dim != size:
-            raise _wrong_shape(shape, tensor, f"dimension {axis} must be {dim}")
+            raise InputError(_misfit(shape, tensor, f"dimension {axis} must be {dim}"))
 
 
-def _wrong_shape(shape: Sizes, tensor: Tensor, why: str) -> InputError:
+def _misfit(shape: Sizes, tensor: Tensor, why: str) -> str:
     declared = ", ".join("?" if dim is None else str(dim) for dim in tensor.shape or ())
-    return InputError(
-        f'input "{tensor.name}" has shape {list(shape)}, but the model takes [{declared}]: {why}'
-    )
+    return f'input "{tensor.name}" has shape {list(shape)}, but the model takes [{declared}]: {why}'

@@ -35,6 +35,15 @@ def to_ort_value(array: NDArray[Any]) -> OrtValue:
     return OrtValue.ortvalue_from_numpy_with_onnx_type(carrier, code)
 
 
+def densified(value: Any) -> Any:
+    """ONNX Runtime gives a sparse constant in a class of its own, with flat indices."""
+    if not hasattr(value, "dense_shape"):
+        return value
+    dense = np.zeros(value.dense_shape(), value.values().dtype)
+    dense.flat[value.get_coo_data().indices()] = value.values()
+    return dense
+
+
 def widen_outputs(model: ModelProto, taken: Collection[str]) -> dict[int, np.dtype[Any]]:
     """Has outputs of foreign types leave as float32, which holds each of their values exactly.
 

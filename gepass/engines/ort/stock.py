@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
-from gepass.engines.ort.conversion import is_foreign
+from gepass.engines.ort.conversion import densified, is_foreign
 from gepass.engines.ort.session import RefusedError, Session, session_options
 from gepass.engines.ort.task import culprit
 from gepass.ir import Graph, Kernel, Node
@@ -49,7 +49,8 @@ class StockSession:
 
     def run(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
         try:
-            return dict(zip(self._outputs, self._session.run(dict(feeds)), strict=True))
+            results = map(densified, self._session.run(dict(feeds)))
+            return dict(zip(self._outputs, results, strict=True))
         except RefusedError as refusal:
             raise _failure(self._graph.compute_nodes(), refusal) from None
 

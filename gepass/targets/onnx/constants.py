@@ -77,10 +77,9 @@ class StoredConstant:
 def constant_value(node: NodeProto) -> TensorProto | SparseTensorProto:
     """What a Constant node holds."""
     for attribute in node.attribute:
-        if attribute.name == "value":
-            return attribute.t
-        if attribute.name == "sparse_value":
-            return attribute.sparse_tensor
+        # ONNX Runtime goes by what the attribute holds, whichever of the two names it has.
+        if attribute.name in ("value", "sparse_value"):
+            return attribute.sparse_tensor if attribute.HasField("sparse_tensor") else attribute.t
         if code := _PLAIN_VALUES.get(str(attribute.name).removesuffix("s")):
             try:
                 value = helper.get_attribute_value(attribute)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from attrs import evolve
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from gepass.diagnostics import InputError, did_you_mean
@@ -11,12 +12,14 @@ from gepass.ir import Graph, Node, Tensor
 from gepass.ir.orderings import Cycle, topological_order
 from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference import infer_types
+from gepass.targets.onnx.inference.inputs import needs_loosening
 from gepass.targets.onnx.loading import load_file, load_proto, parse_text
 from gepass.targets.onnx.operations import operation_of
 from gepass.targets.onnx.source import (
     GraphSource,
     ModelSource,
     NodeSource,
+    model_source,
     node_source,
     plain_domain,
 )
@@ -40,8 +43,18 @@ def read_source(source: ModelSource) -> Graph:
     reader = _Reader(source)
     graph = reader.read(source.model.graph, None, [])[0]
     reader.name_nodes()
+    if needs_loosening(graph, source.sizes):
+        source.sizes = evolve(source.sizes, loose=True)
     infer_types(graph)
     return graph
+
+
+def read_loosely(graph: Graph) -> Graph:
+    """The model as it was read, again, without the hints in its inputs' shapes."""
+    source, model = model_source(graph), ModelProto()
+    model.CopyFrom(source.as_read or source.model)
+    sizes = evolve(source.sizes, loose=True)
+    return read_source(ModelSource(model, source.weights, source.path, sizes=sizes))
 
 
 def read_onnx_text(text: str, sizes: Sizes = _NO_SIZES) -> Graph:
@@ -60,6 +73,8 @@ class _Reader:
         """The graph, and the outer tensors that it reads. Protobuf bounds the depth of bodies."""
         graph = Graph(_text(proto.name), "onnx", owner=owner)
         graph.source = GraphSource(proto, self._source)
+        if owner is None:
+            _keep_last_constants(proto)
         scope = self._read_inputs_and_weights(proto, graph)
         scopes = [scope, *outer]
         # Every output is defined before any input is looked up, since the nodes may be unsorted.
@@ -184,6 +199,31 @@ class _Reader:
                 node.name = node_source(node).proto.name = name
             else:
                 seen.add(node.name)
+
+
+def _keep_last_constants(graph: GraphProto) -> None:
+    """To ONNX Runtime a Constant is an initializer, and the last one of a name holds everywhere."""
+    constants = [
+        (at, node)
+        for at, node in enumerate(graph.node)
+        if node.op_type == "Constant" and not plain_domain(node.domain) and any(node.output[:1])
+    ]
+    last = {node.output[0]: node for _, node in constants}
+    inputs = {declared.name for declared in graph.input}
+    for weights in (graph.initializer, graph.sparse_initializer) if last else ():
+        for at, weight in reversed(list(enumerate(weights))):
+            if getattr(weight, "values", weight).name in last:
+                del weights[at]
+    for at, node in reversed(constants):
+        name = node.output[0]
+        if last[name] is node and name in inputs:  # It is that input's default.
+            value = constant_value(node)
+            dense = isinstance(value, TensorProto)
+            default = (graph.initializer if dense else graph.sparse_initializer).add()
+            default.CopyFrom(value)  # type: ignore[arg-type]
+            getattr(default, "values", default).name = name
+        if last[name] is not node or name in inputs:
+            del graph.node[at]
 
 
 def _text(value: str | bytes) -> str:

@@ -44,6 +44,8 @@ class ModelSource:
     """What rewriting has made of functions, by the types that they were called with."""
     custom_op_libraries: set[str] = field(factory=set)
     """Those with which an engine took one of its nodes. Stock ONNX Runtime needs them too."""
+    idle_loops: dict[Node, list[tuple[int, ...] | None]] = field(factory=dict)
+    """The shapes of each Loop's outputs when it makes no turn, once a run has needed them."""
     opsets: dict[str, int] = field(init=False)
     functions: dict[tuple[str, str, str], FunctionProto] = field(init=False)
 

@@ -52,7 +52,7 @@ class ContentStore:
         own = _OWN_NAME.fullmatch(name) if isinstance(name, str) else None
         if own is None or not (path := self.folder / own[0]).is_file() or path.is_symlink():
             return False
-        with reading(path) as file:
+        with reading(path, raw=True) as file:
             digest: str = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return digest.startswith(own[1])
 

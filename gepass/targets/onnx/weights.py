@@ -41,14 +41,14 @@ class Store:
             self._file = io.BytesIO(content)
             self.size = len(content)
         else:
-            with reading(content) as file:
+            with reading(content, raw=True) as file:
                 status = os.fstat(file.fileno())
             self.size, self._stamp = status.st_size, stamp(status)
 
     def hold(self) -> BinaryIO:
         # Forked processes share the position in an open file, so each opens its own.
         if self.path is not None and self._opened_by != os.getpid():
-            with reading(self.path) as file:
+            with reading(self.path, raw=True) as file:
                 self._file = os.fdopen(os.dup(file.fileno()), "rb")
             self._opened_by = os.getpid()
             weakref.finalize(self, self._file.close)
@@ -67,7 +67,7 @@ class Store:
     def unchanged_path(self) -> Path:
         """The path, for a runtime that opens the file itself."""
         assert self.path is not None
-        with reading(self.path) as file:
+        with reading(self.path, raw=True) as file:
             if stamp(os.fstat(file.fileno())) != self._stamp:
                 raise self._changed()
         return self.path
@@ -129,6 +129,9 @@ class Weights:
         if offset < 0 or length != needed:
             raise InputError(f'the stored size of weight "{tensor.name}" does not fit its shape')
         if offset + length > store.size:
+            if store.path is not None:
+                with reading(store.path):  # It names a stand-in, such as a Git LFS pointer.
+                    pass
             raise InputError(
                 f'{self.folder / location} is cut off: weight "{tensor.name}" ends at byte '
                 f"{offset + length:,}, and the file has {store.size:,}"

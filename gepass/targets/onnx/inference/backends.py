@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from onnx import ModelProto, TensorProto, checker, numpy_helper, shape_inference
 
@@ -62,8 +64,8 @@ def ask_onnx(node: Node, given: Given) -> list[ValueType]:
     ]
 
 
-def ask_runtime(node: Node, given: Given) -> list[ValueType]:
-    """For the ops that only ONNX Runtime has a schema of."""
+def runtime_outputs(node: Node, given: Given) -> list[Any]:
+    """The outputs as ONNX Runtime describes them. Empty if it refuses the node."""
     import onnxruntime  # Slow to import, and most models never get here.
     from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
@@ -79,16 +81,21 @@ def ask_runtime(node: Node, given: Given) -> list[ValueType]:
             enable_fallback=False,
         )
     except Exception:  # Its errors share no other base class.
-        return [UNKNOWN] * len(node.outputs)
+        return []
+    return list(session.get_outputs())
+
+
+def ask_runtime(node: Node, given: Given) -> list[ValueType]:
+    """For the ops that only ONNX Runtime has a schema of."""
     found = {}
-    for position, output in enumerate(session.get_outputs()):
+    for position, output in enumerate(runtime_outputs(node, given)):
         # An empty shape also stands for an unknown rank. Sizes are only loosely stated for the
         # later outputs, such as attention caches.
         shape = tuple(dim if position == 0 else None for dim in output.shape) or None
         found[output.name] = _with_known_symbols(
             parse_type(output.type)._replace(shape=shape), given
         )
-    return [found[tensor.name] if tensor else UNKNOWN for tensor in node.outputs]
+    return [found.get(tensor.name, UNKNOWN) if tensor else UNKNOWN for tensor in node.outputs]
 
 
 def _with_known_symbols(value: ValueType, given: Given) -> ValueType:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from gepass.ir import Dim, Graph, Node, Tensor
+from gepass.targets.onnx.inference.backends import runtime_outputs
 from gepass.targets.onnx.inference.contents import Given
 from gepass.targets.onnx.inference.inputs import declared_inputs
 from gepass.targets.onnx.inference.symbols import Symbols
-from gepass.targets.onnx.source import graph_source
-from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type
+from gepass.targets.onnx.source import graph_source, model_source
+from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type, type_of
 
 Visit = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
 
@@ -133,6 +134,22 @@ class ControlFlow:
         dims = [dim if self._symbols.known_at(moment, dim) else None for dim in value.shape]
         dims.insert(axis % (len(dims) + 1), length)
         return ValueType(value.dtype, tuple(dims))
+
+
+def shapes_without_a_turn(loop: Node) -> list[tuple[int, ...] | None]:
+    """Those of a Loop's scan outputs, by position among all outputs. None where it cannot be said.
+
+    ONNX Runtime takes what its own inference knows of the body, with 0 for each open size.
+    """
+    known = model_source(loop.graph).idle_loops
+    if loop not in known:
+        described = runtime_outputs(loop, [tensor and type_of(tensor) for tensor in loop.inputs])
+        shapes = {
+            output.name: (0, *(dim if isinstance(dim, int) else 0 for dim in output.shape[1:]))
+            for output in described
+        }
+        known[loop] = [shapes.get(tensor.name) if tensor else None for tensor in loop.outputs]
+    return known[loop]
 
 
 def _bare(tensor: Tensor, declared: ValueType) -> ValueType:

@@ -20,6 +20,9 @@ def declared_inputs(graph: Graph) -> dict[Tensor, ValueType]:
             raise InputError(f'the input "{tensor.name}" has no type')
         if value.containers and graph.owner is None:
             value = value._replace(shape=None)  # No runtime holds a sequence's items to it.
+        elif tensor.constant is not None and value.shape:
+            # A default's sizes are never compared with those of the inputs that are fed.
+            value = value._replace(shape=_without_names(value.shape))
         types[tensor] = value
     return types
 
@@ -33,7 +36,10 @@ def sized_inputs(declared: dict[Tensor, ValueType], sizes: Sizes) -> dict[Tensor
             raise InputError(
                 f'the model has no input "{name}"', hint=did_you_mean(name, by_name, most=3)
             )
-        _bind(name, by_name[name].shape, shape, dims)
+        takes = by_name[name].shape
+        if sizes.loose:
+            takes = _without_names(takes) if takes else None
+        _bind(name, takes, shape, dims)
 
     def sized(name: str, shape: Shape | None) -> Shape | None:
         if name in sizes.input_shapes:
@@ -45,11 +51,27 @@ def sized_inputs(declared: dict[Tensor, ValueType], sizes: Sizes) -> dict[Tensor
 
 def loosened(inputs: dict[Tensor, ValueType]) -> dict[Tensor, ValueType]:
     """With only what stock ONNX Runtime checks: no names of dimensions, and no scalars."""
+    return {
+        tensor: value._replace(shape=_without_names(value.shape) if value.shape else None)
+        for tensor, value in inputs.items()
+    }
 
-    def loose(shape: Shape | None) -> Shape | None:
-        return tuple(dim if isinstance(dim, int) else None for dim in shape) if shape else None
 
-    return {tensor: value._replace(shape=loose(value.shape)) for tensor, value in inputs.items()}
+def needs_loosening(graph: Graph, sizes: Sizes) -> bool:
+    """Whether the given inputs have two sizes for one name, or a shape for a scalar."""
+    seen: dict[str, int] = {}
+    for tensor, value in declared_inputs(graph).items() if sizes.input_shapes else ():
+        shape = sizes.input_shapes.get(tensor.name, ())
+        if shape and value.shape == ():
+            return True
+        for dim, size in zip(value.shape or (), shape, strict=False):
+            if isinstance(dim, str) and seen.setdefault(dim, size) != size:
+                return True
+    return False
+
+
+def _without_names(shape: Shape) -> Shape:
+    return tuple(dim if isinstance(dim, int) else None for dim in shape)
 
 
 def _check_dims(dims: dict[str, int], names: set[str]) -> None:

@@ -213,7 +213,7 @@ def _stft(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape |
 
 _BROADCASTING = (
     "Add Sub Mul Div Pow Mod And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual Where "
-    "Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
+    "Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor PRelu"
 )
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),

@@ -14,6 +14,7 @@ _MOST_PARTS = 16
 class Symbols:
     def __init__(self) -> None:
         self._minted = 0
+        self._declared: set[Dim] = set()
         self._births: dict[str, int] = {}
         self._short_names: dict[str, str] = {}
         self._products: dict[str, tuple[int, tuple[str, ...]]] = {}
@@ -23,10 +24,19 @@ class Symbols:
     def now(self) -> int:
         return self._minted
 
+    def declare(self, dims: Iterable[Dim]) -> None:
+        """A file may name a dimension `2*N` or `?1`, and that says nothing about its size."""
+        self._declared.update(dims)
+
+    def _unlike_declared(self, name: str) -> str:
+        while name in self._declared:
+            name += "'"
+        return name
+
     def fresh(self) -> str:
         """A size that is equal to no other, as far as is known."""
         self._minted += 1
-        name = f"?{self._minted}"
+        name = self._unlike_declared(f"?{self._minted}")
         self._births[name] = self._minted
         return name
 
@@ -37,6 +47,7 @@ class Symbols:
     def formula(self, text: str, parts: Iterable[Dim]) -> str:
         if len(text) > _LONGEST_FORMULA:
             text = self._short_names.setdefault(text, f"?f{len(self._short_names)}")
+        text = self._unlike_declared(text)
         self._births[text] = max(self._births.get(p, 0) for p in parts if isinstance(p, str))
         return text
 

@@ -60,6 +60,8 @@ class Walk:
 
     def visit(self, graph: Graph, inputs: Sequence[ValueType]) -> list[ValueType]:
         types = self.types
+        if graph.owner is None:
+            self._symbols.declare(dim for value in inputs for dim in value.shape or ())
         types.update(zip(graph.inputs, map(self._with_symbols, inputs), strict=True))
         for node in graph.nodes:
             self.infer(node)
