@@ -143,7 +143,14 @@ CPUS = {
     "haswell": ("+avx", "+avx2", "+fma"),
     "sandybridge": ("+avx",),
     "x86-64": (),
+    "neon-shaped": ("+avx", "+avx2", "+fma"),
 }
+
+
+class NeonShaped(Cpu):
+    """NEON's tile and fused multiply-add, in code that x86 can run."""
+
+    lanes, tile = 4, (6, 4)
 
 
 def compile_for(cpu, monkeypatch):
@@ -154,5 +161,7 @@ def compile_for(cpu, monkeypatch):
     if not host.x86 or not set(CPUS[cpu]) <= set(host.features):
         pytest.skip(f"this CPU cannot run code for {cpu}")
     target = Cpu(host.triple, cpu, CPUS[cpu])
+    if cpu == "neon-shaped":
+        target = NeonShaped(host.triple, "broadwell", CPUS[cpu])
     monkeypatch.setattr(compiler, "host_cpu", lambda: target)
     return target

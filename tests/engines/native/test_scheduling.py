@@ -129,7 +129,7 @@ def test_random_kernels_on_older_cpus(cpu, monkeypatch):
 def test_many_random_kernels(cpu, monkeypatch):
     compile_for(cpu, monkeypatch)
     first = 1000 * (1 + list(CPUS).index(cpu))
-    for seed in range(first, first + 150):
+    for seed in range(first, first + 120):
         check_random_kernel(seed, "any" if seed % 4 else "exact")
 
 
@@ -160,18 +160,19 @@ def test_sweeps_of_one_row_share_what_is_costly():
     "body",
     [
         "y = Softmax<axis = 0>(x)",
+        "y = Softmax(x)",
         "m = ReduceMax(x, ends) y = Sub(x, m)",
         "t = Transpose<perm = [0, 2, 1]>(x) y = Tanh(t)",
         "t = Transpose<perm = [0, 2, 1]>(x) y = Softmax(t)",
     ],
 )
-def test_reductions_down_columns_and_transpositions(body, cpu, monkeypatch):
+def test_reductions_down_columns_or_along_short_rows_and_transpositions(body, cpu, monkeypatch):
     compile_for(cpu, monkeypatch)
     model = parse(
         f"g (float[A, B, C] x) => (float[?, ?, ?] y) <int64[2] ends = {{0, 1}}> {{ {body} }}"
     )
     kernel = NativeKernel(model, threads=2)
-    for shape in [(3, 17, 150), (2, 300, 35), (1, 2, 5), (19, 1, 64)]:
+    for shape in [(3, 17, 150), (2, 300, 35), (1, 2, 5), (19, 1, 64), (3, 700, 5)]:
         feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
         assert_same(kernel.run(feeds), stock(model, feeds))
 

@@ -28,7 +28,7 @@ class Operands(NamedTuple):
     result: Register
     result_stride: Register
     accumulate: Register
-    """1 to add to the result, and 0 to replace it."""
+    """0 to replace the result, and anything else to add to it."""
     ahead: Register
     """What to prefetch meanwhile."""
     ahead_step: Register
@@ -83,9 +83,6 @@ def _tile(cpu: Cpu, rows: int, vectors: int) -> str:
         return given.result.offset("float", given.result_stride * row + vector * lanes)
 
     sums = {place: function.variable(function.constant(0, "float", lanes)) for place in places}
-    with function.when(given.accumulate.differs(0)):
-        for place, total in sums.items():
-            total.set(result_at(*place).load("float", lanes))
     starts = [given.left.offset("float", given.row_stride * row) for row in range(rows)]
     depth, ahead = function.variable(function.constant(0)), function.variable(given.ahead)
     # A tall tile is one of several, each of which fetches a share of the lines.
@@ -107,6 +104,10 @@ def _tile(cpu: Cpu, rows: int, vectors: int) -> str:
             ahead.set(ahead.get().offset("i8", given.ahead_step))
             right.set(right.get().offset("float", given.inner_step))
             depth.set(depth.get() + given.depth_stride)
+    # Adding the earlier slabs last keeps each chain of roundings short.
+    with function.when(given.accumulate.differs(0)):
+        for place, total in sums.items():
+            total.set(total.get() + result_at(*place).load("float", lanes))
     for place, total in sums.items():
         result_at(*place).store(total.get())
     return function.text(f"tile{rows}x{vectors}")

@@ -32,6 +32,7 @@ from gepass.engines.native.trace.primitives import (
 
 _CHEAP = 2
 """Up to this cost, computing a value again is quicker than a trip through memory."""
+_HEAVY = 16
 _MAX_HEIGHT = 64
 _MAX_EPILOGUE = 48
 _LEAST_PACKED_COLUMNS = 16
@@ -212,18 +213,22 @@ class Fusion:
 
     def _store_what_is_shared(self) -> None:
         costs: dict[Value, int] = {}
+        after_reduction: set[Value] = set()
         for value in self._values:
             own = cost_of(value.op) if isinstance(value, Apply) else 4 * isinstance(value, Lookup)
-            behind = [
-                costs[source]
-                for source in set(value.sources)
-                if not (source in self.stored or isinstance(source, Reduce | Scan))
-            ]
-            costs[value] = min(own + sum(behind), _CHEAP + 1)
+            inlined = {source for source in value.sources if source not in self.stored}
+            if isinstance(value, Reduce) or not after_reduction.isdisjoint(inlined):
+                after_reduction.add(value)
+            behind = [costs[source] for source in inlined if not isinstance(source, Reduce | Scan)]
+            costs[value] = min(own + sum(behind), _HEAVY)
         uses: dict[Value, _Use] = {}
         for value in reversed(self._values):
             readers = self._readers[value]
             use = _merged([self._use(value, reader, uses[reader]) for reader in readers])
+            if costs[value] == _HEAVY and value not in after_reduction:
+                # Even once per row is too often, since rows may be short.
+                stretched = any(_outgrows(reader, value) for reader in readers)
+                use = use._replace(repeated=use.repeated or stretched)
             if value in self._taken:
                 use = _Use((self._taken[value], None), in_window=True)
             elif value in self.stored or self._is_stored(value, use, costs[value] > _CHEAP):
@@ -308,9 +313,16 @@ def _works_by_rows(value: Value, whole: set[Value]) -> bool:
 
 def _is_repeated(value: Value, reader: Value) -> bool:
     """Whether the reader would compute each element twice or more, and not just once per row."""
-    if isinstance(reader, Apply):
-        if not value.shape or is_stretched(value.shape[-1], reader.shape[-1]):
-            return False
-    elif not isinstance(reader, View):
-        return False
-    return not same(value.size, reader.size) and reader.size >= 2 * value.size
+    once_per_row = isinstance(reader, Apply) and (
+        not value.shape or is_stretched(value.shape[-1], reader.shape[-1])
+    )
+    return not once_per_row and _outgrows(reader, value)
+
+
+def _outgrows(reader: Value, value: Value) -> bool:
+    """The real sizes decide, so this leaves a guard."""
+    return (
+        isinstance(reader, Apply | View)
+        and not same(value.size, reader.size)
+        and reader.size >= 2 * value.size
+    )

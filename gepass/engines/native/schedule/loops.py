@@ -11,14 +11,25 @@ from gepass.engines.native.schedule.indexing import Axis, Cut, Domain, Refine, s
 from gepass.engines.native.schedule.inlining import Access, Inliner, Target, Tiles
 from gepass.engines.native.schedule.nests import Instruction, Nest, Stride, Sweep
 from gepass.engines.native.schedule.records import TURNED_ROWS, NestField, Record, SweepField
-from gepass.engines.native.sizes import Shape, Size, greatest, is_one, product, round_up, same
+from gepass.engines.native.sizes import (
+    Shape,
+    Size,
+    greatest,
+    is_one,
+    least,
+    product,
+    round_up,
+    same,
+)
 from gepass.engines.native.trace.primitives import Concat, Reduce, Reshape, Value, View
 
 Loop = tuple[Size, list[Size]]
 """A size, and the stride of each access."""
 
 _MAX_PIECES = 16
-_SHORT_ROW = 4
+_SHORT_ROW = 12
+_MANY_ROWS = 1024
+_FEW_LANES = 4
 
 
 class LoopNest:
@@ -155,14 +166,17 @@ def _is_vertical(inliner: Inliner) -> bool:
         return False
     first = inliner.passes[0]
     length = product([axis.size for axis in first.axes])
-    if isinstance(length, int) and length <= _SHORT_ROW:
+    # One guard for both, so that neither size alone leads to another trace.
+    rows = product([axis.size for axis in outer])
+    may_be_short = not isinstance(length, int) or length <= _SHORT_ROW
+    if may_be_short and least(_SHORT_ROW - length, rows - _MANY_ROWS) >= 0:
         return True
     # Where the last axis is the one reduced, the nest transposes: its loads are turned instead.
     loads = [inliner.accesses[step.detail] for step in first.steps if step.is_access]
     return any(
         each.stride_along(first.axes[-1]) == "any" and each.stride_along(outer[-1]) == "unit"
         for each in loads
-    ) and (outer[-1] is inliner.domain.axes[-1] and outer[-1].size >= _SHORT_ROW)
+    ) and (outer[-1] is inliner.domain.axes[-1] and outer[-1].size >= _FEW_LANES)
 
 
 def targets(value: Value, buffer: Buffer, storage: Storage) -> Iterator[tuple[Value, Target, bool]]:
