@@ -55,11 +55,13 @@ class Store:
         assert self._file is not None
         return self._file
 
-    def read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int) -> NDArray[np.uint8]:
+        """Into an array, since NumPy asks for huge pages, which fill several times as fast."""
+        data = np.empty(length, np.uint8)
         with self._lock:
             file = self.hold()
             file.seek(offset)
-            data = file.read(length)
+            file.readinto(data.data)  # type: ignore[attr-defined]
             if self.path is not None and stamp(os.fstat(file.fileno())) != self._stamp:
                 raise self._changed()
         return data
@@ -92,11 +94,11 @@ class Extent:
     embedded: bool
 
     def read(self) -> bytes:
-        return self.store.read(self.offset, self.length)
+        return self.store.read(self.offset, self.length).tobytes()
 
     def chunks(self) -> Iterator[bytes]:
         for start in range(0, self.length, _CHUNK):
-            yield self.store.read(self.offset + start, min(_CHUNK, self.length - start))
+            yield self.store.read(self.offset + start, min(_CHUNK, self.length - start)).tobytes()
 
 
 class Weights:
@@ -167,7 +169,9 @@ class Weights:
                 return numpy_helper.to_array(tensor)
             dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
             if extent.length == dtype.itemsize * math.prod(tensor.dims):
-                return np.frombuffer(extent.read(), dtype).reshape(tensor.dims)
+                data = extent.store.read(extent.offset, extent.length)
+                data.flags.writeable = False
+                return data.view(dtype).reshape(tensor.dims)
             packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type)
             packed.raw_data = extent.read()
             return numpy_helper.to_array(packed)

@@ -56,7 +56,7 @@ def test_a_forked_process_does_not_move_its_parents_place_in_the_file(tmp_path):
     child = multiprocessing.get_context("fork").Process(target=store.read, args=(70_000, 10))
     child.start()
     child.join()
-    assert (child.exitcode, store.read(10, 50_000)) == (0, data[10:50_010])
+    assert (child.exitcode, store.read(10, 50_000).tobytes()) == (0, data[10:50_010])
 
 
 @pytest.mark.parametrize("policy", POLICIES)
