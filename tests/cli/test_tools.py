@@ -11,6 +11,7 @@ from gepass.report.sections import Section
 from gepass.shipped import RULES_FOLDER
 from tests.support.plans import HEADER
 from tests.support.policies import DIAMOND
+from tests.support.stock import VERSION
 
 ON_MODEL = ("npu.ge", "model.onnx")
 
@@ -94,6 +95,8 @@ def test_a_rule_whose_failure_a_test_expects_has_fired(gepass):
 
 @pytest.mark.parametrize("file", sorted(RULES_FOLDER.rglob("*.ge")), ids=lambda path: path.stem)
 def test_every_shipped_file_has_tests_that_pass_and_fire_its_rules(gepass, file):
+    if file.stem == "normalisation" and VERSION < (1, 30):
+        pytest.skip("an older ONNX Runtime rounds LayerNormalization's float32 mean to float16")
     result = gepass("test", file)
     assert result.status == 0, result.err
     assert result.out.startswith("ok")

@@ -5,7 +5,7 @@ import pytest
 
 from gepass.diagnostics import LaunchError
 from tests.support.plans import compile_text, parse_model
-from tests.support.stock import assert_same, stock_session, stock_values
+from tests.support.stock import assert_same, stock_session, stock_values, wrong_in_older_stock
 
 APART = "rule apart { match n\n split around n }\n"
 POLICIES = {
@@ -133,8 +133,13 @@ def check(model, rules, runs):
         assert plan.stats()["live_bytes"] == 0
 
 
+FOLDS_IT = wrong_in_older_stock("fails to load it, as it folds the constant", (1, 30))
+
+
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=FOLDS_IT if "fails in" in case else ()) for case in CASES]
+)
 def test_control_flow(case, policy):
     text, runs = CASES[case]
     check(parse_model(text), POLICIES[policy], runs)

@@ -3,6 +3,14 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
+
+VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+
+
+def wrong_in_older_stock(fault, right_in=(1, 32)):
+    """A mark for a test that holds gepass against what an older ONNX Runtime gets wrong."""
+    return pytest.mark.skipif(right_in > VERSION, reason=f"an older ONNX Runtime {fault}")
 
 
 def stock_session(model, threads=1):

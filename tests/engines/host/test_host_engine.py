@@ -11,6 +11,9 @@ from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import AWKWARD_NODES, floats, ints
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, parse
 from tests.support.plans import compile_text
+from tests.support.stock import VERSION
+
+WRONG_IN_OLDER_STOCK = {"Erf": "loses NaN", "ReverseSequence": "loses a sequence of length 0"}
 
 
 @pytest.fixture
@@ -26,6 +29,8 @@ def test_it_agrees_with_onnx_runtime_on_every_node_that_it_takes(host, subtests)
         if host.supports(graph.nodes[0]):
             taken += 1
             with subtests.test(op, **settings):
+                if op in WRONG_IN_OLDER_STOCK and VERSION < (1, 30):
+                    pytest.skip(f"an older ONNX Runtime {WRONG_IN_OLDER_STOCK[op]}")
                 assert_same(launch(host, graph, feeds), on_stock(model, feeds))
     assert taken >= 0.85 * len(AWKWARD_NODES)
 

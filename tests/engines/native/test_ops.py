@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
@@ -21,15 +20,11 @@ from tests.support.native_kernels import (
     parse,
     stock,
 )
+from tests.support.stock import wrong_in_older_stock
 
 NAN, INF = np.nan, np.inf
 FLOATS = [NAN, INF, -INF, 0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 7, -20, 1e-30, 3e9, -1e19]
 LAST = np.int64([-1])
-
-
-def wrong_in_older_stock(fault):
-    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
-    return pytest.mark.skipif(version < (1, 32), reason=f"ONNX Runtime before 1.32 {fault}")
 
 
 def specials(dtype):
@@ -73,16 +68,20 @@ UNARY = """Abs Neg Not BitwiseNot Floor Ceil Round Sqrt Reciprocal Sign IsNaN Is
 BINARY = """Add Sub Mul Less LessOrEqual Greater GreaterOrEqual Equal And Or Xor BitwiseAnd
     BitwiseOr BitwiseXor Max Min Sum Mean PRelu"""
 TYPES = ["float32", "float64", "int32", "int64", "bool"]
+WITH_NAN = [
+    pytest.param("float32", marks=wrong_in_older_stock("loses NaN in Erf and PRelu", (1, 30))),
+    *TYPES[1:],
+]
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", WITH_NAN)
 def test_unary_ops(dtype):
     variants = [("Gelu", {"approximate": "tanh"}), ("IsInf", {"detect_negative": 0})]
     variants += [("LeakyRelu", {"alpha": -2.0}), ("Celu", {"alpha": 3.0})]
     check_all([*UNARY.split(), *variants], specials(dtype), opset=24)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", WITH_NAN)
 def test_binary_ops(dtype):
     x, y = np.meshgrid(specials(dtype), specials(dtype))
     check_all(BINARY.split(), x, y)
@@ -112,6 +111,7 @@ def test_arithmetic_rounds_exactly_as_stock():
     check_against_stock(model, {"a": ramp(999), "b": ramp(999) * 3 + 0.1}, rtol=0, atol=0)
 
 
+@wrong_in_older_stock("kills the process", (1, 30))
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("op", ["Div", "Mod"])
 @pytest.mark.parametrize("length", [0, 1, 40_001])
