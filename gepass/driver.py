@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from time import perf_counter
 
 from attrs import define, evolve, frozen
 
+from gepass.collector import collector_paused
 from gepass.diagnostics import PlanError
 from gepass.engines.float16 import carry_float16
 from gepass.engines.registry import EngineRegistry
@@ -51,7 +50,7 @@ def compile_graph(
     settings: Settings,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Compilation:
-    with _collector_paused():
+    with collector_paused():
         start = perf_counter()
         progress("reading the graph")
         graph = read()
@@ -89,15 +88,3 @@ def compile_graph(
             evolve(d, severity="error") if d.severity == "warning" else d for d in plan.diagnostics
         ]
     return Compilation(plan, registry, interpreter, lowered, seconds, settings)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Most of what planning makes stays alive, so the cycle collector would only rescan it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
