@@ -201,6 +201,13 @@ def test_so_is_a_call(call):
         getattr(gepass.InferenceSession(as_bytes(CHAIN)), call)()
 
 
+def test_a_custom_op_is_pointed_to_the_engines_option():
+    model = as_bytes("""<ir_version: 10, opset_import: ["" : 21, "mine" : 1]>
+    g (float[N] x) => (float[N] y) { y = mine.Op(x) }""")
+    with pytest.raises(gepass.GepassError, match="cannot honour `register_custom_ops_library`"):
+        gepass.InferenceSession(model)
+
+
 def test_run_options(tmp_path):
     session = gepass.InferenceSession(as_bytes(TWO_OUTPUTS))
     options = onnxruntime.RunOptions()

@@ -9,14 +9,14 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from gepass.api import CompiledPlan, checked_path
-from gepass.diagnostics import Diagnostic, InputError, LaunchError
+from gepass.diagnostics import Diagnostic, InputError, LaunchError, PlanError
 from gepass.driver import Settings, compile_graph
 from gepass.drop_in.options import CallerOptions, cannot_honour
 from gepass.drop_in.providers import (
     Providers,
     assign_engines,
     implied_engines,
-    provider_of,
+    ort_provider,
     with_options,
 )
 from gepass.engines.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
@@ -35,7 +35,7 @@ _ORT_FORMAT_MARK = b"ORTM"
 
 
 @frozen
-class Planned:
+class SessionPlan:
     plan: CompiledPlan
     providers: Providers
     """Those that started."""
@@ -43,7 +43,7 @@ class Planned:
 
 
 @frozen
-class Request:
+class SessionArguments:
     """All that a session was given but its providers, which it may change."""
 
     model: Path | bytes
@@ -54,7 +54,7 @@ class Request:
     allow_libraries: bool
     reads_config: bool
 
-    def plan(self, named: Providers, *, loose: bool = False) -> Planned:
+    def plan(self, named: Providers, *, loose: bool = False) -> SessionPlan:
         """The CPU comes last unless it is named."""
         providers = named | {DEFAULT_PROVIDER: named.get(DEFAULT_PROVIDER, {})}
         warnings = list(check_installation())
@@ -71,11 +71,14 @@ class Request:
         absent = {name: why for name in sorted(listed) if (why := _absence(engines[name]))}
         started = {p: providers[p] for p, names in serving.items() if set(names) - set(absent)}
         warnings += _passed_over(named, started, absent)
-        compilation = compile_graph(
-            lambda: self._read(loose),
-            evolve(program, engines=engines),
-            Settings(excluded=absent, threads=self.options.threads),
-        )
+        try:
+            compilation = compile_graph(
+                lambda: self._read(loose),
+                evolve(program, engines=engines),
+                Settings(excluded=absent, threads=self.options.threads),
+            )
+        except PlanError as error:
+            raise PlanError(map(_with_custom_op_hint, error.diagnostics)) from None
         plan = CompiledPlan(compilation)
         try:
             compilation.raise_errors()
@@ -85,9 +88,9 @@ class Request:
             plan.close()
             raise
         warnings += [each for each in compilation.plan.diagnostics if each.severity == "warning"]
-        in_use = filter(None, map(provider_of, used_engines(compilation.plan)))
+        in_use = filter(None, map(ort_provider, used_engines(compilation.plan)))
         by_rules: Providers = {provider: {} for provider in in_use if provider not in started}
-        return Planned(plan, by_rules | started, warnings)
+        return SessionPlan(plan, by_rules | started, warnings)
 
     def _read(self, loose: bool) -> Graph:
         if isinstance(self.model, Path):
@@ -112,6 +115,17 @@ def read_model_argument(given: object) -> Path | bytes:
     elif given[4:8] != _ORT_FORMAT_MARK:
         return given
     raise cannot_honour("a model in the ORT format", "pass the ONNX model that it was made from")
+
+
+def _with_custom_op_hint(diagnostic: Diagnostic) -> Diagnostic:
+    """A library that is registered in `sess_options` can be neither seen nor copied."""
+    if not any("ONNX Runtime knows no op" in note for note in diagnostic.notes):
+        return diagnostic
+    hint = (
+        "gepass.InferenceSession cannot honour `register_custom_ops_library`: write `engine ort "
+        '{ options = {custom_op_libraries: ["PATH"]} }`, and pass `allow_libraries=True`'
+    )
+    return evolve(diagnostic, hint=hint)
 
 
 def _absence(engine: EngineSpec) -> Diagnostic | None:

@@ -63,7 +63,7 @@ def implied_engines(providers: Providers) -> dict[str, EngineSpec]:
     return engines
 
 
-def provider_of(engine: EngineSpec) -> str | None:
+def ort_provider(engine: EngineSpec) -> str | None:
     return engine.options.get("provider", DEFAULT_PROVIDER) if engine.backend == "ort" else None
 
 
@@ -82,7 +82,7 @@ def assign_engines(
         fitting = [
             engine
             for engine in ([engines[name]] if provider == DEFAULT_PROVIDER else engines.values())
-            if provider_of(engine) == provider and not _disagrees(engine, options)
+            if ort_provider(engine) == provider and not _disagrees(engine, options)
         ]
         if not fitting:
             raise InputError(

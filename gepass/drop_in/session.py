@@ -23,7 +23,7 @@ from gepass.drop_in.options import (
     check_run_options,
     raise_if_terminated,
 )
-from gepass.drop_in.planning import Request, read_model_argument
+from gepass.drop_in.planning import SessionArguments, read_model_argument
 from gepass.drop_in.providers import read_providers
 from gepass.engines.executable import Value
 from gepass.engines.ort.conversion import to_ort_value
@@ -67,7 +67,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
             ignored = f"InferenceSession ignores the keyword `{unknown[0]}`, as stock does"
             warnings.warn("; ".join(filter(None, [ignored, hint])), stacklevel=2)
         from_environment = os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
-        self._request = Request(
+        self._given = SessionArguments(
             read_model_argument(path_or_bytes),
             CallerOptions(sess_options, kwargs.get("disabled_optimizers") or ()),
             [path.absolute() for path in rule_paths(rules)],
@@ -91,10 +91,10 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Plan the model again, on these providers."""
         named = read_providers(providers, provider_options)
-        planned = self._request.plan(named)
+        planned = self._given.plan(named)
         self._plans.append(planned.plan)
         graph = planned.plan._plan.graph
-        self._metadata = Metadata(graph, self._request.options)
+        self._metadata = Metadata(graph, self._given.options)
         self._output_names = [tensor.name for tensor in graph.outputs]
         self._named, self._planned = named, planned
         self._loose: CompiledPlan | None = None
@@ -135,7 +135,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     def _loose_plan(self) -> CompiledPlan:
         with self._replanning:
             if self._loose is None:
-                self._loose = self._request.plan(self._named, loose=True).plan
+                self._loose = self._given.plan(self._named, loose=True).plan
                 self._plans.append(self._loose)
             return self._loose
 
@@ -187,7 +187,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         return {name: dict(options) for name, options in self._planned.providers.items()}
 
     def get_session_options(self) -> onnxruntime.SessionOptions:
-        return self._request.options.copy()
+        return self._given.options.copy()
 
     def disable_fallback(self) -> None:
         """Nothing to do: a run that fails is never repeated on another provider."""

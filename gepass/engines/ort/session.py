@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Iterable
@@ -21,6 +22,8 @@ from gepass.targets.onnx.wire import LARGE, refer
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
 """Its shape inference may read indices of any size, and cannot read a borrowed buffer."""
+_ALIASES_SEQUENCES = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 30)
+"""An output sequence's items then point into the input sequence's, without keeping them alive."""
 _NOT_PLAIN = {TensorProto.UNDEFINED, TensorProto.STRING, *FOREIGN_DTYPES}
 
 
@@ -118,6 +121,8 @@ class Session:
             results: list[Value] = self._run(self.outputs, feeds, options)
         except Exception as error:
             raise RefusedError(error) from None
+        if _ALIASES_SEQUENCES and not self.has_plain_ports:
+            results = [copy.deepcopy(r) if isinstance(r, list) else r for r in results]
         if self._narrow:
             for position, dtype in self._narrow.items():
                 results[position] = results[position].astype(dtype)

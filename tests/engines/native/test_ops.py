@@ -145,7 +145,10 @@ def test_the_least_integer_divided_by_minus_one(dtype):
 REDUCTIONS = [op for op in OPS if op.startswith("Reduce")]
 
 
-@pytest.mark.parametrize("dtype", TYPES[:4])
+WRAPS = wrong_in_older_stock("lets an integer sum wrap", (1, 30))
+
+
+@pytest.mark.parametrize("dtype", [*TYPES[:2], *(pytest.param(t, marks=WRAPS) for t in TYPES[2:4])])
 @pytest.mark.parametrize(
     "axis", [1, pytest.param(-1, marks=wrong_in_older_stock("ignores it on an empty tensor"))]
 )
@@ -225,7 +228,13 @@ def case(op, *arrays, marks=(), **attrs):
         case("Slice", ramp(0), [0], [-5], [0], [-1]),
         case("Slice", ramp(3, 4), opset=9, starts=[1], ends=[3], axes=[1]),
         case("Expand", ramp(1), [0]),
-        case("Reshape", ones(0, 3), [0, -1], allowzero=1),
+        case(
+            "Reshape",
+            ones(0, 3),
+            [0, -1],
+            allowzero=1,
+            marks=wrong_in_older_stock("refuses it", (1, 30)),
+        ),
         case("Reshape", ramp(2, 3, 4), [0, -1]),
         case("Flatten", ramp(2, 3, 4), axis=3),
         case("Squeeze", ramp(1, 3, 1)),

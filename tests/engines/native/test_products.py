@@ -18,6 +18,7 @@ from tests.support.native_kernels import (
     parse,
     stock,
 )
+from tests.support.stock import wrong_in_older_stock
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -107,7 +108,11 @@ def test_convolutions(op, seed, monkeypatch):
         ("Gemm", [(2, 3), (3, 5), (4,)]),
         ("Conv", [(1, 2, 9), (4, 3, 3)]),
         ("Conv", [(1, 3, 2), (4, 3, 3)]),
-        ("Conv", [(1, 3, 9), (4, 3, 3), (5,)]),
+        pytest.param(
+            "Conv",
+            [(1, 3, 9), (4, 3, 3), (5,)],
+            marks=wrong_in_older_stock("takes a bias of any size", (1, 30)),
+        ),
         ("ConvTranspose", [(1, 2, 9), (4, 3, 3)]),
     ],
 )
@@ -230,6 +235,7 @@ def test_scores_that_are_read_elsewhere_are_still_right():
     check_against_stock(model, feeds, **CLOSE)
 
 
+@wrong_in_older_stock("gives no zeros for a row that is masked whole", (1, 30))
 @pytest.mark.parametrize("seed", range(16))
 def test_the_attention_op(seed):
     choose = random.Random(seed).choice

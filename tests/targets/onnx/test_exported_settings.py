@@ -72,23 +72,23 @@ def test_session_options_that_disagree_are_refused(tmp_path):
 
 
 def test_a_plug_in_is_registered_and_its_device_chosen(tmp_path, monkeypatch):
-    (tmp_path / "onnxruntime_ep_toy.py").write_text(
-        "get_ep_name = lambda: 'ToyExecutionProvider'\nget_library_path = lambda: 'libtoy.so'"
+    (tmp_path / "onnxruntime_ep_exported.py").write_text(
+        "get_ep_name = lambda: 'ExportedExecutionProvider'\nget_library_path = lambda: 'libtoy.so'"
     )
     monkeypatch.syspath_prepend(tmp_path)
     plan = two_engines(
-        'provider: "ToyExecutionProvider", device: 1, provider_options: {quick: true}',
+        'provider: "ExportedExecutionProvider", device: 1, provider_options: {quick: true}',
         cuda("device: 2"),
     )
     stock = mock.MagicMock()
-    devices = [mock.Mock(ep_name=name) for name in ("CPU", *["ToyExecutionProvider"] * 2)]
+    devices = [mock.Mock(ep_name=name) for name in ("CPU", *["ExportedExecutionProvider"] * 2)]
     stock.get_ep_devices.return_value = devices
     text = recipe(plan, tmp_path)
     with mock.patch.dict(sys.modules, onnxruntime=stock):
         exec(text, {})
-    del sys.modules["onnxruntime_ep_toy"]
+    del sys.modules["onnxruntime_ep_exported"]
     stock.register_execution_provider_library.assert_called_once_with(
-        "ToyExecutionProvider", "libtoy.so"
+        "ExportedExecutionProvider", "libtoy.so"
     )
     assert stock.SessionOptions().method_calls[-2:] == [
         mock.call.add_provider_for_devices([devices[2]], {"quick": "1"}),
