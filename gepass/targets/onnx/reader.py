@@ -210,18 +210,23 @@ def _keep_last_constants(graph: GraphProto) -> None:
     ]
     last = {node.output[0]: node for _, node in constants}
     inputs = {declared.name for declared in graph.input}
-    for weights in (graph.initializer, graph.sparse_initializer) if last else ():
-        for at, weight in reversed(list(enumerate(weights))):
-            if getattr(weight, "values", weight).name in last:
-                del weights[at]
+    dense, sparse = graph.initializer, graph.sparse_initializer
+    for weights, names in (
+        (dense, [w.name for w in dense]),
+        (sparse, [w.values.name for w in sparse]),
+    ):
+        for at in reversed([at for at, name in enumerate(names) if name in last]):
+            del weights[at]
     for at, node in reversed(constants):
         name = node.output[0]
         if last[name] is node and name in inputs:  # It is that input's default.
             value = constant_value(node)
-            dense = isinstance(value, TensorProto)
-            default = (graph.initializer if dense else graph.sparse_initializer).add()
-            default.CopyFrom(value)  # type: ignore[arg-type]
-            getattr(default, "values", default).name = name
+            if isinstance(value, TensorProto):
+                value.name = name
+                dense.append(value)
+            else:
+                value.values.name = name
+                sparse.append(value)
         if last[name] is not node or name in inputs:
             del graph.node[at]
 

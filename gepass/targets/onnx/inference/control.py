@@ -143,7 +143,7 @@ def shapes_without_a_turn(loop: Node) -> list[tuple[int, ...] | None]:
     """
     known = model_source(loop.graph).idle_loops
     if loop not in known:
-        described = runtime_outputs(loop, [tensor and type_of(tensor) for tensor in loop.inputs])
+        described = runtime_outputs(loop, [type_of(t) if t else None for t in loop.inputs])
         shapes = {
             output.name: (0, *(dim if isinstance(dim, int) else 0 for dim in output.shape[1:]))
             for output in described
