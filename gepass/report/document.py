@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gepass.diagnostics import Diagnostic
 from gepass.ir import Node, Plan
+from gepass.ir.modules import module_path
 from gepass.planner.partition.copies import find_transfers
 from gepass.report.rewrites import rewrite_entries
 from gepass.report.sections import engine_reason
@@ -34,7 +35,7 @@ def report_document(
                 "kernel": plan.kernel_of[node].name,
                 "rule": origins[node].rule if node in origins else None,
                 "reason": engine_reason(plan, node),
-                "module": node.module,
+                "module": module_path(name, node.meta),
             }
             for node in plan.graph.compute_nodes()
             for name, op in _members(plan, node).items()

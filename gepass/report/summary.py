@@ -75,6 +75,7 @@ def _engines(plan: Plan) -> Section:
 def _kernels(plan: Plan, most: int = 5) -> Section:
     worth_showing = [k for k in plan.kernels if len(k.nodes) > 1 or k.scope is not None]
     kernels = plan.kernels if len(plan.kernels) <= most else worth_showing
+    kernels = [kernel for kernel in kernels if kernel.nodes[0] not in plan.record.built]
     by_size = sorted(kernels, key=lambda kernel: -len(kernel.nodes))
     # Each engine's largest is shown, so that one engine's many do not hide the others.
     largest = {kernel.engine: kernel for kernel in reversed(by_size)}

@@ -54,7 +54,7 @@ def test_ten_times_the_ge_graph(race, figure, tmp_path):
 
 
 def test_a_text_dump_of_10_mb(race, tmp_path):
-    dump = layers(170)
+    dump = layers(200)
     source, copy = dump.save(tmp_path / "dump.txt"), tmp_path / "copy.txt"
     assert source.stat().st_size > 10_000_000
 

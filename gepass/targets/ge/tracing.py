@@ -17,6 +17,7 @@ _INSERTED_OPS = (
     *("Trans", "Cast", "Reshape", "Identity", "Memcpy", "MemSet", "AtomicAddrClean"),
     *("NoOp", "Stream", "Label", "PartitionedCall"),
 )
+_DROPPED_OPS = VIEW_OPS | {"Identity", "NoOp"}
 
 
 def listed_names(node: Node) -> list[str]:
@@ -109,9 +110,6 @@ def _lasting_nodes(model: Graph) -> list[Node]:
         if node.op in CONSTANTS | SHAPE_OPS or (sources and folded.issuperset(sources)):
             folded.add(node)
     return [n for n in nodes if n.compute and n not in folded and n.op not in _DROPPED_OPS]
-
-
-_DROPPED_OPS = VIEW_OPS | {"Identity", "NoOp"}
 
 
 def _findings(
