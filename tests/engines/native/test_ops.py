@@ -257,6 +257,7 @@ def case(op, *arrays, marks=(), **attrs):
         case("Trilu", ramp(2, 3, 19), np.array(-1)),
         case("Trilu", ramp(19, 3), np.array(HUGE // 2), upper=0),
         case("Pad", ramp(3, 4), [1, -1, -2, 2], np.array(7, "f")),
+        case("Pad", ramp(3), [-4, 2], marks=wrong_in_older_stock("refuses it")),
         case("Pad", ones(0, 2), [1, 0, 1, 1]),
         case("Pad", ramp(3, 4), [2, 3], None, [-1], mode="reflect"),
         case("Pad", ramp(3, 4), [2, 1, 0, 9], mode="edge"),

@@ -193,7 +193,11 @@ def pad_edges(call: Call) -> Value:
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         kept = x.shape[axis] + min(before, 0) + min(after, 0)
         if kept < 0:
-            raise ShapeError(f"the pads {pads} take more than the shape {list(x.shape)} has")
+            # It takes all the elements, and some of the other side's padding too.
+            if mode != "constant" or x.shape[axis] + before + after < 0:
+                raise ShapeError(f"the pads {pads} take more than the shape {list(x.shape)} has")
+            x = stretch(reshape(filler, ()), resized(x.shape, axis, x.shape[axis] + before + after))
+            continue
         if before < 0 or after < 0:
             x = crop(x, {axis: (-min(before, 0), 1, kept)})
         if before > 0 or after > 0:
