@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 from attrs import define, field
 
+from gepass.diagnostics import Diagnostic
 from gepass.driver import Compilation
 from gepass.engines.ort.stock import StockSession
+from gepass.engines.registry import available_threads
 from gepass.ir import Kernel, Plan
+from gepass.profiling.documents import contents, kernel_rule
 from gepass.runtime import Executor
 from gepass.targets.onnx.source import model_source
 from gepass.verify import verify_values
 
 STOCK = "stock ONNX Runtime"
-_NO_RULE = "(no rule)"
 _SETTLE_SECONDS = 0.05
 """Stock ONNX Runtime's threads spin after a run, and would slow whichever side came next."""
 _TURN_SECONDS = 0.05
 _PROFILED_RUNS = 3
+_PROBE_SECONDS = 0.15
+_QUIET_SHARE = 0.75
 
 
 @define
@@ -36,6 +41,25 @@ class _Side:
     first_run: float
     details: dict[str, Any] = field(factory=dict)
     seconds: list[float] = field(factory=list)
+
+
+def busy_warning(threads: int) -> list[Diagnostic]:
+    """Asks for the cores and sees how much of them it gets, so a container's quota counts too."""
+    threads, block = min(threads, available_threads()), bytes(1 << 18)
+
+    def share(_: int) -> float:
+        start, used = time.perf_counter(), time.thread_time()
+        while (elapsed := time.perf_counter() - start) < _PROBE_SECONDS:
+            hashlib.sha256(block)  # It releases the GIL.
+        return (time.thread_time() - used) / elapsed
+
+    with ThreadPoolExecutor(threads) as pool:
+        # New threads may start on one core, so a low share is asked for again.
+        for _ in range(2):
+            if (got := statistics.mean(pool.map(share, range(threads)))) >= _QUIET_SHARE:
+                return []
+    message = f"the machine is busy: gepass got {got:.0%} of the CPU time that it asked for"
+    return [Diagnostic("warning", message, hint="times will be noisy; stop the other work")]
 
 
 def race(
@@ -90,15 +114,15 @@ def _plan_side(
 
 
 def _profile(plan: Plan, spent: Mapping[Kernel, float]) -> dict[str, Any]:
-    scope_rules = {scope.name: scope.origin.rule for scope in plan.scopes if scope.origin}
     kernels = []
     by_rule: dict[str, list[float]] = {}
     for kernel in sorted(spent, key=lambda kernel: -spent[kernel]):
-        rule = scope_rules.get(kernel.scope or "") or _placing_rule(plan, kernel)
+        rule = kernel_rule(plan, kernel)
         by_rule.setdefault(rule, []).append(spent[kernel])
         kernels.append(
             {
                 "name": kernel.name,
+                "holds": contents(kernel.nodes),
                 "nodes": len(kernel.nodes),
                 "rule": rule,
                 "seconds": spent[kernel],
@@ -109,11 +133,6 @@ def _profile(plan: Plan, spent: Mapping[Kernel, float]) -> dict[str, Any]:
         for rule, times in sorted(by_rule.items(), key=lambda item: -sum(item[1]))
     ]
     return {"kernels": kernels, "rules": rules}
-
-
-def _placing_rule(plan: Plan, kernel: Kernel) -> str:
-    origins = (plan.record.engine_origin.get(node) for node in kernel.nodes)
-    return Counter(origin.rule if origin else _NO_RULE for origin in origins).most_common(1)[0][0]
 
 
 def _timed(run: Callable[[], object], repeats: int) -> float:

@@ -52,7 +52,7 @@ def command(
 def _measure(
     request: Request, programs: dict[str, Program], each_rule: bool, rounds: int
 ) -> dict[str, Any]:
-    from gepass.bench import race
+    from gepass.bench import busy_warning, race
     from gepass.targets import target_of
 
     with ExitStack() as cleanup:
@@ -77,15 +77,39 @@ def _measure(
                 show_diagnostics(
                     [Diagnostic("note", f"without `{name}` there is no plan: {cause}")]
                 )
+        busy = busy_warning(main.registry.threads)
+        show_diagnostics([*busy, *_other_plan_warning(request, main)])
         with request.feeding(main.plan.graph) as feeds, progress() as stage:
             sides = race(policies, feeds, rounds, stage)
+        if not busy:
+            show_diagnostics(busy := busy_warning(main.registry.threads))
     return {
         "graph": request.title,
         "threads": main.registry.threads,
         "rounds": rounds,
+        "busy": bool(busy),
         "inputs": {name: list(getattr(value, "shape", ())) for name, value in feeds.items()},
         "sides": sides,
     }
+
+
+def _other_plan_warning(request: Request, timed: Compilation) -> list[Diagnostic]:
+    """Rules read typical sizes, so what is timed may not be what a program would run."""
+    if request.inputs is None:
+        return []
+    plain = evolve(request, inputs=None, static=request.static and bool(request.dims))
+    with plain.compile(timed.interpreter.program) as other:
+        ours, theirs = (
+            {(k.engine.name, *(node.name for node in k.nodes)) for k in each.plan.kernels}
+            for each in (timed, other)
+        )
+    if ours == theirs:
+        return []
+    message = (
+        f"the sizes of --inputs gave another plan ({counted(len(ours), 'kernel')}) than "
+        f"`gepass.compile` makes without them ({counted(len(theirs), 'kernel')})"
+    )
+    return [Diagnostic("warning", message, hint="give `gepass.compile` those sizes as `dims`")]
 
 
 def _programs(request: Request, against: tuple[Path, ...]) -> dict[str, Program]:
@@ -140,7 +164,8 @@ def _sections(result: dict[str, Any]) -> Iterator[Section]:
 
     by_rule = [(r["name"], *cost(r), counted(r["kernels"], "kernel")) for r in main["rules"]]
     by_kernel = [
-        (k["name"], *cost(k), counted(k["nodes"], "node"), k["rule"]) for k in main["kernels"]
+        (k["name"], *cost(k), counted(k["nodes"], "node"), k["rule"], k["holds"])
+        for k in main["kernels"]
     ]
     yield Section("By the rule that made the kernel", by_rule)
     yield Section("By kernel", by_kernel).at_most(8)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from attrs import fields_dict, frozen
+from attrs import evolve, fields_dict, frozen
 
 from gepass.cli.terminal import progress, show_diagnostics
-from gepass.diagnostics import InputError
+from gepass.diagnostics import Diagnostic, InputError
 from gepass.engines import MAX_THREADS
 from gepass.engines.ort.builds import check_installation
 from gepass.shipped import default_rules, resolve_argument
@@ -51,6 +51,7 @@ class Request:
     static: bool
     compiled: Path | None
     allow_libraries: bool
+    profile: Path | None
 
     @property
     def rule_files(self) -> list[Path]:
@@ -79,13 +80,24 @@ class Request:
     @functools.cached_property
     def program(self) -> Program:
         from gepass.lang.program import load_program
+        from gepass.lang.timings import read_timings
 
-        return load_program(
+        program = load_program(
             self.rule_files,
             param_texts=self.params,
             disabled=self.disabled,
             allow_libraries=self.allow_libraries,
         )
+        if self.profile is None:
+            return program
+        timings = read_timings(self.profile)
+        return evolve(program, timings=timings, inputs=[*program.inputs, self.profile])
+
+    def files_read(self, graph: Graph) -> list[Path]:
+        from gepass.targets import target_of
+
+        arrays = [self.inputs] if self.inputs else []
+        return [*target_of(graph).input_files(graph), *self.program.inputs, *arrays]
 
     @functools.cached_property
     def arrays(self) -> dict[str, Any]:
@@ -127,6 +139,12 @@ class Request:
 
             settings = Settings(self.excluded, self.threads, self.strict)
             compilation = compile_graph(self.read_graph, program, settings, stage)
+        if self.profile:
+            nodes = compilation.plan.graph.compute_nodes()
+            if missing := sum(node.name not in program.timings for node in nodes):
+                message = f"{self.profile} has no time for {missing:,} of the {len(nodes):,} nodes"
+                hint = "profile this graph, under the same rewrites"
+                show_diagnostics([Diagnostic("warning", message, hint=hint)])
         with closing(compilation.registry):
             yield compilation
 
@@ -154,6 +172,12 @@ def _repeated(*names: str, **settings: Any) -> Callable[[Any], Any]:
 ALLOW_LIBRARIES = click.option(
     "--allow-libraries", is_flag=True, help="Let rule files load native libraries by path."
 )
+_INPUTS = click.option(
+    "--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."
+)
+_SEVERAL_INPUTS = _repeated(
+    "--inputs", "input_files", type=PATH, metavar="IN.npz", help="Inputs; several count together."
+)
 _PARAMETERS = (
     click.argument("paths", nargs=-1, type=RULES, metavar="[RULES.ge ...] [GRAPH]"),
     _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`."),
@@ -167,24 +191,33 @@ _PARAMETERS = (
         metavar="N",
         help="Threads per kernel; by default one per CPU.",
     ),
-    click.option("--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."),
+    _INPUTS,
     _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
     click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
     click.option("--compiled", type=PATH, metavar="DUMP", help="Plan on GE's dump of the graph."),
+    click.option("--profile", type=PATH, metavar="FILE.json", help="Times for `.seconds`."),
     ALLOW_LIBRARIES,
 )
 
 
-def makes_a_plan(command: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give a command the planning arguments, which it receives as one `Request`."""
+def makes_a_plan(
+    command: Callable[..., int | None], *, several_inputs: bool = False
+) -> Callable[..., int | None]:
+    """Give a command the planning arguments, which it receives as one `Request`.
+
+    With `several_inputs` it receives `input_files` too, and the request has the first of them.
+    """
 
     @functools.wraps(command)
     def with_request(**arguments: Any) -> int | None:
         show_diagnostics(check_installation())
+        if several_inputs:
+            arguments["inputs"] = next(iter(arguments["input_files"]), None)
         request = Request(**{name: arguments.pop(name) for name in fields_dict(Request)})
         return command(request, **arguments)
 
     decorated: Callable[..., int | None] = with_request
     for parameter in reversed(_PARAMETERS):
-        decorated = parameter(decorated)
+        chosen = _SEVERAL_INPUTS if several_inputs and parameter is _INPUTS else parameter
+        decorated = chosen(decorated)
     return decorated

@@ -45,6 +45,8 @@ class Program:
     warnings: list[Diagnostic]
     namespaces: list[Namespace]
     """One for each file, where files that are alike count once."""
+    timings: Mapping[str, float] = NOTHING
+    """The seconds of each node by name, if a profile is given."""
 
 
 @collector_paused()

@@ -73,6 +73,10 @@ class Executor:
             results |= {t.name: kept for t, kept in frame.resident.items() if t.name in frame.keep}
         return results
 
+    @property
+    def sessions(self) -> Sessions:
+        return self._sessions
+
     def initialise(self) -> None:
         """Run Init now, which otherwise waits for the first run."""
         frame = Frame(self._lowered.slots, self._pool, self._running)

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from gepass.diagnostics import GepassError, InputError, PlanError, Span
-from gepass.ir import EngineSpec, Node, Plan
+from gepass.ir import NOTHING, EngineSpec, Node, Plan
 from gepass.lang import limits
 
 _Key = TypeVar("_Key")
@@ -81,7 +81,9 @@ class Context:
         plan: Plan,
         engines: Mapping[str, EngineSpec],
         supports: Callable[[EngineSpec, Node], bool],
+        timings: Mapping[str, float] = NOTHING,
     ) -> None:
+        self.timings = timings
         self.plan = plan
         self.engines = engines
         self.supports = supports

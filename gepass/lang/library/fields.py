@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from gepass.engines.catalog import backends_for
-from gepass.ir import EngineSpec, Graph, Node, Tensor
+from gepass.ir import EngineSpec, Graph, Kernel, Node, Tensor
 from gepass.ir.phases import GROUPED, PLACED, Phase
 from gepass.lang import limits
 from gepass.lang.library.context import Context
@@ -75,6 +75,11 @@ def _marks(context: Context, node: Node) -> list[str]:
 def _scope(context: Context, node: Node) -> str | None:
     kernel = context.plan.kernel_of.get(node)
     return kernel.scope if kernel else None
+
+
+def _kernel_seconds(context: Context, kernel: Kernel) -> float | None:
+    times = [context.timings.get(node.name) for node in _paid(context, kernel.nodes)]
+    return None if None in times else sum(filter(None, times), 0.0)
 
 
 def _shape(_: Context, tensor: Tensor) -> list[int | None] | None:
@@ -153,6 +158,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(static=BOOL, graph=GRAPH, parent=NODE, module=STR),
         "opset": _field(INT, lambda _, node: node.version or None),
         "original_names": _field(list_of(STR), _original_names),
+        "seconds": _field(FLOAT, lambda context, node: context.timings.get(node.name)),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
         "producers": _field(NODES, lambda context, node: _paid(context, context.producers[node])),
@@ -177,6 +183,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
     KERNEL: {
         **_stored(name=STR, engine=ENGINE, scope=STR, stream=INT),
         **_stored(nodes=NODES, inputs=TENSORS, outputs=TENSORS),
+        "seconds": _field(FLOAT, _kernel_seconds),
     },
     ENGINE: _stored(name=STR, backend=STR, cost=FLOAT, memory=STR),
     COPY: _stored(tensor=TENSOR, source=STR, target=STR),

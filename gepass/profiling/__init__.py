@@ -1,0 +1,1 @@
+"""Where a plan's time goes: by kernel, and by node inside each kernel."""
