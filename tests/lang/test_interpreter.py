@@ -183,3 +183,22 @@ def test_a_def_that_reads_no_decision_runs_once_for_each_node():
 def test_no_text_of_a_rule_is_run_as_python():
     [match], _ = outcomes(chain_graph(1), r'''match v0 warn v0.name + "{0}'\"\n) + k1"''')
     assert match.actions[0].message == "n0{0}'\"\n) + k1"
+
+
+@pytest.mark.parametrize(
+    ("body", "values"),
+    [
+        ("side(t) * t.rank + t.elements", "[8, 8, 4]"),
+        ("side(t) * t.rank + t.producer.index", "[4, 5, 4]"),
+        ("place_of(0, t) * t.rank + t.rank", "[1, 2, 3]"),
+        ("sum(u.producer.index for u in [t]) + t.rank + t.rank", "[2, 3, 4]"),
+        ("side(t.producer.inputs[0]) * t.rank + t.rank", "[?, 5, 5]"),
+    ],
+)
+def test_tensors_of_one_type_share_a_result_only_if_nothing_else_is_read(body, values):
+    graph = chain_graph(3)
+    graph.nodes[2].outputs[0].shape = (2,)
+    text = f"""def side(t: Tensor) = t.shape[0]
+    def place_of(i: Int, t: Tensor) = i + t.producer.index
+    def f(t: Tensor) = {body}"""
+    assert ask(interpreter_of(graph, text), "[f(n.outputs[0]) for n in graph.nodes]") == values

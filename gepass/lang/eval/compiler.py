@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from gepass.diagnostics import GepassError
-from gepass.ir import EngineSpec, Graph, Plan
+from gepass.ir import EngineSpec, Graph, Plan, Tensor
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Function, Term
 from gepass.lang.eval.codegen import FunctionWriter, slots
+from gepass.lang.eval.sharing import reads_only_the_type, type_key
 from gepass.lang.library.context import Context, Memo
 from gepass.lang.library.display import Indexed
 from gepass.lang.library.types import NODE, SIMPLE, TENSOR
@@ -29,6 +30,7 @@ class Compiler:
         self._lasting = Memo(self._compute)
         self._globals = Memo(self._compute)
         self._results: dict[Function, Memo[Any]] = {}
+        self._by_type: dict[Hashable, Any] = {}
         self._failed: dict[Term, GepassError] = {}
 
     @classmethod
@@ -58,6 +60,7 @@ class Compiler:
             self._failed[term] = error
 
     def forget(self) -> None:
+        self._by_type.clear()
         for memo in (self._lasting, *self._results.values()):
             memo.clear()
 
@@ -82,10 +85,23 @@ class Compiler:
             and not body.reads_decisions
         ):
             if function not in self._results:
-                self._results[function] = Memo(self._definitions[function])
+                self._results[function] = Memo(self._shared(function))
             return f"{code.constant(self._results[function])}[{arguments[0]}]"
         definitions = code.constant(self._definitions)
         return f"{definitions}[{code.constant(function)}]({', '.join(arguments)})"
+
+    def _shared(self, function: Function) -> Callable[[Any], Any]:
+        run: Callable[[Any], Any] = self._definitions[function]
+        if function.parameters != (TENSOR,) or not reads_only_the_type(function):
+            return run
+
+        def by_type(tensor: Tensor | None) -> Any:
+            key = function, type_key(tensor)
+            if key not in self._by_type:
+                self._by_type[key] = run(tensor)
+            return self._by_type[key]
+
+        return by_type
 
     def _memo_of(self, term: Term) -> Memo[Term]:
         return self._globals if isinstance(term, terms.Global) else self._lasting

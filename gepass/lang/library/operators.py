@@ -109,7 +109,7 @@ def _in_list(context: Context, item: Any, items: list[Any]) -> bool | None:
     searched: Any = items
     if type(items) is Indexed:
         searched = items.members
-    else:
+    elif items:
         context.spend(len(items))
     return True if item in searched else None if None in searched else False
 
