@@ -1,0 +1,1 @@
+"""Searches for the fastest placement, and writes it as rules."""
