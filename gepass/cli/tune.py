@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import time
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -20,8 +21,6 @@ from gepass.shipped import PREFIX, default_rules
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
-
-_PRIORITY = 1000
 
 
 @click.command("tune")
@@ -50,16 +49,17 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
         engines = [spec.name for spec in usable if spec.name not in ("host", *request.excluded)]
         if find_spec("openvino") and "openvino" not in declared:
             engines.append("openvino")
+        priority = max([0, *(rule.priority for rule in request.program.rules)]) + 1
         alone = not any(map(is_rule_file, request.paths))
 
-        def text(placement: Placement, gain: str) -> str:
+        def text(placement: Placement, gains: dict[str, str]) -> str:
             head = [f'import "{PREFIX}{path.name}"' for path in default_rules() if alone]
             if "openvino" in placement and "openvino" not in declared:
                 head += ["", 'engine openvino { backend = "openvino", cost = 100 }']
-            return policy_text(graph, head, placement, _PRIORITY, gain)
+            return policy_text(graph, head, placement, priority, gains)
 
         def planned(placement: Placement) -> Compilation:
-            draft = Source(str(output), text(placement, "A candidate"))
+            draft = Source(str(output), text(placement, {}))
             program = load_program(
                 [*request.rule_files, output],
                 param_texts=request.params,
@@ -79,6 +79,18 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
         except (TimeoutError, KeyboardInterrupt):
             say("stopped before the search was complete", err=True)
         gain = f"{search.gain:.2f} times the speed of the given rules"
+        if len(search.best) > 1:
+            saved = {name: search.savings[name] * 1e3 for name in search.best}
+            gains = {
+                name: f"Saves {ms:.2f} ms on the next best engine; in all, {gain}"
+                if math.isfinite(ms)
+                else f"No other engine ran all of these; in all, {gain}"
+                for name, ms in saved.items()
+            }
+        else:
+            gains = dict.fromkeys(search.best, gain)
         with writing(output) as file:
-            file.write(text(search.best, f"The tuned plan has {gain}").encode())
+            file.write(text(search.best, gains).encode())
     say(f"wrote {output}: {gain if search.best else 'nothing beat the given rules'}")
+    if search.stock_ratio:
+        say(f"that is {search.gain * search.stock_ratio:.2f} times the speed of stock ONNX Runtime")

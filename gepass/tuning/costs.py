@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 import platform
@@ -17,6 +18,7 @@ from gepass.engines.native.runtime.launches import allocate
 from gepass.engines.tasks import TaskAdapter
 from gepass.files import cache_folder, writing
 from gepass.ir import Kernel
+from gepass.planner.partition.kernels import make_kernel
 
 _RUNS = 4
 
@@ -33,6 +35,21 @@ def cached_seconds(engine: Engine, kernel: Kernel, cases: Sequence[Mapping[str, 
             with writing(path) as file:
                 file.write(repr(seconds).encode())
     return seconds
+
+
+def cut_seconds(engine: Engine, kernel: Kernel, cases: Sequence[Mapping[str, Value]]) -> float:
+    """The price of one more launch: a kernel of two nodes, cut in two, against the whole."""
+    halves = [make_kernel([node], kernel.engine, 0) for node in kernel.members]
+    apart = sum(cached_seconds(engine, half, cases) for half in halves)
+    extra = apart - cached_seconds(engine, kernel, cases)
+    return max(extra, 0) if math.isfinite(extra) else 0
+
+
+def copy_seconds(values: Sequence[Value]) -> float:
+    """Of a copy within the host's memory, which is the least that one to a device takes."""
+    start = perf_counter()
+    copy.deepcopy(values)
+    return perf_counter() - start
 
 
 def _key(engine: Engine, kernel: Kernel, cases: Sequence[Mapping[str, Value]]) -> str:
