@@ -5,8 +5,8 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: run test lint test-models test-conformance test-browser test-webgpu test-install \
-	test-clients test-oldest bench extension
+.PHONY: run test lint test-models test-conformance test-corpus test-browser test-webgpu \
+	test-install test-clients test-oldest bench extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -26,6 +26,9 @@ test-models: $(VENV)/.dev
 
 test-conformance: $(VENV)/.dev
 	$(PYTEST) -q -n auto -m conformance
+
+test-corpus: $(VENV)/.dev
+	$(PYTEST) -q -rs -n auto -m corpus
 
 test-browser: $(VENV)/.dev
 	$(PYTEST) -q -m browser

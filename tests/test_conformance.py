@@ -6,12 +6,11 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 from gepass.diagnostics import GepassError
 from gepass.engines.ort.stock import StockSession
 from gepass.targets.onnx.reader import read_onnx
-from tests.support.onnx_nodes import POLICIES, assert_same
+from tests.support.onnx_nodes import POLICIES, as_value, assert_same
 from tests.support.plans import compile_text
 
 pytestmark = pytest.mark.conformance
@@ -28,16 +27,6 @@ def node_cases():
 
     with warnings.catch_warnings(action="ignore"):
         return sorted(collect_testcases(None), key=lambda case: case.name)
-
-
-def as_value(value):
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    if isinstance(value, list):
-        return [as_value(item) for item in value]
-    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
-        return value.astype(object)
-    return None if value is None else np.asarray(value)
 
 
 def check(case, run, rtol, atol):

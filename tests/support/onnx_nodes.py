@@ -45,6 +45,16 @@ def one_node(op, inputs, opset=21, outputs=1, domain="", **attributes):
     return helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds
 
 
+def as_value(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return value.astype(object)
+    return None if value is None else np.asarray(value)
+
+
 def on_stock(model, feeds):
     return stock_values(stock_session(model), feeds)
 

@@ -91,6 +91,19 @@ def _lrn(node: Node) -> Function:
     return _widened(normalise)
 
 
+def _cumulative_sum(node: Node) -> Function:
+    """The reference takes no axis of shape [1]."""
+
+    def accumulate(x: Array, axis: Array) -> Array:
+        order = slice(None, None, -1 if node.attrs["reverse"] else 1)
+        rows = np.moveaxis(x, axis.item(), 0)[order]
+        if node.attrs["exclusive"]:
+            rows = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])
+        return np.moveaxis(rows.cumsum(0, x.dtype)[order], 0, axis.item())
+
+    return accumulate
+
+
 def _global_max_pool(x: Array) -> Any:
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
 
@@ -130,7 +143,34 @@ def _quantise(node: Node) -> Function | None:
     return quantise
 
 
+def _integer_reduction(node: Node) -> Function | None:
+    """ONNX Runtime saturates where NumPy wraps round, so an overflow is left to it."""
+    if "int" not in str(node.tensors[0].dtype):
+        return None
+    reduce, attrs = _REDUCTIONS[node.op], node.attrs
+
+    def apply(x: Array, axes: Array | None = None) -> Any:
+        chosen = tuple(attrs.get("axes", ()) if axes is None else axes.ravel().tolist())
+        over = chosen if chosen or attrs.get("noop_with_empty_axes") else None
+        wide, settings = x.astype(np.float64), {"axis": over, "keepdims": bool(attrs["keepdims"])}
+        if not np.all(reduce(abs(wide), **settings) <= min(np.iinfo(x.dtype).max, 2**52)):
+            raise OverflowError(f"the result may not fit {x.dtype}")
+        return reduce(wide, **settings).astype(x.dtype)
+
+    return apply
+
+
+_REDUCTIONS: dict[str, Function] = {
+    "ReduceSum": np.sum,
+    "ReduceProd": np.prod,
+    "ReduceMean": np.mean,
+    "ReduceL1": lambda x, **settings: np.sum(abs(x), **settings),
+    "ReduceL2": lambda x, **settings: np.sqrt(np.sum(x * x, **settings)),
+    "ReduceSumSquare": lambda x, **settings: np.sum(x * x, **settings),
+}
 _MAKERS: dict[str, Callable[[Node], Function | None]] = {
+    **dict.fromkeys(_REDUCTIONS, _integer_reduction),
+    "CumSum": _cumulative_sum,
     "Softmax": _along_axis(_softmax),
     "LogSoftmax": _along_axis(_log_softmax),
     "Hardmax": _along_axis(_hardmax),

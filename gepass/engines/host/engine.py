@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 
-from onnx import defs
-
+from gepass.engines.coverage.forms import form_key
+from gepass.engines.coverage.table import Coverage
 from gepass.engines.executable import Bin
+from gepass.engines.host.loops import too_slow
 from gepass.engines.host.quick import ELEMENTWISE
 from gepass.engines.host.refusals import known_fault
-from gepass.engines.host.task import HostTask, direct_function, load_reference
+from gepass.engines.host.task import HostTask, direct_function, node_function
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
-from gepass.targets.onnx.source import node_source, signature
+from gepass.targets.onnx.source import node_source
 from gepass.targets.onnx.traits import full_name, invalid, is_control_flow, is_random, untyped
-from gepass.targets.onnx.types import parse_type
+
+COVERAGE = Coverage(Path(__file__).with_name("coverage.json"))
 
 _OLDEST_OPSET = 7
 """Older ones broadcast by other rules."""
@@ -27,22 +30,18 @@ class HostEngine(Engine):
         self._answers: dict[Hashable, Support] = {}
 
     def ops(self) -> Iterable[OpInfo]:
-        from gepass.engines.host.reference import is_implemented
-
-        for schema in sorted(defs.get_all_schemas(), key=lambda s: (s.domain, s.name)):
-            if is_implemented(schema):
-                types = (t for limit in schema.type_constraints for t in limit.allowed_type_strs)
-                dtypes = sorted({parse_type(name).dtype or "" for name in types} - {""})
-                yield OpInfo(schema.name, tuple(dtypes), domain=schema.domain)
+        return [*COVERAGE.listing(), *map(OpInfo, ("If", "Loop", "Scan"))]
 
     def supports(self, node: Node) -> Support:
         if is_control_flow(node):
             return no("it cannot launch bodies whole") if self.spec.composite else YES
-        key = signature(node)
+        key = form_key(node)
         answer = self._answers.get(key)
         if answer is None:
-            reason = _refusal(node)
+            reason = cannot_run(node) or COVERAGE.refusal(node)
             answer = self._answers[key] = no(reason) if reason else YES
+        if answer and (reason := too_slow(node)) and not direct_function(node):
+            return no(reason)
         return answer
 
     def can_fold(self, node: Node) -> bool:
@@ -64,10 +63,10 @@ class HostEngine(Engine):
         )
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
-        return HostTask(kernel)
+        return HostTask(kernel, COVERAGE)
 
 
-def _refusal(node: Node) -> str | None:
+def cannot_run(node: Node) -> str | None:
     operation = node_source(node).operation
     if operation.function is not None:
         return "it does not call a model's own functions"
@@ -80,10 +79,8 @@ def _refusal(node: Node) -> str | None:
         return f"it does not broadcast as operator set {node.version} did"
     if reason := untyped(node) or invalid(node) or known_fault(node):
         return reason
-    if direct_function(node):
-        return None
     try:
-        load_reference(node)
+        node_function(node)
     except Exception:  # It raises errors of every kind for what it lacks.
         return f"onnx.reference does not implement {full_name(node)} in this form"
     return None

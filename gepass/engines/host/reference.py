@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import helper
-from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from gepass.engines.executable import Value
@@ -52,14 +50,3 @@ def _typed(tensor: Tensor, value: Value) -> Value:
     if tensor.containers:
         return [np.asarray(item, dtype) for item in value]
     return np.asarray(value, dtype)
-
-
-def is_implemented(schema: OpSchema) -> bool:
-    node = helper.make_node(schema.name, [], [], domain=schema.domain)
-    try:
-        ReferenceEvaluator(node, opsets={schema.domain: schema.since_version})
-    except NotImplementedError:
-        return False
-    except Exception:  # It knows the op, and misses the attributes or types.
-        return True
-    return True

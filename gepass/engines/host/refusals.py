@@ -1,4 +1,4 @@
-"""The nodes on which NumPy code cannot be trusted to agree with ONNX Runtime."""
+"""Differences from ONNX Runtime whose cause is known. They hold whatever the table covers."""
 
 from __future__ import annotations
 
@@ -58,18 +58,28 @@ def _recurrent(node: Node) -> str:
 
 
 def _conv_transpose(node: Node) -> str:
-    if node.attrs["group"] > 1:
+    if node.attrs["group"] > 1 and node.attrs["auto_pad"] != "NOTSET":
         return "onnx.reference mixes up the groups of ConvTranspose"
     return _ignores(node, "output_shape")
 
 
 def _attention(node: Node) -> str:
+    if _dtype(node, 0) == "float16":
+        return "onnx.reference rounds to float16 inside Attention"
+    changes_scores = ("softcap", "is_causal", "left_window_size", "right_window_size")
+    if any(node.outputs[3:]) and any(
+        node.attrs.get(name, -1) > (-1 if "window" in name else 0) for name in changes_scores
+    ):
+        return "runtimes disagree on which step's scores are the fourth output"
     causal_with_past = node.attrs["is_causal"] and _has(node, 4)
     return "runtimes align a causal mask with the past differently" if causal_with_past else ""
 
 
-def _scatter(node: Node) -> str:
-    return "runtimes disagree on a scattered mean" if node.attrs.get("reduction") == "mean" else ""
+def _cross_entropy(node: Node) -> str:
+    weighs_images = (
+        _has(node, 2) and node.attrs["reduction"] == "mean" and node.tensors[0].rank != 2
+    )
+    return "onnx.reference misplaces the weights along an axis of size 1" if weighs_images else ""
 
 
 def _one_hot(node: Node) -> str:
@@ -79,6 +89,8 @@ def _one_hot(node: Node) -> str:
 def _resize(node: Node) -> str:
     if node.op == "Upsample" or node.version < 11:
         return "onnx.reference does not resize as operator sets before 11 did"
+    if node.attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+        return "onnx.reference crops otherwise than ONNX Runtime"
     if "int" in _dtype(node, 0) and node.attrs["mode"] != "nearest":
         return "onnx.reference rounds interpolated integers otherwise than ONNX Runtime"
     return ""
@@ -90,23 +102,17 @@ def _dropout(node: Node) -> str:
     return _SEEDED if "seed" in node.attrs and _has(node, 2) else ""
 
 
-def _logarithm(node: Node) -> str:
-    return f"onnx.reference takes no integers in {node.op}" if "int" in _dtype(node, 0) else ""
-
-
 _SEEDED = "a seed gives other numbers in NumPy than in ONNX Runtime"
 _CHECKS: dict[str, Callable[[Node], str]] = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
-    **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
     "ConvTranspose": _conv_transpose,
     "Attention": _attention,
+    "SoftmaxCrossEntropyLoss": _cross_entropy,
     "OneHot": _one_hot,
     "Dropout": _dropout,
     **dict.fromkeys(("Resize", "Upsample"), _resize),
-    **dict.fromkeys(("ReduceLogSum", "ReduceLogSumExp"), _logarithm),
-    "STFT": lambda _: "onnx.reference takes a signal of rank 3 only",
     "Normalizer": lambda node: (
         "onnx.reference takes the largest magnitude for the maximum"
         if node.attrs["norm"] == "MAX"

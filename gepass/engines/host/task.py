@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gepass.diagnostics import GepassError, LaunchError
+from gepass.engines.coverage.fallback import Fallback
+from gepass.engines.coverage.table import Coverage, Limit
 from gepass.engines.executable import Value
 from gepass.engines.host.corrections import corrected_function
+from gepass.engines.host.loops import vectorised_function
 from gepass.engines.host.quick import Function, quick_function
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 
+NodeFunction = Callable[..., Sequence[Value]]
+"""From a node's operands, None for the absent ones, to the outputs that it has."""
+
 
 class _Call(NamedTuple):
     node: Node
-    function: Function
+    function: NodeFunction
     operands: list[int]
     results: list[int]
-    direct: bool
-    """Whether `function` returns the one output, and not a list."""
     last_uses: list[int]
-
-
-def direct_function(node: Node) -> Function | None:
-    return quick_function(node) or corrected_function(node)
+    limits: list[tuple[int, Limit]]
+    fallback: Fallback
+    feeds: list[int]
+    """The operands that the fallback takes."""
 
 
 class HostTask(Task):
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, coverage: Coverage) -> None:
         self._engine = kernel.engine.name
         constants = [tensor for tensor in kernel.inputs if tensor.is_const]
         made = [tensor for node in kernel.members for tensor in node.outputs if tensor]
@@ -43,42 +47,72 @@ class HostTask(Task):
         read_later = set(self._outputs)
         for node in reversed(kernel.members):
             operands = [slots[tensor] for tensor in node.inputs]
-            results = [slots[tensor] for tensor in node.outputs if tensor]
+            outputs = [tensor for tensor in node.outputs if tensor]
+            results = [slots[tensor] for tensor in outputs]
             if read_later.isdisjoint(results):
                 continue
-            direct = direct_function(node)
-            function = direct or load_reference(node)
-            last_uses = [slot for slot in operands if slot not in read_later]
-            self._calls.append(_Call(node, function, operands, results, bool(direct), last_uses))
+            read = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
+            feeds = [tensor for tensor in read if not tensor.is_const]
+            self._calls.append(
+                _Call(
+                    node,
+                    node_function(node),
+                    operands,
+                    results,
+                    [slot for slot in operands if slot not in read_later],
+                    [(slots[t], limit) for t in read if (limit := coverage.limit(node, t))],
+                    Fallback([node], feeds, outputs, 1),
+                    [slots[tensor] for tensor in feeds],
+                )
+            )
             read_later.update(operands)
         self._calls.reverse()
 
     @np.errstate(all="ignore")
     def launch(self, feeds: Sequence[Value]) -> Sequence[Value]:
         values = [*feeds, *self._others]
-        for node, function, operands, results, direct, last_uses in self._calls:
-            try:
-                made = function(*[values[slot] for slot in operands])
-            except GepassError:
-                raise
-            except Exception as error:  # NumPy and the reference raise errors of every kind.
-                cause = " ".join(str(error.__cause__ or error).split())[:600]
-                raise LaunchError(
-                    f'node "{node.name}" ({node.op}) failed to run on {self._engine}: {cause}'
-                ) from error
-            if not direct:
-                for slot, value in zip(results, made, strict=True):
-                    values[slot] = value
-            elif type(made) is np.ndarray or node.tensors[-1].containers:
-                values[results[0]] = made
-            else:
-                values[results[0]] = np.array(made, object if isinstance(made, str) else None)
-            for slot in last_uses:
+        for call in self._calls:
+            for slot, value in zip(call.results, self._results(call, values), strict=True):
+                values[slot] = value
+            for slot in call.last_uses:
                 values[slot] = None
         return [values[slot] for slot in self._outputs]
 
+    def _results(self, call: _Call, values: list[Value]) -> Sequence[Value]:
+        for slot, limit in call.limits:
+            if not limit.admits(values[slot]):
+                if results := call.fallback.launch([values[slot] for slot in call.feeds]):
+                    return results
+                break
+        try:
+            return call.function(*[values[slot] for slot in call.operands])
+        except GepassError:
+            raise
+        except Exception as error:  # NumPy and the reference raise errors of every kind.
+            if results := call.fallback.launch([values[slot] for slot in call.feeds]):
+                return results
+            node, cause = call.node, " ".join(str(error.__cause__ or error).split())[:600]
+            raise LaunchError(
+                f'node "{node.name}" ({node.op}) failed to run on {self._engine}: {cause}'
+            ) from error
 
-def load_reference(node: Node) -> Function:
-    from gepass.engines.host.reference import reference_function  # Slow, and often not needed.
 
-    return reference_function(node)
+def direct_function(node: Node) -> Function | None:
+    return quick_function(node) or corrected_function(node) or vectorised_function(node)
+
+
+def node_function(node: Node) -> NodeFunction:
+    """Raises whatever `onnx.reference` raises for a node that it lacks."""
+    function = direct_function(node)
+    if function is None:
+        from gepass.engines.host.reference import reference_function  # Slow, and often not needed.
+
+        return reference_function(node)
+
+    def one_output(*operands: Value) -> Sequence[Value]:
+        made = function(*operands)
+        if type(made) is np.ndarray or node.tensors[-1].containers:
+            return (made,)
+        return (np.array(made, object if isinstance(made, str) else None),)
+
+    return one_output

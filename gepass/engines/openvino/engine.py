@@ -6,27 +6,21 @@ from collections.abc import Hashable, Iterable
 from functools import cache
 from typing import Any
 
-from onnx import ModelProto, defs, helper
+from onnx import ModelProto
 
 from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
+from gepass.engines.openvino.guard import COVERAGE, GuardedTask, uncovered_constant
 from gepass.engines.openvino.integers import nodes_with_wide_integers
 from gepass.engines.openvino.library import cause, new_core
 from gepass.engines.openvino.refusals import known_fault
-from gepass.engines.openvino.task import OpenVinoTask
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 from gepass.targets.onnx.pieces import weightless_node, with_weights
 from gepass.targets.onnx.providers import OPENVINO_HINTS, has_openvino_npu, openvino_config
 from gepass.targets.onnx.source import signature
-from gepass.targets.onnx.traits import full_name, is_random, untyped
-from gepass.targets.onnx.types import ValueType, describe_type, value_info
-
-_TAKEN = {"bool", "float16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
-_UNKNOWN_OP = "No conversion rule found"
+from gepass.targets.onnx.traits import is_random, untyped
 
 
 class OpenVinoEngine(Engine):
@@ -51,25 +45,16 @@ class OpenVinoEngine(Engine):
         self._with_wide_integers = cache(nodes_with_wide_integers)
 
     def ops(self) -> Iterable[OpInfo]:
-        """It publishes no list, so it is shown one node of each standard op."""
-        for schema in sorted(defs.get_all_schemas(), key=lambda s: (s.domain, s.name)):
-            try:
-                self._core.read_model(_bare_model(schema).SerializeToString())
-            except Exception as error:  # Its errors share no base class.
-                if _UNKNOWN_OP in str(error):
-                    continue
-            yield OpInfo(schema.name, domain=schema.domain)
+        return COVERAGE.listing()
 
     def supports(self, node: Node) -> Support:
         key = (signature(node), *map(_context, node.inputs))
         answer = self._answers.get(key)
         if answer is None:
-            reason = self.cannot_run(node)
+            reason = untyped(node) or known_fault(node) or COVERAGE.refusal(node)
+            reason = reason or self._query(node)
             answer = self._answers[key] = Support(not reason, reason or "", checked=self._present)
-        return answer
-
-    def cannot_run(self, node: Node) -> str | None:
-        return untyped(node) or _unfit_value(node) or known_fault(node) or self._query(node)
+        return no(reason) if answer and (reason := uncovered_constant(node)) else answer
 
     def _query(self, node: Node) -> str | None:
         weightless = with_weights(weightless_node(node, in_context=True), node.graph)
@@ -77,8 +62,6 @@ class OpenVinoEngine(Engine):
             model = self._core.read_model(weightless.SerializeToString())
             taken = self._core.query_model(model, self._device if self._present else "CPU")
         except Exception as error:
-            if _UNKNOWN_OP in str(error):
-                return f"OpenVINO knows no op {full_name(node)}"
             return f"OpenVINO refuses it: {cause(error)}"
         if any(op.get_friendly_name() not in taken for op in model.get_ops()):
             return f"OpenVINO's {self._device} device does not run it"
@@ -124,7 +107,7 @@ class OpenVinoEngine(Engine):
             )
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:
-        return OpenVinoTask(kernel, self.compile_model)
+        return GuardedTask(kernel, self.compile_model, self.threads)
 
     def compile_model(self, model: ModelProto) -> Any:
         converted = self._core.read_model(model.SerializeToString())
@@ -139,24 +122,3 @@ def _context(tensor: Tensor | None) -> Hashable:
     array = tensor.constant.array() if is_index and tensor.constant else None
     value = tensor.is_const if array is None else array.tobytes()
     return value, *(dim if isinstance(dim, int) else None for dim in tensor.shape)
-
-
-def _unfit_value(node: Node) -> str | None:
-    for tensor in node.tensors:
-        if tensor.containers or tensor.dtype not in _TAKEN:
-            return f"it takes no {describe_type(tensor)}"
-        if tensor.shape is None:
-            return f'it needs ranks, and that of "{tensor.name}" is unknown'
-    return None
-
-
-def _bare_model(schema: defs.OpSchema) -> ModelProto:
-    inputs = [f"x{at}" for at in range(schema.min_input)]
-    graph = helper.make_graph(
-        [helper.make_node(schema.name, inputs, ["y"], domain=schema.domain)],
-        "probe",
-        [value_info(name, ValueType("float32", (1, 1, 1, 1))) for name in inputs],
-        [value_info("y", ValueType())],
-    )
-    opsets = [helper.make_opsetid(schema.domain, schema.since_version)]
-    return helper.make_model(graph, opset_imports=opsets)

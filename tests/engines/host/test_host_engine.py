@@ -110,4 +110,4 @@ def test_a_large_kernel_spread_over_threads_gives_the_same_values():
 def test_the_op_list_has_types(host):
     ops = {(info.domain, info.op): info for info in host.ops()}
     assert "float32" in ops["", "Conv"].dtypes
-    assert ("", "Scatter") not in ops
+    assert ("", "SequenceMap") not in ops

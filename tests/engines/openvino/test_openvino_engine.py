@@ -82,11 +82,10 @@ def test_it_agrees_with_onnx_runtime_on_the_finite_nodes_that_it_takes(subtests)
 
 
 @needs_openvino
-def test_support_comes_from_its_own_query():
+def test_it_lists_and_takes_only_what_is_covered():
     graph = read_onnx(one_node("Binarizer", [floats(2)], domain="ai.onnx.ml")[0])
-    assert (
-        openvino().supports(graph.nodes[0]).reason == "OpenVINO knows no op ai.onnx.ml::Binarizer"
-    )
+    reason = openvino().supports(graph.nodes[0]).reason
+    assert reason == "no test has shown its ai.onnx.ml::Binarizer to agree with ONNX Runtime's"
     ops = {info.op for info in openvino().ops()}
     assert "Conv" in ops
     assert "Binarizer" not in ops

@@ -177,6 +177,9 @@ def _pool(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Sh
     dims = list(inferred)
     for axis, (size, count) in enumerate(zip(data[2:], inferred[2:], strict=True)):
         if isinstance(size, int) and isinstance(count, int):
+            if size <= (attrs["kernel_shape"][axis] - 1) * attrs.get("dilations", [1] * rank)[axis]:
+                dims[axis + 2] = None  # They disagree on a window that is wider than the input.
+                continue
             last_start = (count - 1) * attrs.get("strides", [1] * rank)[axis]
             dims[axis + 2] = count - (last_start >= size + attrs.get("pads", [0] * rank)[axis])
     return tuple(dims)

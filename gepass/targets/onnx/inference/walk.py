@@ -129,6 +129,11 @@ class Walk:
             results = backends.ask_onnx(node, given)
         if lacks_types():
             results = backends.ask_runtime(node, given)
+        if node.op == "Attention" and not node.domain:
+            # Its rule takes a size that it does not know for 0.
+            results = [
+                v._replace(shape=v.shape and tuple(d or None for d in v.shape)) for v in results
+            ]
         first = results[0]
         if operation.schema is not None and not node.domain and not first.containers:
             first = first._replace(

@@ -1,0 +1,75 @@
+"""What is held against stock ONNX Runtime: each engine with neither its table nor its fallback."""
+
+import numpy as np
+
+from gepass.engines.host import engine as host
+from gepass.engines.host.task import node_function
+from gepass.engines.openvino import engine as openvino
+from gepass.engines.openvino import guard
+from gepass.engines.openvino.refusals import known_fault
+from gepass.engines.openvino.task import OpenVinoTask
+from gepass.ir import EngineSpec
+from gepass.planner.partition.kernels import make_kernel
+from gepass.targets.onnx.traits import untyped
+
+
+class Host:
+    coverage = host.COVERAGE
+    effort = 3
+
+    def can_try(self, node):
+        return not node.bodies and host.cannot_run(node) is None
+
+    def compile(self, node):
+        function = np.errstate(all="ignore")(node_function(node))
+
+        def value(tensor, feeds):
+            return tensor and (tensor.constant.array() if tensor.is_const else feeds[tensor.name])
+
+        return lambda feeds: function(*(value(tensor, feeds) for tensor in node.inputs))
+
+    def judge(self, node, ours, expected, difference):
+        return difference(node, ours, expected)
+
+
+class OpenVino(Host):
+    coverage = guard.COVERAGE
+    effort = 1
+
+    def __init__(self):
+        self._engine = openvino.OpenVinoEngine(EngineSpec("intel", "openvino"), 1)
+        self._engine.initialise()
+
+    def can_try(self, node):
+        return not (untyped(node) or known_fault(node))
+
+    def compile(self, node):
+        kernel = make_kernel([node], self._engine.spec, 0)
+        task = OpenVinoTask(kernel, self._engine.compile_model)
+        return lambda feeds: task.launch([feeds[tensor.name] for tensor in kernel.feeds])
+
+
+class Inference:
+    """The types and shapes that gepass infers, on which every cut relies."""
+
+    effort = 3
+
+    def can_try(self, node):
+        # Stock runs no older node, and its stand-in broadcasts by other rules.
+        return bool(node.domain) or node.version >= 7
+
+    def compile(self, node):
+        return lambda feeds: None
+
+    def judge(self, node, _, expected, difference):
+        for tensor, value in zip(filter(None, node.outputs), expected, strict=True):
+            if isinstance(value, np.ndarray) and tensor.shape is not None:
+                sizes = zip(tensor.shape, value.shape, strict=False)
+                if len(tensor.shape) != value.ndim or any(
+                    isinstance(said, int) and said != size for said, size in sizes
+                ):
+                    return f"{tensor.name} is {list(value.shape)}, not {list(tensor.shape)}"
+        return None
+
+
+SUBJECTS = {"host": Host, "openvino": OpenVino, "inference": Inference}
