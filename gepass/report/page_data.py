@@ -1,0 +1,216 @@
+"""What the page knows of a plan. Items refer to each other by their place in their list."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from gepass.diagnostics import printable
+from gepass.engines.registry import EngineRegistry
+from gepass.ir import Copy, EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Split, Tensor
+from gepass.ir.record import Rewrite
+from gepass.planner.partition.copies import find_transfers
+from gepass.report.coverage import explain_engine
+from gepass.report.explain import Explainer, explain_rule
+from gepass.report.sections import Row, Section
+from gepass.report.transfers import transfer_entry
+
+Entry = dict[str, Any]
+_T = TypeVar("_T", bound=Hashable)
+_LONGEST_ATTRIBUTE = 300
+
+
+def page_data(plan: Plan, registry: EngineRegistry) -> Entry:
+    return _Collector(plan, registry).collect()
+
+
+class _Numbering(dict[_T, int]):
+    """Gives each key the next number when it is first asked for."""
+
+    def __missing__(self, key: _T) -> int:
+        return self.setdefault(key, len(self))
+
+    def of(self, keys: Iterable[_T | None]) -> list[int]:
+        return [self[key] for key in keys if key is not None]
+
+
+class _Collector:
+    """Rows and sections repeat from node to node, so each is stored once."""
+
+    def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
+        self._plan = plan
+        self._registry = registry
+        self._explainer = Explainer(plan, registry)
+        self._nodes = {node: n for n, node in enumerate(plan.graph.compute_nodes())}
+        self._kernels = {kernel: n for n, kernel in enumerate(plan.kernels)}
+        self._rules = {
+            (tally.name, tally.span and tally.span.source): n
+            for n, tally in enumerate(plan.record.rules)
+        }
+        self._tensors = _Numbering[Tensor]()
+        self._rows = _Numbering[Row]()
+        self._sections = _Numbering[tuple[str, Row, tuple[int, ...]]]()
+
+    def collect(self) -> Entry:
+        plan = self._plan
+        engines = filter(self._registry.reads_format, plan.engines.values())
+        data = {
+            "nodes": [self._node(node) for node in self._nodes],
+            "kernels": [self._kernel(kernel) for kernel in plan.kernels],
+            "engines": [self._engine(e) for e in sorted(engines, key=lambda e: (e.cost, e.name))],
+            "rules": [self._rule(tally) for tally in plan.record.rules],
+            "scopes": [self._scope(scope) for scope in plan.scopes],
+            "events": [self._present([event.after, event.before]) for event in plan.events],
+            "copies": [self._copy(copy) for copy in [*plan.copies, *find_transfers(plan)]],
+            "rewrites": [self._rewrite(rewrite) for rewrite in plan.record.rewrites],
+            "fallbacks": self._fallbacks(),
+            "diagnostics": [diagnostic.render() for diagnostic in plan.diagnostics],
+        }
+        return data | {
+            "tensors": [self._tensor(tensor) for tensor in self._tensors],
+            "sections": list(self._sections),
+            "rows": [[printable(cell) for cell in row] for row in self._rows],
+        }
+
+    def _node(self, node: Node) -> Entry:
+        plan = self._plan
+        origins = (remark.origin for remark in plan.record.remarks.get(node, ()))
+        facts, *reasons = self._explainer.node(node)
+        attributes = [(name, _attribute(value)) for name, value in node.attrs.items()]
+        starts_body = all(other.graph is not node.graph for other in node.producers)
+        return {
+            "name": printable(node.name),
+            "op": printable(node.op),
+            "module": printable(node.module),
+            "kernel": self._kernels[plan.kernel_of[node]],
+            "inputs": self._tensors.of(node.inputs),
+            "outputs": self._tensors.of(node.outputs),
+            "after": self._present([*node.control_inputs, node.parent if starts_body else None]),
+            "rules": sorted({self._rules[o.rule, o.span and o.span.source] for o in origins}),
+            "sections": self._stored([facts, *reasons, Section("Attributes", attributes)]),
+            "seconds": None,
+        }
+
+    def _tensor(self, tensor: Tensor) -> Entry:
+        kind = tensor.dtype or "?"
+        if tensor.shape is not None:
+            kind += f"[{', '.join('?' if dim is None else str(dim) for dim in tensor.shape)}]"
+        graph = self._plan.graph
+        roles = {
+            "constant": tensor.is_const,
+            "input": tensor.is_input and tensor.graph is graph,
+            "output": tensor.is_output and tensor.graph is graph,
+        }
+        return {
+            "name": printable(tensor.name),
+            "type": printable(" of ".join([*tensor.containers, kind])),
+            "role": next((role for role, holds in roles.items() if holds), ""),
+        }
+
+    def _kernel(self, kernel: Kernel) -> Entry:
+        return {
+            "name": printable(kernel.name),
+            "engine": kernel.engine.name,
+            "stream": kernel.stream,
+            "scope": kernel.scope and printable(kernel.scope),
+            "sections": self._stored(self._explainer.kernel(kernel)),
+        }
+
+    def _engine(self, engine: EngineSpec) -> Entry:
+        sections = explain_engine(self._plan, self._registry, engine)
+        return {
+            "name": engine.name,
+            "memory": engine.memory,
+            "cost": engine.cost,
+            "summary": sections[0].title.partition(": ")[2],
+            "sections": self._stored(sections),
+        }
+
+    def _rule(self, tally: RuleTally) -> Entry:
+        facts, *lists = explain_rule(tally)
+        dropped = {id(bound): f"dropped: {reason}" for bound, reason in tally.dropped}
+        outcomes = [(bound, dropped.get(id(bound), "applied")) for bound in tally.matches]
+        outcomes += [(bound, f"unknown: {clause.text}") for bound, clause in tally.unknown]
+        return {
+            "name": tally.name,
+            "applied": tally.applied,
+            "at": str(tally.span or "a Python pass"),
+            "source": tally.text,
+            "matches": [(self._bound(bound), outcome) for bound, outcome in outcomes],
+            "sections": self._stored([facts, *(s for s in lists if s.title == "Nearest miss")]),
+        }
+
+    def _bound(self, bound: tuple[Any, ...]) -> list[int | str]:
+        """A node that a rewrite has taken away is given by its name."""
+        nodes = (node for i in bound for node in (i.nodes if isinstance(i, Kernel) else [i]))
+        return [self._nodes.get(node, printable(node.name)) for node in nodes]
+
+    def _scope(self, scope: Scope) -> Entry:
+        origin = scope.origin
+        facts = [("from", f"`{origin.rule}`" if origin else "the graph's file")]
+        settings = {"max_nodes": scope.max_nodes, "strict": scope.strict, **scope.options}
+        facts += [(key, str(value)) for key, value in settings.items() if value is not None]
+        return {
+            "name": printable(scope.name),
+            "nodes": self._present(scope.members),
+            "sections": self._stored([Section("", facts)]),
+            "cuts": [
+                (self._bound((cut.node,)), printable(cut.reason), self._present(cut.path))
+                for cut in self._cuts[scope.name]
+            ],
+        }
+
+    @cached_property
+    def _cuts(self) -> defaultdict[str, list[Split]]:
+        cuts = defaultdict(list)
+        for split in self._plan.splits:
+            cuts[split.scope].append(split)
+        return cuts
+
+    def _copy(self, copy: Copy) -> Entry:
+        return {
+            "tensor": self._tensors[copy.tensor],
+            "source": copy.source,
+            "target": copy.target,
+            "bytes": transfer_entry(copy)["bytes"],
+        }
+
+    def _rewrite(self, rewrite: Rewrite) -> Entry:
+        origin, function = rewrite.origin, rewrite.function
+        return {
+            "rule": self._rules[origin.rule, origin.span and origin.span.source],
+            "replaced": [(printable(node.name), printable(node.op)) for node in rewrite.replaced],
+            "nodes": self._present(rewrite.nodes),
+            "function": function and {"name": function.name, "source": function.text},
+            "difference": None if rewrite.error is None else f"{rewrite.error:.1e}",
+        }
+
+    def _fallbacks(self) -> list[Entry]:
+        """Reasons that differ only in the names that they quote are one."""
+        alike: dict[tuple[str, str], Entry] = {}
+        for node, number in self._nodes.items():
+            if reason := self._plan.record.engine_reason.get(node):
+                engine = self._plan.engine_of[node].name
+                entry = {"engine": engine, "reason": printable(reason), "nodes": []}
+                key = engine, re.sub(r'"[^"]*"', "", reason)
+                alike.setdefault(key, entry)["nodes"].append(number)
+        return sorted(alike.values(), key=lambda entry: -len(entry["nodes"]))
+
+    def _present(self, nodes: Iterable[Node | None]) -> list[int]:
+        return [self._nodes[node] for node in nodes if node and node in self._nodes]
+
+    def _stored(self, sections: list[Section]) -> list[int]:
+        """The page writes the first title itself."""
+        return [
+            self._sections[printable(s.title) if n else "", s.header, tuple(self._rows.of(s.rows))]
+            for n, s in enumerate(sections)
+            if s.rows
+        ]
+
+
+def _attribute(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= _LONGEST_ATTRIBUTE else f"{text[:_LONGEST_ATTRIBUTE]}..."
