@@ -1,4 +1,4 @@
-"""What `native` costs besides its runs: a new shape, a cold cache, and memory."""
+"""What `native` costs besides its runs: a new shape, a start, a cold cache, and memory."""
 
 import json
 import os
@@ -58,16 +58,33 @@ def test_a_new_shape(figure, name):
     figure(f"a new shape over a repeated one, {name}", ratio, "<= 1.5", shown=shown)
 
 
-@pytest.mark.parametrize("name", ["minilm", "smollm2"])
-def test_the_first_result(figure, name, tmp_path):
-    np.savez(tmp_path / "in.npz", **real_inputs(name, 16))
+@pytest.fixture
+def first_result(tmp_path):
+    """Runs a new process. They share a cache that starts empty, and run from compiled bytecode."""
+    env = os.environ | {
+        "GEPASS_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
 
-    def process(side):
-        command = [sys.executable, "-c", FIRST_RESULT, side, real_model(name), tmp_path / "in.npz"]
-        env = os.environ | {"GEPASS_CACHE_DIR": str(tmp_path / "cache")}
+    def process(side, name):
+        inputs = tmp_path / f"{name}.npz"
+        if not inputs.exists():
+            np.savez(inputs, **real_inputs(name, 16))
+        command = [sys.executable, "-c", FIRST_RESULT, side, real_model(name), inputs]
         return json.loads(subprocess.check_output(command, env=env))
 
-    stock, cold, warm = map(process, ("stock", "gepass", "gepass"))
+    return process
+
+
+@pytest.mark.parametrize("name", ["minilm", "smollm2"])
+def test_a_cold_cache_and_peak_memory(figure, first_result, name):
+    stock, cold, warm = (first_result(side, name) for side in ("stock", "gepass", "gepass"))
     figure(f"seconds to the first result with a cold cache, {name}", cold["seconds"], "<= 5")
     figure(f"peak memory over stock's, {name}", warm["peak"] / stock["peak"], "<= 1.2")
     figure("  with a cold cache", cold["peak"] / stock["peak"])
+
+
+def test_a_whole_process_with_a_warm_cache(race, figure, first_result):
+    first_result("gepass", "minilm")
+    ratio = race(lambda: first_result("gepass", "minilm"), lambda: first_result("stock", "minilm"))
+    figure("a process to MiniLM's first result, over stock's", 1 / ratio, "<= 2.5")
