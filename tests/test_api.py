@@ -11,13 +11,15 @@ from gepass.cli import gepass as command_line
 from tests.support.plans import parse_model
 from tests.support.policies import CHAIN
 
-PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --allow-libraries"  # noqa: E501
+PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --profile --allow-libraries"  # noqa: E501
 FLAGS = {
     "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
     " --html --show",
     "explain": f"{PLANNING} --node --rule --scope --engine --all",
     "query": f"{PLANNING} -e",
     "bench": f"{PLANNING} --against --each-rule --rounds --json",
+    "profile": f"{PLANNING} --runs --json --trace",
+    "tune": f"{PLANNING} --seconds -o",
     "check": "",
     "test": "--allow-libraries",
     "fmt": "--check",

@@ -29,7 +29,7 @@ def test_the_example_is_planned_without_warnings_and_verified(gepass):
 
 def test_the_summary(gepass):
     assert gepass("run", "npu.ge", "model.onnx").out == (
-        "model.onnx: 4 nodes in 3 kernels, 2 copies\n\n"
+        "model.onnx: 4 nodes in 3 kernels, 2 copies, 2 transfers\n\n"
         "Engines\n"
         "  npu  3 nodes  75%  2 kernels  ###############\n"
         "  ort   1 node  25%   1 kernel  #####\n\n"
@@ -42,6 +42,9 @@ def test_the_summary(gepass):
         "Copies\n"
         "  npu -> host  1 tensor  ta\n"
         "  host -> npu  1 tensor  tc\n\n"
+        "Transfers in each run\n"
+        "  host -> npu   1 input  size unknown without --dim  x\n"
+        "  npu -> host  1 output  size unknown without --dim  y\n\n"
         "Rules\n"
         "  ban    1 applied\n"
         "  block  3 applied\n\n"

@@ -179,7 +179,6 @@ AWKWARD_NODES = [
     case("Pad", floats(2, 3, 4), [0, 1, 2, 0, 2, 1], floats()),
     case("STFT", floats(2, 16, 1), np.array(4), floats(8)),
     case("Scatter", floats(2, 3), ints([1, 0]), floats(1, 2), opset=10, axis=1),
-    case("SequenceEmpty"),
     *(case(op, floats(2, 4), domain=MICROSOFT) for op in ("Gelu", "FastGelu", "QuickGelu")),
     *(case(op, floats(2, 4), floats(4), domain=MICROSOFT) for op in ("BiasGelu", "FastGelu")),
     case("FusedMatMul", floats(2, 3, 4), floats(2, 5, 4), domain=MICROSOFT, transB=1, alpha=0.5),
@@ -227,3 +226,19 @@ RANDOM_NODES = [
     case("RandomNormal", shape=[2, 3]),
 ]
 """Only their shapes and types can be compared."""
+
+_SEQUENCE = (floats(2, 3), floats(1, 3), floats(4, 3))
+SEQUENCE_NODES = [
+    case("SequenceEmpty"),
+    case("SequenceConstruct", *_SEQUENCE),
+    case("SequenceLength", _SEQUENCE),
+    case("SequenceInsert", _SEQUENCE, floats(2, 3)),
+    case("SequenceErase", _SEQUENCE),
+    *(
+        case(op, _SEQUENCE, np.array(at))
+        for op in ("SequenceAt", "SequenceErase")
+        for at in (1, -1)
+    ),
+    case("ConcatFromSequence", _SEQUENCE, axis=0),
+    case("ConcatFromSequence", (floats(2, 3), floats(2, 3)), axis=-1, new_axis=1),
+]

@@ -22,9 +22,17 @@ def parse(text, opset=21, ir_version=10, domains=""):
 
 
 def one_node(op, inputs, opset=21, outputs=1, domain="", **attributes):
-    """A model and its feeds. A list is a constant, an array is fed, and None is absent."""
+    """A model and its feeds. A list is a constant, a tuple a sequence, and None is absent."""
     names = ["" if value is None else f"x{at}" for at, value in enumerate(inputs)]
     feeds = {n: v for n, v in zip(names, inputs, strict=True) if isinstance(v, np.ndarray)}
+    declared = [
+        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+        for n, v in feeds.items()
+    ]
+    for name, value in zip(names, inputs, strict=True):
+        if isinstance(value, tuple):
+            feeds[name], dtype = list(value), helper.np_dtype_to_tensor_dtype(value[0].dtype)
+            declared.append(helper.make_tensor_sequence_value_info(name, dtype, None))
     constants = [
         numpy_helper.from_array(np.array(v, "f" if isinstance(v[0], float) else "int64"), n)
         for n, v in zip(names, inputs, strict=True)
@@ -34,10 +42,7 @@ def one_node(op, inputs, opset=21, outputs=1, domain="", **attributes):
     graph = helper.make_graph(
         [helper.make_node(op, names, results, "n", domain=domain, **attributes)],
         "g",
-        [
-            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-            for n, v in feeds.items()
-        ],
+        declared,
         [onnx.ValueInfoProto(name=name) for name in results],
         constants,
     )

@@ -10,7 +10,7 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from gepass.targets.onnx.types import ValueType, read_type, value_info
-from tests.support.awkward_nodes import AWKWARD_NODES, RANDOM_NODES
+from tests.support.awkward_nodes import AWKWARD_NODES, RANDOM_NODES, SEQUENCE_NODES
 from tests.support.onnx_nodes import as_value, one_node
 
 _LARGEST_SEED = 6000
@@ -120,7 +120,7 @@ def seeds():
             names = (value.name for value in case.model.graph.input)
             feeds = dict(zip(names, map(as_value, inputs), strict=False))
             forms.append(_form(case.model, feeds)._replace(standard=[*map(as_value, outputs)]))
-    for op, inputs, settings in AWKWARD_NODES + RANDOM_NODES:
+    for op, inputs, settings in AWKWARD_NODES + RANDOM_NODES + SEQUENCE_NODES:
         forms.append(_form(*one_node(op, inputs, **settings)))
     by_op = defaultdict(list)
     for form in forms:
