@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,82 +14,113 @@ from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
 from gepass.cli.terminal import say, show_diagnostics
-from gepass.diagnostics import Source
+from gepass.diagnostics import InputError, Source, counted
 from gepass.files import refuse_overwriting, writing
 from gepass.shipped import PREFIX, default_rules
+from gepass.tuning.clock import Deadline, OutOfTime
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
+    from gepass.tuning.contest import Standing
+    from gepass.tuning.policy import Writer
+
+_OPENVINO = (
+    'engine openvino { backend = "openvino", cost = 100 }  # It gets only what rules give it.'
+)
 
 
 @click.command("tune")
 @functools.partial(makes_a_plan, several_inputs=True)
-@click.option("--seconds", type=click.FloatRange(0), default=60, show_default=True)
+@click.option(
+    "--seconds", type=click.FloatRange(0, 1e7), default=60, metavar="N", help="Search so long (60)."
+)
 @click.option("-o", "output", type=PATH, default="tuned.ge", show_default=True, metavar="FILE.ge")
 def command(request: Request, input_files: tuple[Path, ...], seconds: float, output: Path) -> None:
-    """Measure which engine runs each region fastest, and write that as rules."""
-    deadline = time.monotonic() + seconds
-    from gepass.bench import busy_warning
-    from gepass.lang.program import load_program
-    from gepass.lang.syntax.modules import read_source
-    from gepass.targets import target_of
-    from gepass.targets.arrays import read_arrays
-    from gepass.tuning.policy import policy_text
-    from gepass.tuning.search import Placement, Search
+    """Measure which engines and super kernels run a model fastest, and write that as rules."""
+    started, deadline = time.monotonic(), Deadline.after(seconds)
+    if not is_rule_file(output):
+        raise InputError(f"{output} would not be read as rules", hint="end its name in .ge")
+    if not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
+
+    def report(line: str) -> None:
+        say(f"[{time.monotonic() - started:3.0f} s] {line}", err=True)
 
     with ExitStack() as cleanup:
         given = cleanup.enter_context(request.compile())
+        from gepass.bench import busy_warning
+        from gepass.targets import target_of
+        from gepass.targets.arrays import read_arrays
+        from gepass.tuning.search import Search
+        from gepass.tuning.store import Store
+
         given.raise_errors()
-        graph, declared = given.plan.graph, request.program.engines
+        graph, threads = given.plan.graph, given.registry.threads
         target_of(graph).require_executable("executed or timed")
         refuse_overwriting([output], [*request.files_read(graph), *input_files])
-        show_diagnostics(busy_warning(given.registry.threads))
-        usable = [spec for spec in declared.values() if given.registry.reads_format(spec)]
-        engines = [spec.name for spec in usable if spec.name not in ("host", *request.excluded)]
-        if find_spec("openvino") and "openvino" not in declared:
-            engines.append("openvino")
-        priority = max([0, *(rule.priority for rule in request.program.rules)]) + 1
-        alone = not any(map(is_rule_file, request.paths))
-
-        def text(placement: Placement, gains: dict[str, str]) -> str:
-            head = [f'import "{PREFIX}{path.name}"' for path in default_rules() if alone]
-            if "openvino" in placement and "openvino" not in declared:
-                head += ["", 'engine openvino { backend = "openvino", cost = 100 }']
-            return policy_text(graph, head, placement, priority, gains)
-
-        def planned(placement: Placement) -> Compilation:
-            draft = Source(str(output), text(placement, {}))
-            program = load_program(
-                [*request.rule_files, output],
-                param_texts=request.params,
-                disabled=request.disabled,
-                allow_libraries=request.allow_libraries,
-                read=lambda path: draft if path == output else read_source(path),
-            )
-            program = evolve(program, timings=request.program.timings)
-            compilation = cleanup.enter_context(request.compile(program))
-            compilation.raise_errors()
-            return compilation
-
+        show_diagnostics([*given.plan.diagnostics, *(busy := busy_warning(threads))])
         cases = [cleanup.enter_context(request.feeding(graph)), *map(read_arrays, input_files[1:])]
-        search = Search(planned, cases, deadline, functools.partial(say, err=True))
+        engines, writer = _engines_and_writer(request, given)
+        store = Store(threads, keep=not busy)
+        plan_under = functools.partial(_plan_under, request, output, cleanup)
+        search = Search(given, plan_under, writer, store, cases, deadline, report)
+        cleanup.enter_context(closing(search))
         try:
-            search.run(given, engines)
-        except (TimeoutError, KeyboardInterrupt):
-            say("stopped before the search was complete", err=True)
-        gain = f"{search.gain:.2f} times the speed of the given rules"
-        if len(search.best) > 1:
-            saved = {name: search.savings[name] * 1e3 for name in search.best}
-            gains = {
-                name: f"Saves {ms:.2f} ms on the next best engine; in all, {gain}"
-                if math.isfinite(ms)
-                else f"No other engine ran all of these; in all, {gain}"
-                for name, ms in saved.items()
-            }
-        else:
-            gains = dict.fromkeys(search.best, gain)
+            search.run(engines)
+        except OutOfTime:
+            report("the time is up")
+        except KeyboardInterrupt:
+            report("interrupted")
+        best = search.contest.best
+        summary = [
+            f"Written by `gepass tune`, for its machine and {counted(threads, 'thread')}.",
+            *_verdict(best),
+        ]
         with writing(output) as file:
-            file.write(text(search.best, gains).encode())
-    say(f"wrote {output}: {gain if search.best else 'nothing beat the given rules'}")
-    if search.stock_ratio:
-        say(f"that is {search.gain * search.stock_ratio:.2f} times the speed of stock ONNX Runtime")
+            file.write(writer.text(best.entrant.policy, summary).encode())
+    report(f"{counted(store.measured, 'measurement')} made, and {store.reused:,} reused")
+    say(f"wrote {output}", *_verdict(best))
+
+
+def _engines_and_writer(request: Request, given: Compilation) -> tuple[list[str], Writer]:
+    from gepass.tuning.policy import Writer
+
+    declared = request.program.engines
+    # `host` is NumPy, for the sizes and the odd ops: it would use up the time.
+    engines = [name for name, spec in declared.items() if given.registry.reads_format(spec)]
+    engines = [name for name in engines if name not in ("host", *request.excluded)]
+    declarations = {}
+    known = {word for spec in declared.values() for word in (spec.name, spec.backend)}
+    if find_spec("openvino") and "openvino" not in known:
+        engines.append("openvino")
+        declarations["openvino"] = _OPENVINO
+    alone = not any(map(is_rule_file, request.paths))
+    imports = [f"{PREFIX}{path.name}" for path in default_rules() if alone]
+    priority = max([0, *(rule.priority for rule in request.program.rules)]) + 1
+    return engines, Writer(given.plan.graph, imports, declarations, priority)
+
+
+def _plan_under(request: Request, output: Path, cleanup: ExitStack, text: str) -> Compilation:
+    from gepass.lang.program import load_program
+    from gepass.lang.syntax.modules import read_source
+
+    program = load_program(
+        [*request.rule_files, output],
+        param_texts=request.params,
+        disabled=request.disabled,
+        allow_libraries=request.allow_libraries,
+        read=lambda path: Source(str(output), text) if path == output else read_source(path),
+    )
+    program = evolve(program, timings=request.program.timings)
+    compilation = cleanup.enter_context(request.compile(program))
+    compilation.raise_errors()
+    return compilation
+
+
+def _verdict(best: Standing) -> list[str]:
+    lines = ["Nothing beat the given rules."]
+    if best.entrant.policy:
+        lines = [f"It runs at {best.over_given:.2f} times the speed of the given rules."]
+    if best.over_stock:
+        lines.append(f"That is {best.over_stock:.2f} times the speed of stock ONNX Runtime.")
+    return lines

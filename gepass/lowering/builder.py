@@ -155,12 +155,8 @@ class _Builder:
             made = [t for node in kernel.members for t in node.outputs if t is not None]
         feeds = [self._buffer(tensor, memory) for tensor in kernel.feeds]
         outputs = [self._buffer(tensor, memory) for tensor in made]
-        try:
-            function = self._generators.infer_shape(kernel, self._engines[kernel.engine])
-            allocates = function is not None or self._fixed_schedule
-            allocation = self._generators.allocation(function, made) if allocates else None
-        except Exception as error:
-            raise kernel_failure(kernel, "could not be lowered", error) from error
+        engine = self._engines[kernel.engine]
+        allocation = self._generators.allocation(kernel, engine, made, always=self._fixed_schedule)
         group = StepGroup(stream, [steps.Launch(stream, kernel, feeds, outputs, allocation)], feeds)
         self._define(group, outputs)
         return group

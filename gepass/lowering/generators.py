@@ -14,6 +14,7 @@ from gepass.engines.executable import Sizes, Value
 from gepass.engines.interface import Engine
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.ir import Kernel, Tensor, byte_size
+from gepass.lowering.failures import kernel_failure
 from gepass.targets import Target, target_of
 
 
@@ -94,7 +95,17 @@ class CheckedGenerators:
         self.calculate_size = given.calculate_size
         self._allocate_output = given.allocate_output
 
-    def allocation(self, function: ShapeFunction | None, outputs: Sequence[Tensor]) -> Allocation:
+    def allocation(
+        self, kernel: Kernel, engine: Engine, outputs: Sequence[Tensor], *, always: bool = False
+    ) -> Allocation | None:
+        """None if the engine's own runtime allocates, unless gepass is to do so `always`."""
+        try:
+            function = self.infer_shape(kernel, engine)
+            return self._allocation(function, outputs) if always or function is not None else None
+        except Exception as error:
+            raise kernel_failure(kernel, "could not be lowered", error) from error
+
+    def _allocation(self, function: ShapeFunction | None, outputs: Sequence[Tensor]) -> Allocation:
         sizes = [self.calculate_size(tensor) for tensor in outputs]
         allocators = [self._allocate_output(tensor) for tensor in outputs]
         if self.calculate_size is not _calculate_size:

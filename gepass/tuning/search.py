@@ -1,214 +1,279 @@
-"""Tries each engine alone, then the cheapest path through the regions' measured kernels."""
+"""The search: each engine alone, then a path through measured regions, then op by op."""
 
 from __future__ import annotations
 
-import copy
-import statistics
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from itertools import pairwise
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-import networkx
-from attrs import define, field, frozen
-from onnx import ValueInfoProto
+from attrs import evolve
 
-from gepass.diagnostics import GepassError
+from gepass.diagnostics import GepassError, counted
 from gepass.driver import Compilation
-from gepass.engines.executable import Value
-from gepass.engines.ort.stock import StockSession
-from gepass.ir import Kernel, Node
-from gepass.ir.plan import HOST_MEMORY
+from gepass.ir import Node
 from gepass.planner.partition.kernels import make_kernel
-from gepass.profiling.work import effort
-from gepass.runtime import Executor
-from gepass.targets.onnx.pieces import weightless_model
-from gepass.targets.onnx.source import model_source
-from gepass.tuning.costs import cached_seconds, copy_seconds, cut_seconds
-from gepass.tuning.policy import find_regions
-from gepass.verify import verify_values
+from gepass.profiling.measure import profile
+from gepass.tuning.clock import Deadline, OutOfTime
+from gepass.tuning.contest import LEAST_GAIN, Cases, Contest, Entrant
+from gepass.tuning.costs import Pieces, Timer, inner_values, kernel_facts
+from gepass.tuning.paths import Choice, Costs, Span, cheapest_path, estimates
+from gepass.tuning.policy import MOST_LINES, Move, Policy, Writer
+from gepass.tuning.regions import find_regions
+from gepass.tuning.store import Store
 
-Placement = dict[str, list[str]]
-"""Each engine's conditions. The empty placement is the given policy."""
-_ROUNDS = 7
-_STOCK_ROUNDS = 3
-_LEAST_GAIN = 1.03
-_SETTLE_SECONDS = 0.05
-
-
-@frozen
-class _Costs:
-    """Of one engine. The lists have an item for each region."""
-
-    memory: str
-    launch: float
-    work: list[float]
-    """Without the launch, which regions that follow each other on the engine share."""
-    copies: list[float]
+_CUT_PRICES = (0, 0.005, 0.03)
+"""As shares of a run. Kernels that are timed apart miss what a change of engine costs in cold
+caches and waking threads, so paths with fewer cuts are confirmed too."""
+_SHORT_SPAN_NODES = 8
+_HEAVY_OP_SHARE = 0.04
+_NODES_OF_AN_OP = 3
+_SUMMARY_LINES = 3
 
 
-def _kernels(compilation: Compilation) -> set[tuple[str, ...]]:
-    return {(k.engine.name, *(node.name for node in k.nodes)) for k in compilation.plan.kernels}
-
-
-@define
 class Search:
-    planned: Callable[[Placement], Compilation]
-    cases: Sequence[Mapping[str, Value]]
-    deadline: float
-    say: Callable[[str], None]
-    best: Placement = field(factory=dict)
-    gain: float = 1.0
-    stock_ratio: float | None = None
-    """The given policy's speed, as a multiple of stock's."""
-    savings: dict[str, float] = field(factory=dict)
-    """The seconds that each engine of the mixed plan saves against the next best."""
+    def __init__(
+        self,
+        given: Compilation,
+        plan_under: Callable[[str], Compilation],
+        writer: Writer,
+        store: Store,
+        cases: Cases,
+        deadline: Deadline,
+        say: Callable[[str], None],
+    ) -> None:
+        """`plan_under` plans the graph under the given rules and the text of one more file."""
+        self.contest = Contest(Entrant([], given), cases, deadline)
+        self._plan_under, self._writer, self._store, self._say = plan_under, writer, store, say
+        self._deadline = deadline
+        self._nodes = [node for node in given.plan.graph.nodes if node.compute]
+        self._pieces: dict[Choice, Pieces] = {None: Pieces(self.contest.given)}
+        self._scoped: dict[str, bool] = {}
+        self._entrants = {writer.text([]): self.contest.given}
+        self._timed = {self.contest.given.kernels}
+        self._measured: dict[Span, float] = {}
+        self._seconds: dict[Node, float] = {}
+        self._regions: list[Sequence[Node]] = []
 
-    _plans: dict[str, Compilation] = field(factory=dict, init=False)
-
-    def _plan(self, placement: Placement) -> Compilation:
-        if (key := repr(placement)) not in self._plans:
-            self._plans[key] = self.planned(placement)
-        return self._plans[key]
-
-    def run(self, given: Compilation, engines: Sequence[str]) -> None:
-        tried = [_kernels(given)]
-        with ExitStack() as cleanup:
-            incumbent = cleanup.enter_context(closing(Executor(given.lowered, given.registry)))
-            self._time(incumbent)
-            self._against_stock(given, incumbent)
-            for label, placement in self._candidates(given, engines):
-                with self._attempt(label), ExitStack() as own:
-                    rival = self._plan(placement)
-                    if (kernels := _kernels(rival)) in tried:
-                        self.say(f"{label}: the same kernels as a plan that was timed")
-                        continue
-                    tried.append(kernels)
-                    executor = own.enter_context(closing(Executor(rival.lowered, rival.registry)))
-                    low, ratio = self._duel(executor, incumbent)
-                    self.say(f"{label}: {ratio:.2f} times the speed of the best so far")
-                    if low > 1 and ratio > _LEAST_GAIN:
-                        for feeds in self.cases:
-                            verify_values(rival.plan, executor, feeds)
-                        self.best, self.gain = placement, self.gain * ratio
-                        incumbent.close()
-                        incumbent = executor
-                        cleanup.push(own.pop_all())
-
-    def _against_stock(self, given: Compilation, executor: Executor) -> None:
+    def run(self, engines: Sequence[str]) -> None:
+        """Raises `OutOfTime`. The best plan so far is always the contest's."""
+        contest = self.contest
+        contest.open()
         with self._attempt("stock ONNX Runtime"):
-            graph = given.plan.graph
-            as_read = copy.deepcopy(model_source(graph).as_read)
-            stock = StockSession(graph, given.registry.threads, weightless=as_read)
-            self.stock_ratio = 1 / self._duel(stock, executor, _STOCK_ROUNDS)[1]
-            self.say(f"the given rules: {self.stock_ratio:.2f} times the speed of stock")
+            self._say(f"the given rules: {contest.enter_stock():.2f} times the speed of stock")
+        contest.deadline = self._deadline.part(0.9)  # The rest is for confirming the winner.
+        try:
+            for engine in engines:
+                with self._attempt(f"all on {engine}"):
+                    self._try_alone(engine)
+            with self._attempt("a search by parts"):
+                self._search_parts()
+        except OutOfTime:
+            self._say("the time is up")
+        contest.deadline = self._deadline
+        contest.confirm()
+
+    def close(self) -> None:
+        for entrant in self._entrants.values():
+            entrant.unload()
+
+    def _try_alone(self, engine: str) -> None:
+        """A composite engine needs no scope, unless the given rules' scopes would cut it."""
+        everything = frozenset(self._nodes)
+        entrant = self._entrant([Move(engine, everything, None)])
+        plan = entrant.compilation.plan
+        own = [kernel for kernel in plan.kernels if kernel.engine.name == engine]
+        if not own:
+            self._say(f"all on {engine}: it can take no node")
+            return
+        self._scoped[engine] = not own[0].engine.composite or any(k.scope for k in own)
+        move = Move(engine, everything, self._scope(engine))
+        self._pieces[engine] = Pieces(self._entrant([move]))
+        self._challenge(f"all on {engine}", [move])
+
+    def _search_parts(self) -> None:
+        self._seconds = self._profile()
+        self._regions = find_regions(self._nodes, self._seconds)
+        samples = self._samples_of_heavy_ops()
+        parts = [*self._regions, *([node] for nodes in samples.values() for node in nodes)]
+        names = {
+            tensor.name
+            for pieces in self._pieces.values()
+            for part in parts
+            for kernel in pieces.within(part)
+            for tensor in (*kernel.feeds, *kernel.outputs)
+        }
+        values = inner_values(self._pieces[None].plan.graph, names, self.contest.cases)
+        timer = Timer(self._store, values, self._deadline)
+
+        engines = counted(len(self._pieces) - 1, "engine")
+        self._say(f"measuring {counted(len(self._regions), 'region')} on {engines}")
+        with self._measuring(timer, 0.6):
+            self._measure(timer, self._single_regions())
+            while spans := [s for s in self._joins_on_the_path() if s not in self._measured]:
+                self._measure(timer, spans)
+        self._try_paths()
+        self._try_ops(timer, samples)
+        self._say("measuring what fusing neighbours gains")
+        with self._measuring(timer, 0.6):
+            self._measure(timer, self._short_spans())
+        self._try_paths()
+
+    def _profile(self) -> dict[Node, float]:
+        """It is kept, so that a second search has the same regions."""
+        given, cases = self.contest.given.compilation, self.contest.cases
+
+        def measure() -> list[float]:
+            self.contest.given.unload()  # The profile opens the same engines.
+            seconds: Counter[str] = Counter()
+            for feeds in cases:
+                timed = profile(given, feeds, 1, lambda stage: self.contest.deadline.check())
+                seconds.update({node.name: each for node, each in timed.node_seconds().items()})
+            self.contest.open()
+            return [sum(seconds[n.name] for n in [node, *node.body]) for node in self._nodes]
+
+        whole = make_kernel(self._nodes, given.plan.kernels[0].engine, 0)
+        facts = kernel_facts(whole, cases), sorted(self.contest.given.kernels)
+        return dict(zip(self._nodes, self._store.recall(facts, measure), strict=True))
+
+    def _single_regions(self) -> list[Span]:
+        """The slowest first, in case the time runs out."""
+        order = sorted(range(len(self._regions)), key=lambda at: -self._profiled(at))
+        return [Span(choice, at, at + 1) for at in order for choice in self._pieces]
+
+    def _joins_on_the_path(self) -> Iterator[Span]:
+        for choice, start, end in cheapest_path(self._costs(), len(self._regions)):
+            yield from (Span(choice, at, at + 2) for at in range(start, end - 1))
+
+    def _short_spans(self) -> Iterator[Span]:
+        yield from self._single_regions()
+        for length in range(2, _SHORT_SPAN_NODES + 1):
+            for start in range(len(self._regions) - length + 1):
+                spans = [Span(choice, start, start + length) for choice in self._pieces]
+                if length == 2 or len(self._nodes_of(spans[0])) <= _SHORT_SPAN_NODES:
+                    yield from spans
+
+    def _measure(self, timer: Timer, spans: Iterable[Span]) -> None:
+        for span in spans:
+            if span not in self._measured:
+                nodes = self._nodes_of(span)
+                self._measured[span] = timer.seconds(self._pieces[span.choice], nodes)
+
+    def _costs(self) -> Costs:
+        """A region that could not be timed stays as it is given, at its time in the profile."""
+        count = len(self._regions)
+        known = {Span(None, at, at + 1): self._profiled(at) for at in range(count)}
+        known |= {s: t for s, t in self._measured.items() if s.choice or math.isfinite(t)}
+        return {s: t for c in self._pieces for s, t in estimates(known, c, count).items()}
+
+    def _try_paths(self) -> None:
+        costs, count = self._costs(), len(self._regions)
+        for price in _CUT_PRICES:
+            path = cheapest_path(costs, count, price * self.contest.seconds)
+            engines = dict.fromkeys(span.choice or "the given rules" for span in path)
+            label = f"{counted(len(path), 'part')} by {' and '.join(engines)}"
+            with self._attempt(label):
+                self._challenge(label, self._moves(path, costs))
+
+    def _moves(self, path: Sequence[Span], costs: Costs) -> Policy:
+        """Two scopes are enough for an engine: its kernels that follow each other take turns."""
+        groups: defaultdict[tuple[str, bool], list[Span]] = defaultdict(list)
+        second = False
+        for at, span in enumerate(path):
+            second = at > 0 and path[at - 1].choice == span.choice and not second
+            if span.choice is not None:
+                groups[span.choice, second].append(span)
+        given = [self._nodes_of(span) for span in path if span.choice is None]
+        neighbours = {self._pieces[None].engine_of(nodes[at]) for nodes in given for at in (0, -1)}
+        moves = []
+        for (engine, second), spans in groups.items():
+            nodes = frozenset(node for span in spans for node in self._nodes_of(span))
+            before = sum(costs[span._replace(choice=None)] for span in spans)
+            after = sum(costs[span] for span in spans)
+            gain = f"Timed alone, these take {after * 1e3:.3g} ms instead of {before * 1e3:.3g}"
+            scope = f"tuned_{engine}_2" if second else self._scope(engine, engine in neighbours)
+            moves.append(Move(engine, nodes, scope, 0, gain if len(path) > 1 else ""))
+        return moves
+
+    def _samples_of_heavy_ops(self) -> dict[str, list[Node]]:
+        by_op = defaultdict(list)
+        for node in sorted(self._nodes, key=lambda node: -self._seconds[node]):
+            by_op[node.op].append(node)
+        heavy = [op for op in by_op if self._share_of(op) >= _HEAVY_OP_SHARE]
+        return {op: by_op[op][:_NODES_OF_AN_OP] for op in heavy}
+
+    def _try_ops(self, timer: Timer, samples: dict[str, list[Node]]) -> None:
+        """Where an op's slowest nodes are faster on another engine, all its nodes may move."""
+        champion, promising = Pieces(self.contest.best.entrant), []
+        with self._measuring(timer, 0.4):
+            for op, nodes in samples.items():
+                now = sum(timer.seconds(champion, [node]) for node in nodes)
+                for engine, pieces in self._pieces.items():
+                    if engine and all(pieces.engine_of(node) == engine for node in nodes):
+                        there = sum(timer.seconds(pieces, [node]) for node in nodes)
+                        saved = self._share_of(op) * (1 - there / now) if now else 0
+                        if saved > LEAST_GAIN - 1:
+                            promising.append((saved, op, engine))
+        moved = set()
+        for _, op, engine in sorted(promising, reverse=True):
+            if op not in moved:
+                nodes_of_op = frozenset(node for node in self._nodes if node.op == op)
+                move = Move(engine, nodes_of_op, self._scope(engine), rank=1)
+                with self._attempt(label := f"{op} on {engine}"):
+                    if self._challenge(label, [*self.contest.best.entrant.policy, move]):
+                        moved.add(op)
+
+    def _challenge(self, label: str, policy: Policy) -> bool:
+        if self._writer.text(policy).count("\n") + _SUMMARY_LINES > MOST_LINES:
+            return False
+        rival = self._entrant(policy)
+        if rival.kernels in self._timed:
+            return False
+        self._timed.add(rival.kernels)
+        contest = self.contest
+
+        def described(ratio: float) -> Policy:
+            if len(policy) > 1 and policy[-1].rank:
+                gain = f"Makes the model {ratio:.2f} times as fast as the rules above"
+            else:
+                gain = f"Makes the model {ratio * contest.best.over_given:.2f} times as fast"
+            return [evolve(move, gain=move.gain or gain) for move in policy]
+
+        won, ratio = contest.challenge(rival, described)
+        verdict = "taken" if won else "within the noise" if ratio > 1 else "not taken"
+        self._say(f"{label}: {ratio:.2f} times the speed of the best so far, {verdict}")
+        return won
+
+    def _entrant(self, policy: Policy) -> Entrant:
+        text = self._writer.text([evolve(move, gain="") for move in policy])
+        if text not in self._entrants:
+            self.contest.deadline.check()
+            self._entrants[text] = Entrant(policy, self._plan_under(text))
+        return self._entrants[text]
 
     @contextmanager
     def _attempt(self, label: str) -> Iterator[None]:
-        self._check_time()
         try:
             yield
         except GepassError as error:
-            self.say(f"{label}: left out, as {error.diagnostics[0].message}")
+            self._say(f"{label}: left out, as {error.diagnostics[0].message}")
 
-    def _check_time(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise TimeoutError
+    @contextmanager
+    def _measuring(self, timer: Timer, share: float) -> Iterator[None]:
+        """For that share of the time left, so that what is found can still be confirmed."""
+        timer.deadline = self.contest.deadline.part(share)
+        with suppress(OutOfTime):
+            yield
 
-    def _candidates(
-        self, given: Compilation, engines: Sequence[str]
-    ) -> Iterator[tuple[str, Placement]]:
-        for name in engines:
-            yield f"all on {name}", {name: []}
-        if len(mixed := self._cheapest_path(given, engines)) > 1:
-            yield f"{' and '.join(mixed)}, by region", mixed
+    def _scope(self, engine: str, to_cut: bool = False) -> str | None:
+        return f"tuned_{engine}" if to_cut or self._scoped[engine] else None
 
-    def _cheapest_path(self, given: Compilation, engines: Sequence[str]) -> Placement:
-        graph = given.plan.graph
-        regions = find_regions(graph)
-        costs: dict[str, _Costs] = {}
-        for name in engines:
-            with self._attempt(f"the regions on {name}"):
-                self.say(f"measuring {len(regions)} regions on {name}")
-                costs[name] = self._region_costs(name, list(regions.values()))
-        paths: networkx.DiGraph[tuple[int, str]] = networkx.DiGraph()
-        for at in range(len(regions)):
-            for name, cost in costs.items():
-                for before in costs if at else [""]:
-                    weight = cost.work[at] + cost.launch * (before != name)
-                    if cost.memory != (costs[before].memory if at else HOST_MEMORY):
-                        weight += cost.copies[at]
-                    paths.add_edge((at - 1, before), (at, name), weight=weight)
-                if at == len(regions) - 1:
-                    paths.add_edge((at, name), (at + 1, ""), weight=0)
-        placement: Placement = {}
-        if paths:
-            path = networkx.shortest_path(paths, (-1, ""), (len(regions), ""), "weight")
-            for condition, (at, name) in zip(regions, path[1:-1], strict=True):
-                others = [cost.work[at] for other, cost in costs.items() if other != name]
-                saved = min(others, default=0) - costs[name].work[at]
-                self.savings[name] = self.savings.get(name, 0) + saved
-                placement.setdefault(name, []).append(condition)
-        return placement
+    def _nodes_of(self, span: Span) -> list[Node]:
+        return [node for region in self._regions[span.start : span.end] for node in region]
 
-    def _region_costs(self, name: str, regions: Sequence[list[Node]]) -> _Costs:
-        """The planner has cut the kernels, so pins, bans and tables hold in what is measured."""
-        uniform = self._plan({name: []})
-        plan, pieces = uniform.plan, []
-        for region in regions:
-            names = {node.name for node in region}
-            parts = [(k, [n for n in k.members if n.name in names]) for k in plan.kernels]
-            pieces.append([make_kernel(nodes, k.engine, 0) for k, nodes in parts if nodes])
-        pairs = [
-            make_kernel([first, second], kernel.engine, 0)
-            for kernel in plan.kernels
-            if kernel.engine.name == name
-            for first, second in pairwise(kernel.members)
-            if first.consumers == [second]
-        ]
-        probe = sorted(pairs, key=lambda pair: sum(map(effort, pair.members)))[:1]
-        model = weightless_model(plan.graph)
-        read = {t.name for each in (*pieces, probe) for k in each for t in k.feeds if t.producer}
-        read |= {t.name for pair in probe for t in pair.members[0].outputs if t}
-        read -= {output.name for output in model.graph.output}
-        model.graph.output.extend(ValueInfoProto(name=each) for each in sorted(read))
-        stock = StockSession(plan.graph, uniform.registry.threads, weightless=model)
-        values = [{**feeds, **stock.run(feeds)} for feeds in self.cases]
-        del stock
+    def _profiled(self, region: int) -> float:
+        return sum(self._seconds[node] for node in self._regions[region])
 
-        def measured(kernel: Kernel) -> float:
-            self._check_time()
-            return cached_seconds(uniform.registry[kernel.engine], kernel, values)
-
-        with ExitStack() as sessions:
-            for spec in {kernel.engine for kernel in plan.kernels}:
-                uniform.registry[spec].create_session()
-                sessions.callback(uniform.registry[spec].destroy_session)
-            launch = sum(cut_seconds(uniform.registry[k.engine], k, values) for k in probe)
-            work = [max(sum(map(measured, kernels)) - launch, 0) for kernels in pieces]
-        crossing = [
-            [case.get(t.name) for case in values for kernel in kernels for t in kernel.feeds]
-            for kernels in pieces
-        ]
-        return _Costs(plan.engines[name].memory, launch, work, list(map(copy_seconds, crossing)))
-
-    def _duel(
-        self, rival: Executor | StockSession, incumbent: Executor, rounds: int = _ROUNDS
-    ) -> tuple[float, float]:
-        """The lower quartile and the median of the rival's speed-up, taking turns."""
-        self._time(rival)
-        ratios: list[float] = []
-        while len(ratios) < rounds and not (len(ratios) > 1 and max(ratios) < 1):
-            self._check_time()
-            ratios.append(self._time(incumbent) / self._time(rival))
-        low, median, _ = statistics.quantiles(ratios, method="inclusive")
-        return low, median
-
-    def _time(self, executor: Executor | StockSession) -> float:
-        time.sleep(_SETTLE_SECONDS)  # The other side's threads may still spin.
-        start, runs = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < _SETTLE_SECONDS or not runs:
-            for feeds in self.cases:
-                executor.run(feeds)
-            runs += 1
-        return elapsed / runs
+    def _share_of(self, op: str) -> float:
+        total = sum(self._seconds.values()) or 1
+        return sum(seconds for node, seconds in self._seconds.items() if node.op == op) / total
