@@ -88,7 +88,7 @@ def command(
         if show:
             say(*lowered.render().split("\n"), err=as_json)
         if html:
-            _write_page(compilation, request.title, html)
+            _write_page(compilation, request, html)
             say(f"wrote {html}", err=as_json)
         compilation.raise_errors()
         show_diagnostics(plan.diagnostics)
@@ -108,13 +108,15 @@ def command(
             say(*write_split(plan, split), err=as_json)
 
 
-def _write_page(compilation: Compilation, title: str, path: Path) -> None:
+def _write_page(compilation: Compilation, request: Request, path: Path) -> None:
     from gepass.report.page import render_page
 
     with progress() as stage:
         stage("explaining each node")
-        plan, lowered = compilation.plan, compilation.lowered
-        page = render_page(plan, compilation.registry, title, lowered.peak_bytes)
+        plan, peak_bytes = compilation.plan, compilation.lowered.peak_bytes
+        # The page is for sending on, so its title has no folder.
+        title = request.graph_file.name if request.graph_file else request.title
+        page = render_page(plan, compilation.registry, title, peak_bytes, request.program.timings)
     with writing(path) as file:
         file.write(page.encode())
 

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import json
 from base64 import b64encode
+from collections.abc import Mapping
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -20,8 +21,14 @@ _ASSETS = files("gepass.report") / "assets"
 _START = 'import "page/main";'
 
 
-def render_page(plan: Plan, registry: EngineRegistry, title: str, peak_bytes: int | None) -> str:
-    data = page_data(plan, registry)
+def render_page(
+    plan: Plan,
+    registry: EngineRegistry,
+    title: str,
+    peak_bytes: int | None,
+    timings: Mapping[str, float],
+) -> str:
+    data = page_data(plan, registry, timings)
     data |= {"title": title, "headline": headline(plan, "", peak_bytes).removeprefix(": ")}
     text = _without_folders(json.dumps(data, separators=(",", ":")), plan)
     imports = json.dumps({"imports": _modules()})

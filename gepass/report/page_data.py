@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -23,8 +23,8 @@ _T = TypeVar("_T", bound=Hashable)
 _LONGEST_ATTRIBUTE = 300
 
 
-def page_data(plan: Plan, registry: EngineRegistry) -> Entry:
-    return _Collector(plan, registry).collect()
+def page_data(plan: Plan, registry: EngineRegistry, timings: Mapping[str, float]) -> Entry:
+    return _Collector(plan, registry, timings).collect()
 
 
 class _Numbering(dict[_T, int]):
@@ -40,7 +40,8 @@ class _Numbering(dict[_T, int]):
 class _Collector:
     """Rows and sections repeat from node to node, so each is stored once."""
 
-    def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
+    def __init__(self, plan: Plan, registry: EngineRegistry, timings: Mapping[str, float]) -> None:
+        self._timings = timings
         self._plan = plan
         self._registry = registry
         self._explainer = Explainer(plan, registry)
@@ -91,7 +92,7 @@ class _Collector:
             "after": self._present([*node.control_inputs, node.parent if starts_body else None]),
             "rules": sorted({self._rules[o.rule, o.span and o.span.source] for o in origins}),
             "sections": self._stored([facts, *reasons, Section("Attributes", attributes)]),
-            "seconds": None,
+            "seconds": self._timings.get(node.name),
         }
 
     def _tensor(self, tensor: Tensor) -> Entry:

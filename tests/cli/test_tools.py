@@ -93,6 +93,15 @@ def test_a_rule_whose_failure_a_test_expects_has_fired(gepass):
     assert squeezed(gepass("test", "mine.ge").out) == "ok mine.ge: fails 1 passed, 0 failed"
 
 
+# These need a profile, or a second engine that a default file must not declare.
+# tests/cli/test_profile.py and tests/planner/test_regrouping.py fire them.
+FIRED_ELSEWHERE = {
+    "kernels_earn_their_copies": ["kernels_earn_their_copies"],
+    "quantised_units": ["quantised_op_follows_its_unit", "shared_dequantise_follows"],
+    "weights_follow": ["weights_follow_their_reader"],
+}
+
+
 @pytest.mark.parametrize("file", sorted(RULES_FOLDER.rglob("*.ge")), ids=lambda path: path.stem)
 def test_every_shipped_file_has_tests_that_pass_and_fire_its_rules(gepass, file):
     if file.stem == "normalisation" and VERSION < (1, 30):
@@ -100,7 +109,8 @@ def test_every_shipped_file_has_tests_that_pass_and_fire_its_rules(gepass, file)
     result = gepass("test", file)
     assert result.status == 0, result.err
     assert result.out.startswith("ok")
-    assert "no test fired" not in result.out
+    unfired = result.out.partition("no test fired:\n")[2].partition("\n\n")[0].splitlines()
+    assert [line.split()[0] for line in unfired] == FIRED_ELSEWHERE.get(file.stem, [])
 
 
 def test_fmt(gepass):

@@ -181,6 +181,12 @@ def test_a_unit_is_one_kernel_on_an_engine_that_groups_nothing():
     assert set(WHOLE) <= set(each_run(residual_block("uint8"), rules))
 
 
+def test_an_op_follows_a_conversion_that_cannot_follow_it():
+    outcome = Outcome(residual_block("uint8"), UNITS + NPU + rule("q2", "forbid n on npu"))
+    assert outcome.engines["conv2"] == "ort"
+    assert (outcome.deciders["conv2"], outcome.messages) == ("quantised_op_follows_its_unit", [])
+
+
 def test_a_shared_dequantiser_follows_all_its_readers():
     outcome = Outcome(residual_block("uint8"), UNITS + NPU + rule("conv1 add", "forbid n on npu"))
     assert (outcome.engines["d0"], outcome.messages) == ("ort", [])
