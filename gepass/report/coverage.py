@@ -21,17 +21,19 @@ class _Cause:
     unsupported: bool
     nodes: list[Node] = field(factory=list)
 
-    def cells(self) -> tuple[str, ...]:
+    def cells(self, whole: bool) -> tuple[str, ...]:
         ops = [op for op, _ in Counter(node.op for node in self.nodes).most_common()]
         return (
             f"{len(self.nodes):,}",
-            some_names(ops, width=30),
+            ", ".join(ops) if whole else some_names(ops, width=30),
             self.reason,
             module_span(self.nodes),
         )
 
 
-def explain_engine(plan: Plan, registry: EngineRegistry, engine: EngineSpec) -> list[Section]:
+def explain_engine(
+    plan: Plan, registry: EngineRegistry, engine: EngineSpec, *, whole: bool = False
+) -> list[Section]:
     causes: dict[str, _Cause] = {}
     cause_of: dict[Node, _Cause] = {}
     for node in plan.graph.compute_nodes():
@@ -45,7 +47,7 @@ def explain_engine(plan: Plan, registry: EngineRegistry, engine: EngineSpec) -> 
 
     cuts, copies = _cuts(plan, engine, cause_of), _copies(plan, engine, cause_of)
     ranked = sorted(causes.values(), key=lambda c: (-cuts[c] - copies[c], -len(c.nodes)))
-    rows = [(f"{cuts[cause]:,}", f"{copies[cause]:,}", *cause.cells()) for cause in ranked]
+    rows = [(f"{cuts[cause]:,}", f"{copies[cause]:,}", *cause.cells(whole)) for cause in ranked]
     sections = [Section(_headline(plan, engine, len(cause_of)))]
     if rows:
         header = (

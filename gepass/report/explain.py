@@ -90,12 +90,12 @@ class Explainer:
         }
         return ", ".join(["yes", *(caveat for caveat, holds in caveats.items() if holds)])
 
-    def kernel(self, kernel: Kernel) -> list[Section]:
+    def kernel(self, kernel: Kernel, *, whole: bool = False) -> list[Section]:
         title = f"Kernel {kernel.name}: {counted(len(kernel.nodes), 'node')}"
         facts = [("holds", op_mix(kernel.nodes, 8)), ("is", self._kind(kernel))]
         if modules := module_span(kernel.nodes):
             facts.append(("in", modules))
-        ends = [*map(_cut_row, self._cuts[kernel]), *self._borders(kernel)]
+        ends = [*map(_cut_row, self._cuts[kernel]), *self._borders(kernel, whole)]
         return [
             Section(title, facts),
             Section("Why it ends where it does", ends or [("no other kernel touches it",)]),
@@ -113,7 +113,7 @@ class Explainer:
             return "a quantised unit, which stays whole though no scope fuses it"
         return f"one node, which no scope fuses; {name} does not group nodes by itself"
 
-    def _borders(self, kernel: Kernel) -> Iterator[Row]:
+    def _borders(self, kernel: Kernel, whole: bool) -> Iterator[Row]:
         """The neighbours that differ from the kernel in engine, stream, scope or body."""
         kernel_of = self._plan.kernel_of
         reads = (tensor.producer for tensor in kernel.inputs if tensor.producer)
@@ -124,7 +124,8 @@ class Explainer:
                 if node.compute and (why := _difference(kernel, kernel_of[node])):
                     alike[why][node_label(node)] = None
             for why, names in alike.items():
-                yield f"{side} {some_names([*names], 1)}", why
+                for shown in names if whole else [some_names([*names], 1)]:
+                    yield f"{side} {shown}", why
 
     def engine_named(self, name: str) -> list[Section]:
         if name not in self._plan.engines:

@@ -98,7 +98,7 @@ class _Collector:
     def _tensor(self, tensor: Tensor) -> Entry:
         kind = tensor.dtype or "?"
         if tensor.shape is not None:
-            kind += f"[{', '.join('?' if dim is None else str(dim) for dim in tensor.shape)}]"
+            kind += f"[{', '.join(map(_dimension, tensor.shape))}]"
         graph = self._plan.graph
         roles = {
             "constant": tensor.is_const,
@@ -117,11 +117,11 @@ class _Collector:
             "engine": kernel.engine.name,
             "stream": kernel.stream,
             "scope": kernel.scope and printable(kernel.scope),
-            "sections": self._stored(self._explainer.kernel(kernel)),
+            "sections": self._stored(self._explainer.kernel(kernel, whole=True)),
         }
 
     def _engine(self, engine: EngineSpec) -> Entry:
-        sections = explain_engine(self._plan, self._registry, engine)
+        sections = explain_engine(self._plan, self._registry, engine, whole=True)
         return {
             "name": engine.name,
             "memory": engine.memory,
@@ -210,6 +210,11 @@ class _Collector:
             for n, s in enumerate(sections)
             if s.rows
         ]
+
+
+def _dimension(dim: int | str | None) -> str:
+    """What shape inference spells out for a derived size is not for reading."""
+    return str(dim) if dim is not None and re.fullmatch(r"[\w +*.-]{1,40}", str(dim)) else "?"
 
 
 def _attribute(value: object) -> str:

@@ -38,7 +38,7 @@ function outsideLine(item) {
 
 function boxOf(item, lines, extra) {
   lines = lines.map(clipped);
-  const width = 22 + Math.max(...lines.map((line, row) => line.length * (row || extra.outside ? 6.3 : 8.2)));
+  const width = 22 + Math.max(...lines.map((line, row) => line.length * (row || extra.outside ? 6.4 : 8.8)));
   return { item, lines, width, height: 11 + 15 * lines.length, nodes: [], ...extra };
 }
 
@@ -51,10 +51,14 @@ function outsideBoxes(ends, side) {
   return (item) => boxes.get(item) ?? shared;
 }
 
+/** `float32[batch×seque×384]`: on an edge, a named size is given by its first letters. */
+const briefType = ({ type }) =>
+  type.replace(/\[.*\]/, (sizes) => sizes.replace(/([a-z]{1,5})\w*/gi, "$1").replaceAll(", ", "×"));
+
 function labelOf({ tensors, events, copies }) {
   const [tensor] = tensors;
   const [event] = events;
-  const carried = tensors.size > 1 ? counted(tensors.size, "tensor") : tensor?.type.replaceAll(", ", "×");
+  const carried = tensors.size > 1 ? counted(tensors.size, "tensor") : tensor && briefType(tensor);
   const mark = event && `⚑ ${events.size > 1 ? counted(events.size, "event") : event.name}`;
   return clipped(mark ?? joined(copies.size && "copy", carried));
 }
@@ -94,9 +98,13 @@ export function pictureOf(fold) {
   const edges = edgesOf(fold, inner);
   const boxes = [...new Set([...inner.values(), ...edges.flatMap((edge) => [edge.source, edge.target])])];
   boxes.forEach((box, place) => (box.v = `box ${place}`));
+  const said = new Set();
   for (const edge of edges) {
-    const label = labelOf(edge);
-    Object.assign(edge, { v: edge.source.v, w: edge.target.v, label, labelpos: "c" });
+    // Labels take room, so a tensor that goes to many boxes has only one.
+    const [only, other] = edge.tensors;
+    const label = only && !other && !edge.events.size && !edge.copies.size && said.has(only) ? "" : labelOf(edge);
+    if (!other) said.add(only);
+    Object.assign(edge, { v: edge.source.v, w: edge.target.v, label, labeloffset: 4 });
     Object.assign(edge, { width: label.length * 5.6, height: label ? 12 : 0 });
   }
   const extent = { width: 0, height: 0 };
