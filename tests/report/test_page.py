@@ -260,7 +260,7 @@ def test_zooming_keeps_the_selection_in_view(open_plan):
 def test_repeated_layers_fold(open_plan):
     page = open_plan(real_model("minilm"), EACH_ALONE)
     assert page.locator(".box").count() < 50
-    box(page, "encoder.layer × 6").click()
+    box(page, "encoder.layer \N{MULTIPLICATION SIGN} 6").click()
     titled(page, "encoder.layer")
     assert {f"encoder.layer.{layer}" for layer in range(6)} <= set(headings(page))
 

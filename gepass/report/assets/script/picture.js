@@ -51,9 +51,11 @@ function outsideBoxes(ends, side) {
   return (item) => boxes.get(item) ?? shared;
 }
 
-/** `float32[batch×seque×384]`: on an edge, a named size is given by its first letters. */
+const briefName = (_, word) => (word.length > 5 ? word.slice(0, 3) : word);
+
+/** `float32[batch×seq×384]`: on an edge, a named size is given by its first letters. */
 const briefType = ({ type }) =>
-  type.replace(/\[.*\]/, (sizes) => sizes.replace(/([a-z]{1,5})\w*/gi, "$1").replaceAll(", ", "×"));
+  type.replace(/\[.*\]/, (sizes) => sizes.replace(/([a-z]+)\w*/gi, briefName).replaceAll(", ", "×"));
 
 function labelOf({ tensors, events, copies }) {
   const [tensor] = tensors;
