@@ -85,7 +85,7 @@ def planned(name, rules):
 @pytest.mark.parametrize(
     ("rules", "engines"),
     [
-        pytest.param(None, {"ort"}, id="shipped"),
+        pytest.param(None, {"native"}, id="shipped"),
         pytest.param(PER_LAYER, {"npu", "host"}, id="per layer"),
         pytest.param(FOUR_ENGINES, {"npu", "ort", "host", "native"}, id="four engines"),
     ],
