@@ -28,10 +28,7 @@ ENDLESS_CALL = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 2
 
 @pytest.fixture
 def ctrl_c_soon():
-    # A shell starts background jobs with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start
-    signal.signal(signal.SIGINT, previous)
+    return threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start
 
 
 def name_of(kernel):
