@@ -21,10 +21,19 @@ RULES = {
 
 EXCEPTIONS = {
     "qdq_with_multi_consumer_q_dq_axis.onnx": (
-        ("host",),
+        ("host", "openvino"),
         "differs in 1 of 3,136 elements",
         "ONNX leaves the order of a Conv's sum open. One sum lands on the other side of a "
         "QuantizeLinear's tie, and so one step away. Each kernel matches stock on its own feeds.",
+    ),
+    **dict.fromkeys(
+        ["gpt2_attention_opt_skiplayernorm.onnx", "gpt2_attention_add_opt_skiplayernorm.onnx"],
+        (
+            ("openvino",),
+            '"SkipLayerNorm_AddBias_0") is the first whose values differ',
+            "ONNX leaves the order of a sum open. The normalised values are 4161 with a spread of "
+            "1.5, so one rounding step shows. Stock is 5e-4 from float64's result, OpenVINO 2e-4.",
+        ),
     ),
 }
 """By file name: the policies under which it does not verify, part of the error, and the cause."""

@@ -68,6 +68,15 @@ def _may_crop(node: Node) -> bool:
     return pads is None or any(size < 0 for size in pads)
 
 
+def _shifts_activations(node: Node) -> bool:
+    """It scales the zero point apart, so a value that should be 0 is a rounding error instead."""
+    zero_point = node.inputs[2] if len(node.inputs) > 2 else None
+    if zero_point is None or node.tensors[0].is_const:
+        return False
+    stored = zero_point.constant if zero_point.is_const else None
+    return stored is None or bool(stored.array().any())
+
+
 def _steps_backwards(node: Node) -> bool:
     steps = node.inputs[4] if len(node.inputs) > 4 else None
     array = steps.constant.array() if steps and steps.constant else None
@@ -78,6 +87,7 @@ _FAULTS: list[tuple[str, str, Callable[[Node], bool]]] = [
     ("AveragePool", "with a dilated window and `auto_pad`", _dilated_same),
     ("Attention", "with a causal mask and a past", _causal_with_past),
     ("BitShift", "for a shift past the type's width", _always),
+    ("DequantizeLinear", "at a zero point other than 0", _shifts_activations),
     ("Dropout", "in its mask", lambda node: any(node.outputs[1:])),
     ("DynamicQuantizeLinear", "in rounding, and for an input of zeros", _always),
     ("LSTM", "with peepholes", lambda node: any(node.inputs[7:])),

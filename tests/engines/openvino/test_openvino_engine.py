@@ -92,6 +92,15 @@ def test_it_lists_and_takes_only_what_is_covered():
 
 
 @needs_openvino
+def test_a_dequantised_zero_point_is_exactly_zero():
+    text = """g (uint8[64] q, float[64] x) => (float[64] y) <float s = {0.018003248},
+        uint8 z = {117}> { d = DequantizeLinear(q, s, z)  y = Div(x, d) }"""
+    with compile_text(parse(text), ENGINE) as plan:
+        y = plan.run({"q": np.full(64, 117, np.uint8), "x": np.ones(64, np.float32)})["y"]
+    assert np.isposinf(y).all()
+
+
+@needs_openvino
 def test_it_says_where_it_loses_precision():
     text = """g (float[N] x, double[N] d, int64[N] ids) => (y, e, s, t) {
       y = Neg(x)  e = Neg(d)  n = Shape(ids)  s = Add(n, n)  t = Add(ids, ids) }"""
