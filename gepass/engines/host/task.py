@@ -89,7 +89,8 @@ class HostTask(Task):
         except GepassError:
             raise
         except Exception as error:  # NumPy and the reference raise errors of every kind.
-            if results := call.fallback.launch([values[slot] for slot in call.feeds]):
+            fatal = isinstance(error, ZeroDivisionError)  # ONNX Runtime 1.24 would end the process.
+            if not fatal and (results := call.fallback.launch([values[at] for at in call.feeds])):
                 return results
             node, cause = call.node, " ".join(str(error.__cause__ or error).split())[:600]
             raise LaunchError(

@@ -13,7 +13,11 @@ from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, pa
 from tests.support.plans import compile_text
 from tests.support.stock import VERSION
 
-WRONG_IN_OLDER_STOCK = {"Erf": "loses NaN", "ReverseSequence": "loses a sequence of length 0"}
+WRONG_IN_OLDER_STOCK = {
+    "BitShift": "wraps a shift past the type's width",
+    "Erf": "loses NaN",
+    "ReverseSequence": "loses a sequence of length 0",
+}
 
 
 @pytest.fixture
