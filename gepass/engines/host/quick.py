@@ -65,9 +65,19 @@ def _shape(node: Node) -> Function:
 def _divide(x: Array, y: Array) -> Any:
     if x.dtype.kind not in "iu":
         return x / y
+    return (x - _remainder(np.fmod, x, y)) // y  # Towards zero.
+
+
+def _mod(node: Node) -> Function | None:
+    if "int" not in str(node.tensors[0].dtype):
+        return None
+    return functools.partial(_remainder, np.fmod if node.attrs.get("fmod") else np.mod)
+
+
+def _remainder(of: Function, x: Array, y: Array) -> Any:
     if x.size and not y.all():
         raise ZeroDivisionError("integer division by zero")
-    return (x - np.fmod(x, y)) // y  # Towards zero.
+    return of(x, y)
 
 
 def _cast(node: Node) -> Function | None:
@@ -173,6 +183,7 @@ _MAKERS: dict[str, Callable[[Node], Function | None]] = {
     "Concat": _concat,
     "Transpose": lambda node: lambda x: x.transpose(node.attrs.get("perm")),
     "Div": lambda _: _divide,
+    "Mod": _mod,
     "Cast": _cast,
     "Reshape": _reshape,
     "Flatten": _flatten,

@@ -77,7 +77,11 @@ def test_refusals_give_their_reason(host, op, inputs, settings, reason):
 
 @pytest.mark.parametrize(
     ("op", "inputs", "cause"),
-    [("Gather", [floats(2), ints(2)], "out of bounds"), ("Div", [ints(1), ints(0)], "by zero")],
+    [
+        ("Gather", [floats(2), ints(2)], "out of bounds"),
+        ("Div", [ints(1), ints(0)], "by zero"),
+        ("Mod", [ints(1), ints(0)], "by zero"),
+    ],
 )
 def test_a_failed_launch_names_its_node(host, op, inputs, cause):
     model, feeds = one_node(op, inputs)
