@@ -52,11 +52,18 @@ def sides(name, feeds):
     return turn(plan.run, feeds), turn(lambda each: session.run(None, each), feeds), feeds
 
 
-def openvino_speedup(name, feeds, stock):
+def openvino_run(name, feeds):
+    """Raises a `RuntimeError` if OpenVINO cannot run the model on these inputs."""
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    compiled = new_core("peer").compile_model(real_model(name), "CPU", settings)
+    run = compiled.create_infer_request().infer
+    run(feeds)
+    return run
+
+
+def openvino_speedup(name, feeds, stock):
     try:
-        request = new_core("peer").compile_model(real_model(name), "CPU", settings)
-        theirs = turn(request.create_infer_request().infer, feeds)
+        theirs = turn(openvino_run(name, feeds[0]), feeds)
         theirs()
     except RuntimeError:
         return "cannot run it"

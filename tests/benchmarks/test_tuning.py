@@ -2,51 +2,65 @@
 
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
-from functools import partial
-from importlib.util import find_spec
+from contextlib import suppress
 from statistics import median
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import gepass
+from tests.benchmarks.test_models import (
+    TURN_SECONDS,
+    openvino_run,
+    seconds,
+    stock_session,
+    turn,
+)
 from tests.support.models import real_inputs, real_model
 
 pytestmark = pytest.mark.bench
 
-
-def seconds(run):
-    time.sleep(0.05)
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+ROUNDS = 24
 
 
-@pytest.mark.parametrize("name", ["minilm", "smollm2", "vit", "piper", "kokoro", "squeezenet"])
-def test_tuned(name, figure, tmp_path):
-    model, feeds = real_model(name), real_inputs(name, 15)
-    tuned, intel, inputs = (tmp_path / file for file in ("tuned.ge", "intel.ge", "in.npz"))
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [
+        ("minilm", 128),
+        ("smollm2", 16),
+        ("vit", None),
+        ("piper", 64),
+        ("kokoro", 32),
+        ("squeezenet", None),
+        ("densenet121", None),
+    ],
+)
+def test_tuned(name, length, figure, tmp_path):
+    model, feeds = real_model(name), real_inputs(name, length)
+    rules, inputs = tmp_path / "tuned.ge", tmp_path / "in.npz"
     np.savez(inputs, **feeds)
-    options = ["--inputs", inputs, "--seconds", "35", "-o", tuned]
-    subprocess.run([sys.executable, "-m", "gepass", "tune", model, *options], check=True)
-    intel.write_text('engine intel { backend = "openvino" }')
-    policies = {"tuned": tuned, "shipped": None}
-    policies |= {"openvino": intel} if find_spec("openvino") else {}
-    sides = {"stock": partial(onnxruntime.InferenceSession(model).run, None, feeds)}
-    with ExitStack() as plans:
-        for label, rules in policies.items():
-            run = partial(plans.enter_context(gepass.compile(model, rules)).run, feeds)
-            try:
-                run()
-                sides[label] = run
-            except gepass.GepassError:
-                if label != "openvino":
-                    raise
-                figure(f"{name}: OpenVINO alone", "does not run")
-        rounds = [{label: seconds(run) for label, run in sides.items()} for _ in range(7)]
-    for label in sides.keys() - {"tuned"}:
-        ratio = median(each[label] / each["tuned"] for each in rounds)
-        figure(f"{name}: tuned against {label}", ratio, ">= 0.97")
+    command = [sys.executable, "-m", "gepass", "tune", model, "--inputs", inputs, "-o", rules]
+    subprocess.run(command, check=True)
+    session = stock_session(model)
+    with gepass.compile(model, rules) as tuned, gepass.compile(model) as shipped:
+        runs = {"tuned": tuned.run, "the shipped rules": shipped.run}
+        runs["stock"] = lambda each: session.run(None, each)
+        for run in runs.values():
+            run(feeds)
+        with suppress(RuntimeError):
+            runs["OpenVINO"] = openvino_run(name, feeds)
+        count = max(1, round(TURN_SECONDS / seconds(lambda: session.run(None, feeds))))
+        # The order changes, since a side finds the caches as the one before it left them.
+        order = np.random.default_rng(0)
+        rounds = [
+            {
+                side: seconds(turn(runs[side], [feeds] * count))
+                for side in order.permutation([*runs])
+            }
+            for _ in range(ROUNDS)
+        ]
+        engines = {kernel["engine"] for kernel in tuned.report()["kernels"]}
+    figure(f"{name}: tuned to", ", ".join(sorted(engines)))
+    for side in [*runs][1:]:
+        ratio = median(each[side] / each["tuned"] for each in rounds)
+        figure(f"{name}: against {side}", ratio, ">= 0.97")
