@@ -69,7 +69,7 @@ class Search:
             with self._attempt("a search by parts"):
                 self._search_parts()
         except OutOfTime:
-            self._say("the time is up")
+            self._say("the time is up for searching; the rest is for confirming")
         contest.deadline = self._deadline
         contest.confirm()
 
