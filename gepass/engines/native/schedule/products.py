@@ -37,6 +37,8 @@ _PANEL_FLOATS = 1 << 16
 _MAX_BLOCKS = 8
 _WEIGHT_COST = 8
 """Of reading one weight from memory, beside a multiplication's 1."""
+_STREAMING_COST = 1 << 13
+"""Of starting a streamed unit, about 0.1 µs. In a batch of tiny matrices it is most of the time."""
 
 
 def product_task(
@@ -199,6 +201,7 @@ class _Streamed(_Product):
             self.scratch = each.lay_out(columns, self.scratch)
         self.cost = sum(nest.rows * nest.cost for nest in nests)
         self.cost += sum(each.product.size * each.product.left.shape[-1] for each in operands)
+        self.cost += self.batch * _STREAMING_COST
 
     def _own_fields(self) -> Record:
         record = self._left_fields()
