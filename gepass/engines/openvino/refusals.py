@@ -73,8 +73,8 @@ def _shifts_activations(node: Node) -> bool:
     zero_point = node.inputs[2] if len(node.inputs) > 2 else None
     if zero_point is None or node.tensors[0].is_const:
         return False
-    stored = zero_point.constant if zero_point.is_const else None
-    return stored is None or bool(stored.array().any())
+    array = zero_point.constant.array() if zero_point.is_const and zero_point.constant else None
+    return array is None or bool(array.any())
 
 
 def _steps_backwards(node: Node) -> bool:
