@@ -48,11 +48,13 @@ class OpenVinoEngine(Engine):
         return COVERAGE.listing()
 
     def supports(self, node: Node) -> Support:
+        # Known faults depend on the values of constants, which the key leaves out.
+        if reason := untyped(node) or known_fault(node):
+            return Support(False, reason, checked=self._present)
         key = (signature(node), *map(_context, node.inputs))
         answer = self._answers.get(key)
         if answer is None:
-            reason = untyped(node) or known_fault(node) or COVERAGE.refusal(node)
-            reason = reason or self._query(node)
+            reason = COVERAGE.refusal(node) or self._query(node)
             answer = self._answers[key] = Support(not reason, reason or "", checked=self._present)
         return no(reason) if answer and (reason := uncovered_constant(node)) else answer
 

@@ -101,6 +101,14 @@ def test_a_dequantised_zero_point_is_exactly_zero():
 
 
 @needs_openvino
+def test_nodes_that_differ_only_in_a_constant_get_their_own_answers():
+    text = """g (uint8[64] q) => (float[64] a, float[64] b) <float s = {0.5}, uint8 zero = {0},
+        uint8 z = {117}> { a = DequantizeLinear(q, s, zero)  b = DequantizeLinear(q, s, z) }"""
+    with compile_text(parse(text), ENGINE) as plan:
+        assert [kernel["engine"] for kernel in plan.report()["kernels"]] == ["ov", "ort"]
+
+
+@needs_openvino
 def test_it_says_where_it_loses_precision():
     text = """g (float[N] x, double[N] d, int64[N] ids) => (y, e, s, t) {
       y = Neg(x)  e = Neg(d)  n = Shape(ids)  s = Add(n, n)  t = Add(ids, ids) }"""
