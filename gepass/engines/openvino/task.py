@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from gepass.engines.tasks import Task
 from gepass.ir import Kernel
 from gepass.targets.onnx.pieces import kernel_model
 from gepass.targets.onnx.types import numpy_dtype
+
+_converting = threading.Lock()
+"""OpenVINO's binding gives up the GIL while it sets up a C++ static for its first array. A second
+thread would wait for that static with the GIL held, and neither could go on."""
 
 
 class OpenVinoTask(Task):
@@ -41,11 +46,13 @@ class OpenVinoTask(Task):
         except IndexError:
             request = self._compiled.create_infer_request()
         try:
-            # On one thread, `infer` swallows an error and returns the previous launch's values.
-            request.start_async(list(feeds))
+            with _converting:
+                # On one thread, `infer` swallows an error and returns the previous launch's values.
+                request.start_async(list(feeds))
             request.wait()
-            # These are views of buffers that the next launch overwrites.
-            results = [tensor.data for tensor in request.output_tensors]
+            with _converting:
+                # These are views of buffers that the next launch overwrites.
+                results = [tensor.data for tensor in request.output_tensors]
             outputs = [np.array(*pair) for pair in zip(results, self._dtypes, strict=True)]
         except Exception as error:
             raise self._failure(error, "run") from None

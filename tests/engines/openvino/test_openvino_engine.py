@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
@@ -89,6 +90,25 @@ def test_it_lists_and_takes_only_what_is_covered():
     ops = {info.op for info in openvino().ops()}
     assert "Conv" in ops
     assert "Binarizer" not in ops
+
+
+@needs_openvino
+def test_threads_hand_over_their_arrays_one_at_a_time(monkeypatch):
+    """Two at once can deadlock in OpenVINO's binding, on a process's first launches."""
+    model = parse("g (float[4] x) => (float[4] y) { y = Relu(x) }")
+    with compile_text(model, ENGINE) as plan, ThreadPoolExecutor(4) as threads:
+        request, events = sys.modules["openvino"].InferRequest, []
+        start = request.start_async
+
+        def slowly(*arguments):
+            events.append("enters")
+            time.sleep(0.02)
+            start(*arguments)
+            events.append("leaves")
+
+        monkeypatch.setattr(request, "start_async", slowly)
+        list(threads.map(plan.run, [{"x": np.ones(4, np.float32)}] * 4))
+    assert events == ["enters", "leaves"] * 4
 
 
 @needs_openvino
