@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from gepass.ir import Node
+from numpy.typing import NDArray
+
+from gepass.ir import Node, Tensor
 from gepass.targets.onnx.types import describe_type
 
 _ACCUMULATING = {f"Reduce{name}" for name in ("Sum", "Prod", "Mean", "L1", "L2", "SumSquare")}
@@ -61,10 +64,14 @@ def _interpolates_integers(node: Node) -> bool:
     return "int" in str(node.tensors[0].dtype) and node.attrs["mode"] != "nearest"
 
 
+def _fixed_value(tensor: Tensor) -> NDArray[Any] | None:
+    return tensor.constant.array() if tensor.is_const and tensor.constant else None
+
+
 def _may_crop(node: Node) -> bool:
     pads = node.attrs.get("pads")
-    if pads is None and len(node.tensors) > 2 and (stored := node.tensors[1]).is_const:
-        pads = stored.constant and stored.constant.array()
+    if pads is None and len(node.tensors) > 2:
+        pads = _fixed_value(node.tensors[1])
     return pads is None or any(size < 0 for size in pads)
 
 
@@ -73,7 +80,7 @@ def _shifts_activations(node: Node) -> bool:
     zero_point = node.inputs[2] if len(node.inputs) > 2 else None
     if zero_point is None or node.tensors[0].is_const:
         return False
-    array = zero_point.constant.array() if zero_point.is_const and zero_point.constant else None
+    array = _fixed_value(zero_point)
     return array is None or bool(array.any())
 
 
