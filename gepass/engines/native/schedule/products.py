@@ -38,7 +38,7 @@ _MAX_BLOCKS = 8
 _WEIGHT_COST = 8
 """Of reading one weight from memory, beside a multiplication's 1."""
 _STREAMING_COST = 1 << 13
-"""Of starting a streamed unit, about 0.1 µs. In a batch of tiny matrices it is most of the time."""
+"""Of starting on one matrix, about 0.1 µs. In a batch of tiny ones it is most of the time."""
 
 
 def product_task(
