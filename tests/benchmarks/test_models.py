@@ -4,41 +4,18 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-import onnxruntime
 import pytest
 
 import gepass
 from gepass.engines.openvino.library import new_core
-from gepass.engines.registry import available_threads
 from gepass.verify import verify_values
-from tests.benchmarks.conftest import settle
+from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 from tests.support.throughput import peak_flops, product_flops
 
 pytestmark = pytest.mark.bench
-
-TURN_SECONDS = 0.15
-THREADS = available_threads()
-
-
-def stock_session(path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    return onnxruntime.InferenceSession(str(path), options)
-
-
-def seconds(work):
-    settle()
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def turn(run, feeds):
-    return lambda: [run(each) is None for each in feeds]
 
 
 def sides(name, feeds):
@@ -48,7 +25,7 @@ def sides(name, feeds):
     plan.run(feeds[0])
     session.run(None, feeds[0])
     if len(feeds) == 1:
-        feeds = feeds * max(1, round(TURN_SECONDS / seconds(lambda: session.run(None, feeds[0]))))
+        feeds = feeds * runs_in_a_turn(seconds(lambda: session.run(None, feeds[0])))
     return turn(plan.run, feeds), turn(lambda each: session.run(None, each), feeds), feeds
 
 

@@ -8,18 +8,16 @@ import statistics
 import time
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import gepass
-from gepass.engines.registry import available_threads
 from gepass.targets.onnx.example import example_model
+from tests.benchmarks.turns import runs_in_a_turn, stock_session
 from tests.support.native_kernels import assert_same, parse
 
 pytestmark = pytest.mark.bench
 
 ELEMENTS = 2_000_000
-TURN_SECONDS = 0.15
 
 CHAIN = """a = Mul(x, w) b = Add(a, x) c = Relu(b) d = Mul(c, half) e = Sub(d, w) f = Abs(e)
     g = Add(f, one) h = Mul(g, x) i = Max(h, w) j = Neg(i) k = Mul(j, half) y = Add(k, one)"""
@@ -50,17 +48,13 @@ def two_arrays(elements):
 
 def sides(model, feeds, check, rules=None):
     """A turn of ours, and one of stock ONNX Runtime's."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = available_threads()
-    options.log_severity_level = 3
-    source = model.SerializeToString() if hasattr(model, "graph") else str(model)
-    session, plan = onnxruntime.InferenceSession(source, options), gepass.compile(model, rules)
+    session, plan = stock_session(model), gepass.compile(model, rules)
     names = [output.name for output in session.get_outputs()]
     check(plan, plan.run(feeds), dict(zip(names, session.run(None, feeds), strict=True)))
     plan.run(feeds)
     start = time.perf_counter()
     session.run(None, feeds)
-    runs = range(max(1, round(TURN_SECONDS / (time.perf_counter() - start))))
+    runs = range(runs_in_a_turn(time.perf_counter() - start))
 
     def ours():
         for _ in runs:

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 import gepass
 from tests.benchmarks.conftest import SETTLE_SECONDS
-from tests.benchmarks.test_models import stock_session
+from tests.benchmarks.turns import stock_session
 from tests.support.native_kernels import parse
 
 pytestmark = pytest.mark.bench

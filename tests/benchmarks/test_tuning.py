@@ -2,20 +2,14 @@
 
 import subprocess
 import sys
-from contextlib import suppress
 from statistics import median
 
 import numpy as np
 import pytest
 
 import gepass
-from tests.benchmarks.test_models import (
-    TURN_SECONDS,
-    openvino_run,
-    seconds,
-    stock_session,
-    turn,
-)
+from tests.benchmarks.test_models import openvino_run
+from tests.benchmarks.turns import runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 
 pytestmark = pytest.mark.bench
@@ -47,9 +41,11 @@ def test_tuned(name, length, figure, tmp_path):
         runs["stock"] = lambda each: session.run(None, each)
         for run in runs.values():
             run(feeds)
-        with suppress(RuntimeError):
+        try:
             runs["OpenVINO"] = openvino_run(name, feeds)
-        count = max(1, round(TURN_SECONDS / seconds(lambda: session.run(None, feeds))))
+        except RuntimeError:
+            figure(f"{name}: OpenVINO", "cannot run it")
+        count = runs_in_a_turn(seconds(lambda: session.run(None, feeds)))
         # The order changes, since a side finds the caches as the one before it left them.
         order = np.random.default_rng(0)
         rounds = [
