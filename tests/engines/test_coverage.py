@@ -8,6 +8,7 @@ import pytest
 
 from gepass.engines.coverage.table import Limit
 from gepass.engines.host.engine import HostEngine
+from gepass.engines.openvino.engine import OpenVinoEngine
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints
@@ -99,6 +100,40 @@ def test_vectorised_ops_are_taken_at_any_size(op, inputs, settings):
     graph = read_onnx(model)
     assert HOST.supports(graph.nodes[0])
     assert_same(launch(HOST, graph, feeds), on_stock(model, feeds), atol=1e-4)
+
+
+@pytest.fixture(params=["host", "openvino"])
+def engine(request):
+    if request.param == "host":
+        return HOST
+    if not find_spec("openvino"):
+        pytest.skip("needs the openvino extra")
+    engine = OpenVinoEngine(EngineSpec("intel", "openvino"), 1)
+    engine.initialise()
+    return engine
+
+
+def signs(*shape):
+    return np.random.default_rng(shape).choice(np.float32([-1, 1]), shape)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "settings"),
+    [
+        ("MatMul", [signs(64, 11), signs(11)], {}),
+        ("MatMul", [signs(64, 11), signs(11).tolist()], {}),
+        ("Gemm", [signs(1, 40), signs(64, 40)], {"transB": 1}),
+        ("Einsum", [signs(64, 40), signs(40)], {"equation": "ij,j->i"}),
+        ("ConvTranspose", [signs(1, 8, 40), signs(8, 2, 5)], {}),
+        ("ReduceSum", [signs(64, 40), [1]], {}),
+    ],
+)
+def test_partial_sums_overflow_where_those_of_stock_do(engine, op, inputs, settings):
+    """The terms are exact, and any two of one sign overflow, so only their order decides."""
+    model, feeds = one_node(op, [inputs[0] * np.float32(2**127), *inputs[1:]], **settings)
+    graph = read_onnx(model)
+    assert engine.supports(graph.nodes[0])
+    assert_same(launch(engine, graph, feeds), on_stock(model, feeds))
 
 
 @pytest.mark.parametrize(

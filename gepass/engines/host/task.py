@@ -40,8 +40,8 @@ class HostTask(Task):
         made = [tensor for node in kernel.members for tensor in node.outputs if tensor]
         order: list[Tensor | None] = [*kernel.feeds, *constants, *made, None]
         slots = {tensor: at for at, tensor in enumerate(order)}
-        self._others = [t.constant and t.constant.array() for t in constants]
-        self._others += [None] * (len(made) + 1)
+        arrays = {t: t.constant and t.constant.array() for t in constants}
+        self._others = [*arrays.values(), *[None] * (len(made) + 1)]
         self._outputs = [slots[tensor] for tensor in kernel.outputs]
         self._calls = []
         read_later = set(self._outputs)
@@ -53,6 +53,13 @@ class HostTask(Task):
                 continue
             read = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
             feeds = [tensor for tensor in read if not tensor.is_const]
+            # A weight is checked here, since a look at it can take longer than its product.
+            limits = [
+                (slots[tensor], limit)
+                for tensor in read
+                if (limit := coverage.limit(node, tensor))
+                and not (tensor in arrays and limit.admits(arrays[tensor]))
+            ]
             self._calls.append(
                 _Call(
                     node,
@@ -60,7 +67,7 @@ class HostTask(Task):
                     operands,
                     results,
                     [slot for slot in operands if slot not in read_later],
-                    [(slots[t], limit) for t in read if (limit := coverage.limit(node, t))],
+                    limits,
                     Fallback([node], feeds, outputs, 1),
                     [slots[tensor] for tensor in feeds],
                 )

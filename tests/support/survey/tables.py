@@ -5,7 +5,15 @@ from collections import Counter
 from itertools import combinations
 
 from tests.support.survey.trials import is_error
-from tests.support.survey.values import MAGNITUDES
+from tests.support.survey.values import MAGNITUDES, ORDINARY
+
+_SUMS_IN_ANY_ORDER = """
+    Attention AveragePool CausalConvWithState Conv ConvTranspose DFT DeformConv Det Einsum GRU Gemm
+    GlobalAveragePool GroupedMatMul LSTM LinearRegressor MatMul RNN ReduceMean ReduceSum STFT
+"""
+_CEILINGS = dict.fromkeys(_SUMS_IN_ANY_ORDER.split(), 1e9) | {"ReduceProd": ORDINARY}
+"""Whether a partial result overflows depends on the order of the terms, which libraries choose by
+the CPU and the sizes. Past these magnitudes, a trial that passes shows nothing."""
 
 
 def entry(trials):
@@ -19,7 +27,9 @@ def entry(trials):
         return None
     edges = [edge for trial in left for edge in trial.edges]
     empties = [fault for edge, fault in edges if edge == "empty"]
-    limits = {}
+    ceiling = _CEILINGS.get(trials[0].form.op)
+    types = {word.rpartition(":")[2] for word in covered} & {"bfloat16", "float32", "float64"}
+    limits = dict.fromkeys(types, ceiling) if ceiling else {}
     for edge, fault in edges:
         if fault and edge != "empty":
             key, step = edge
