@@ -177,6 +177,40 @@ def test_reductions_down_columns_or_along_short_rows_and_transpositions(body, cp
         assert_same(kernel.run(feeds), stock(model, feeds))
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("dtype", ["float", "double"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Mul(x, w) b = Softmax(a) y = Softmax(b)",
+        "y = LayerNormalization(x, w, w)",
+        "p = Less(x, w) k = Where(p, x, w) m = ReduceMax(k, last) y = Where(p, m, k)",
+        "i = Cast<to = 7>(x) m = ReduceSum(i, last) d = Sub(i, m) y = CastLike(d, x)",
+        "s = Softmax(x) y = Concat<axis = 1>(s, x)",
+    ],
+)
+def test_what_short_rows_keep_between_sweeps(body, dtype, cpu, monkeypatch):
+    compile_for(cpu, monkeypatch)
+    model = parse(
+        f"""g ({dtype}[N, C] x, {dtype}[C] w) => ({dtype}[?, ?] y) <int64[1] last = {{1}}>
+        {{ {body} }}"""
+    )
+    kernel, numbers = NativeKernel(model, threads=2), np.random.default_rng(0)
+    for rows, length in [(1024, 12), (1107, 3), (9001, 10)]:
+        x, w = (numbers.normal(0, 3, shape).astype(dtype[0]) for shape in [(rows, length), length])
+        feeds = {"x": x, "w": w}
+        assert_same(kernel.run(feeds), stock(model, feeds), atol=1e-5)
+
+
+def test_short_rows_are_gathered_once():
+    model = parse("g (float[N, C] x) => (float[N, C] y) { y = Softmax(x) }")
+    feeds = {"x": np.random.default_rng(0).standard_normal((2000, 10), np.float32)}
+    [nest] = check_against_stock(model, feeds).nests(feeds)
+    steps = [step for sweep in nest.sweeps for step in sweep.steps]
+    assert [step.op for step in steps if step.stride == "any"] == ["load", "store"]
+    assert [step.op for step in steps].count("decay") == 1
+
+
 def repeated(count, *steps):
     """`steps` many times. `$` is the last round's result, and `_` begins a name of this one."""
     nodes = []

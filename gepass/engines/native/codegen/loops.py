@@ -17,9 +17,10 @@ from gepass.engines.native.codegen.sweeps import (
     spans,
 )
 from gepass.engines.native.schedule import records
-from gepass.engines.native.schedule.nests import Instruction, Nest, Place
+from gepass.engines.native.schedule.nests import Instruction, Nest, Place, Sweep
 from gepass.engines.native.schedule.records import (
     BLOCK,
+    MOST_LANES,
     TURNED_ROWS,
     AccessField,
     NestField,
@@ -168,20 +169,30 @@ class _NestWriter:
             return steps[step.detail] * (_PREFETCH_STEPS * alignment(self._elements[step.detail]))
 
         wide = function.cpu.lanes * min(map(interleaving, sweeps))
+        assert wide <= MOST_LANES
         for span in spans(self._columns[0], self._columns[1], wide):
             results: list[Register] = []
             for number, sweep in enumerate(sweeps):
                 writer = SweepWriter(function, sweep, self._strides, ahead, results)
                 writer.begin(span.lanes)
                 moving = {x.detail for x in sweep.steps if x.is_access}.difference(sweep.still)
-                still = writer.hoist(pointers, span, partial(_is_among, moving))
+                still = writer.hoist(pointers, span, partial(_moves, moving))
                 for segment in self._segments(number, pointers):
                     with function.span(*self._extent(number)) as at:
                         offsets = {access: at * steps[access] for access in sorted(moving)}
-                        writer.body(dict(still), self._moved(segment, offsets), span)
+                        kept = self._kept_at(sweep, at * wide - span.at)
+                        writer.body(dict(still), {**self._moved(segment, offsets), **kept}, span)
                 if sweep.reduction is not None:
                     results.append(writer.totals())
 
+    def _kept_at(self, sweep: Sweep, offset: Register) -> Pointers:
+        """A vertical nest keeps a vector for each position, in one place for all its columns."""
+        return {
+            ("row", x.detail): self._kept["row", x.detail].offset(addressed_element(x), offset)
+            for x in sweep.steps
+            if x.place == "row"
+        }
 
-def _is_among(accesses: set[int], step: Instruction) -> bool:
-    return step.is_access and step.detail in accesses
+
+def _moves(accesses: set[int], step: Instruction) -> bool:
+    return step.place == "row" or (step.is_access and step.detail in accesses)

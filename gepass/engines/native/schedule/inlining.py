@@ -29,7 +29,7 @@ from gepass.engines.native.trace.primitives import (
 # Past either limit a value goes through memory, so that code grows no faster than the kernel.
 _MAX_RECOMPUTATIONS = 8
 _MAX_STEPS = 1500
-_WORTH_KEEPING = 4
+WORTH_KEEPING = 4
 
 
 @frozen(eq=False)
@@ -98,7 +98,8 @@ class Inliner:
     storage: Storage
     may_cut: bool = False
     tiles: Tiles | None = None
-    may_keep: bool = True
+    worth_keeping: float = WORTH_KEEPING
+    """The least cost of a value that a sweep keeps for later ones."""
     passes: list[Pass] = field(factory=list)
     accesses: list[Access] = field(factory=list)
     row_axes: frozenset[Axis] | None = None
@@ -126,7 +127,7 @@ class Inliner:
 
     def _pull(self, value: Value, index: Index, into: Pass) -> int:
         step = into.known.get((value, index))
-        if step is None and self.may_keep:
+        if step is None:
             step = self._recall(value, index, into)
         if step is None:
             is_tile = self.tiles is not None and value in self.tiles.products
@@ -140,7 +141,7 @@ class Inliner:
     def _recall(self, value: Value, index: Index, into: Pass) -> int | None:
         for earlier in self.passes:
             step = earlier.known.get((value, index))
-            if step is None or earlier.costs[step] < _WORTH_KEEPING or len(earlier.axes) != 1:
+            if step is None or earlier.costs[step] < self.worth_keeping or len(earlier.axes) != 1:
                 continue
             if not (into.reduction is None or into.axes == earlier.axes):
                 continue

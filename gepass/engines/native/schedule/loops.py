@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from enum import Enum
 
 from gepass.engines.native.schedule import records
 from gepass.engines.native.schedule.buffers import LINE, Buffer, Storage
 from gepass.engines.native.schedule.fusion import is_permutation
 from gepass.engines.native.schedule.indexing import Axis, Cut, Domain, Refine, strides_of
-from gepass.engines.native.schedule.inlining import Access, Inliner, Target, Tiles
+from gepass.engines.native.schedule.inlining import WORTH_KEEPING, Access, Inliner, Target, Tiles
 from gepass.engines.native.schedule.nests import Instruction, Nest, Stride, Sweep
-from gepass.engines.native.schedule.records import TURNED_ROWS, NestField, Record, SweepField
+from gepass.engines.native.schedule.records import (
+    MOST_LANES,
+    TURNED_ROWS,
+    NestField,
+    Record,
+    SweepField,
+)
 from gepass.engines.native.sizes import (
     Shape,
     Size,
@@ -96,7 +104,8 @@ class LoopNest:
                 [loops[0][0] for loops in self._sweeps] if len(self._sweeps) > 1 else [columns]
             )
             item = 8 if any(x.place == "row" and x.dtype.endswith("64") for x in self._steps) else 4
-            self._row_bytes = row_bytes(greatest(*lengths) * item)
+            lanes = MOST_LANES if self.code.vertical else 1
+            self._row_bytes = row_bytes(greatest(*lengths) * item * lanes)
         return rows * self._row_bytes
 
     def repeats(self, rows: Size) -> Size:
@@ -159,24 +168,34 @@ def row_bytes(size: Size) -> Size:
     return round_up(size, 2 * LINE) + LINE
 
 
-def _is_vertical(inliner: Inliner) -> bool:
-    """Whether the rows lie side by side in memory, or are too short to fill a vector."""
+class _Rows(Enum):
+    """How a nest's rows lie, each with the least cost of a value that its sweeps keep."""
+
+    LONG = WORTH_KEEPING
+    SHORT = 1
+    """Too short to fill a vector. Each lane takes one, so every load is a gather."""
+    SIDE_BY_SIDE = math.inf
+    """Each lane takes one, and a vector of them may not fit the cache."""
+
+
+def _rows(inliner: Inliner) -> _Rows:
     outer = [axis for axis in inliner.domain.axes if axis in (inliner.row_axes or ())]
     if inliner.tiles is not None or not outer:
-        return False
+        return _Rows.LONG
     first = inliner.passes[0]
     length = product([axis.size for axis in first.axes])
     # One guard for both, so that neither size alone leads to another trace.
     rows = product([axis.size for axis in outer])
     may_be_short = not isinstance(length, int) or length <= _SHORT_ROW
     if may_be_short and least(_SHORT_ROW - length, rows - _MANY_ROWS) >= 0:
-        return True
+        return _Rows.SHORT
     # Where the last axis is the one reduced, the nest transposes: its loads are turned instead.
     loads = [inliner.accesses[step.detail] for step in first.steps if step.is_access]
-    return any(
+    side_by_side = any(
         each.stride_along(first.axes[-1]) == "any" and each.stride_along(outer[-1]) == "unit"
         for each in loads
     ) and (outer[-1] is inliner.domain.axes[-1] and outer[-1].size >= _FEW_LANES)
+    return _Rows.SIDE_BY_SIDE if side_by_side else _Rows.LONG
 
 
 def targets(value: Value, buffer: Buffer, storage: Storage) -> Iterator[tuple[Value, Target, bool]]:
@@ -214,29 +233,30 @@ def loop_nests(
     value: Value, target: Target | None, storage: Storage, *, own: bool, tiles: Tiles | None = None
 ) -> list[LoopNest]:
     """With `tiles` there is exactly one."""
-    pending = [Domain.over(value.shape) if tiles is None else Domain.by_rows(value.shape)]
+    whole = Domain.over(value.shape) if tiles is None else Domain.by_rows(value.shape)
+    pending = [(whole, _Rows.LONG)]
     reduced: dict[Reduce, Domain] = {}
     nests: list[LoopNest] = []
-    vertical = False
     while pending:
-        domain = pending.pop()
+        domain, assumed = pending.pop()
         may_cut = tiles is None and len(nests) + len(pending) + 1 < _MAX_PIECES
-        inliner = Inliner(domain, reduced, storage, may_cut, tiles, may_keep=not vertical)
+        inliner = Inliner(domain, reduced, storage, may_cut, tiles, assumed.value)
         try:
             inliner.store(value, target, own=own)
         except Cut as cut:
-            pending.append(domain.between(cut.axis, cut.position, cut.axis.size))
-            pending.append(domain.between(cut.axis, 0, cut.position))
+            pending.append((domain.between(cut.axis, cut.position, cut.axis.size), _Rows.LONG))
+            pending.append((domain.between(cut.axis, 0, cut.position), _Rows.LONG))
         except Refine as refine:
             for reduction, inner in reduced.items():
                 if refine.axis in inner.axes:
                     reduced[reduction] = inner.refined(refine.axis, refine.size)
-            mine = refine.axis in domain.axes
-            pending.append(domain.refined(refine.axis, refine.size) if mine else domain)
+            if refine.axis in domain.axes:
+                domain = domain.refined(refine.axis, refine.size)
+            pending.append((domain, _Rows.LONG))
         else:
-            vertical = _is_vertical(inliner)
-            if vertical and inliner.kept:
-                pending.append(domain)
+            rows = _rows(inliner)
+            if assumed is _Rows.LONG and rows is not assumed:
+                pending.append((domain, rows))
             else:
-                nests.append(LoopNest(inliner, vertical=vertical))
+                nests.append(LoopNest(inliner, vertical=rows is not _Rows.LONG))
     return nests

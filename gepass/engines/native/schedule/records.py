@@ -21,6 +21,8 @@ STRIP = 24
 """The rows of a streamed product that go through the epilogue at once."""
 
 
+MOST_LANES = 64
+"""The most elements that one turn of a loop takes, on any CPU."""
 TURNED_ROWS = 16
 """How many rows of a turned access are transposed at once."""
 
