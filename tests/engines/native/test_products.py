@@ -176,6 +176,27 @@ def test_a_tied_embedding_is_held_once(cpu, monkeypatch):
     assert all(array is arrays[0] for array in arrays)
 
 
+@pytest.mark.parametrize(
+    ("op", "shape", "weights", "attrs"),
+    [
+        ("ConvTranspose", (1, 6, 20), (6, 2, 8), {"strides": [4]}),
+        ("ConvTranspose", (1, 6, 20), (6, 2, 3), {"dilations": [2], "group": 2}),
+        ("Conv", (1, 6, 20), (4, 3, 3), {"group": 2}),
+        ("Gemm", (5, 6), (20, 6), {"transB": 1}),
+    ],
+)
+def test_weights_are_laid_out_once_though_the_channels_are_unknown(op, shape, weights, attrs):
+    nodes, feeds = [helper.make_node(op, ["x", "w"], ["y"], **attrs)], {"x": normal(*shape)}
+    known, unknown = (
+        check_against_stock(
+            model_of(nodes, feeds, ["y"], {"w": normal(*weights)}, dynamic=dynamic), feeds, **CLOSE
+        )
+        for dynamic in (False, True)
+    )
+    assert unknown.tasks(feeds) == known.tasks(feeds)
+    assert "loops" not in unknown.tasks(feeds)[0]
+
+
 def test_what_only_weights_decide_is_computed_once():
     model = with_weights(
         "g (float[T, 40] x) => (float[T, 64] y) { e = Exp(w)  s = Softmax(e)  y = MatMul(x, s) }",

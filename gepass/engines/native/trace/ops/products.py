@@ -165,7 +165,8 @@ def convolution(call: Call) -> Value:
 def transposed_convolution(call: Call) -> Value:
     """Each of the `stride` phases of the output is a plain convolution with some of the taps."""
     groups, taps, stride, dilation = _geometry(call)
-    (batch, inputs, length), (_, outputs, _) = call[0].shape, call[1].shape
+    # With a size of the input in it, the weights' new form would be no constant.
+    (batch, _, length), (inputs, outputs, _) = call[0].shape, call[1].shape
     before, after = call.attr("pads") or (0, 0)
     (extra,) = call.attr("output_padding") or (0,)
     reach = (taps - 1) * dilation + 1
