@@ -54,8 +54,10 @@ class Cpu:
 
 @cache
 def _machine(cpu: Cpu) -> Any:
+    # AMD's gathers and scatters are microcode, and slower than an access for each lane.
+    tuning = ("+prefer-no-gather", "+prefer-no-scatter") if cpu.name.startswith("znver") else ()
     return llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu.name, ",".join(cpu.features), opt=2, jit=True
+        cpu.name, ",".join(cpu.features + tuning), opt=2, jit=True
     )
 
 
