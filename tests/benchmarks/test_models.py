@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gepass
-from gepass.engines.openvino.library import new_core
+from gepass.engines.openvino.library import shared_core
 from gepass.verify import verify_values
 from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
@@ -32,7 +32,7 @@ def sides(name, feeds):
 def openvino_run(name, feeds):
     """Raises a `RuntimeError` if OpenVINO cannot run the model on these inputs."""
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
-    compiled = new_core("peer").compile_model(real_model(name), "CPU", settings)
+    compiled = shared_core("peer").compile_model(real_model(name), "CPU", settings)
     run = compiled.create_infer_request().infer
     run(feeds)
     return run

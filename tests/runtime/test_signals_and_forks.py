@@ -125,6 +125,7 @@ plan.close()
 @pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
 def test_openvino_in_a_child_does_not_hang():
     run("""
+import gc
 from gepass import GepassError
 
 def refused():
@@ -140,6 +141,10 @@ in_child(lambda: check(plan))
 check(plan)
 in_child(refused)
 check(plan)
+plan.close()
+del plan
+gc.collect()
+in_child(lambda: None)
 """)
 
 
@@ -154,3 +159,22 @@ def test_a_plan_refuses_to_be_pickled(duplicate):
     plan = compile_text("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     with pytest.raises(gepass.GepassError, match="a plan cannot be pickled"):
         duplicate(plan)
+
+
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
+def test_ctrl_c_is_heard_after_openvino_plans_were_closed_oldest_first():
+    run("""
+import gc
+
+plans = [compile_text(MODEL, 'engine ov { backend = "openvino"  cost = 0 }') for _ in range(2)]
+while plans:
+    check(plans[0])
+    plans.pop(0).close()
+    gc.collect()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    sys.exit(0)
+sys.exit("the interrupt was swallowed")
+""")

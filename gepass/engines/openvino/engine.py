@@ -13,7 +13,7 @@ from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
 from gepass.engines.openvino.guard import COVERAGE, GuardedTask, uncovered_constant
 from gepass.engines.openvino.integers import nodes_with_wide_integers
-from gepass.engines.openvino.library import cause, new_core
+from gepass.engines.openvino.library import cause, shared_core
 from gepass.engines.openvino.refusals import known_fault
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
@@ -32,7 +32,7 @@ class OpenVinoEngine(Engine):
                 f'engine {self.spec.name} cannot compute in "{self._precision}"',
                 hint=f"`precision` is one of {', '.join(OPENVINO_HINTS)}",
             )
-        self._core = new_core(self.spec.name)
+        self._core = shared_core(self.spec.name)
         self._device = options.get("device", "CPU")
         family = self._device.partition(":")[0].partition(".")[0]
         present = {name.partition(".")[0] for name in self._core.available_devices}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from functools import cache
@@ -9,8 +10,18 @@ from typing import Any
 
 from gepass.diagnostics import InputError, LaunchError
 
+_cores: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    # At a child's exit, the core's destructor would wait for threads that the child lacks.
+    os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(_cores)))
 
-def new_core(engine: str) -> Any:
+
+def shared_core(engine: str) -> Any:
+    """One for the whole life of the process.
+
+    Each core gives its thread a signal stack, and at its end puts back the one before, which
+    another core may have unmapped by then. The next signal, such as Ctrl-C, would be a crash.
+    """
     # Importing it sends a usage event unless this is set.
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     try:
@@ -20,7 +31,9 @@ def new_core(engine: str) -> Any:
             f"engine {engine} needs OpenVINO, which is not installed",
             hint='in gepass\'s source folder, run: pip install ".[openvino]"',
         ) from error
-    return openvino.Core()
+    if not _cores:
+        _cores.append(openvino.Core())
+    return _cores[0]
 
 
 @cache
