@@ -1,4 +1,4 @@
-"""Python's cycle collector."""
+"""When Python frees objects."""
 
 import gc
 from collections.abc import Iterator
@@ -15,3 +15,10 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def never_destroy(inherited: object) -> None:
+    """Not even at exit: in a fork's child, a destructor would wait for threads that are gone."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import logging  # noqa: F401  (Its hook takes a lock that a compile may need, so ours must be first.)
 import os
 import threading
@@ -36,11 +35,6 @@ def start_preparing(work: Callable[[], None]) -> None:
     thread = threading.Thread(target=run, name="gepass-prepare")
     _preparing.add(thread)
     thread.start()
-
-
-def never_destroy(inherited: object) -> None:
-    """Not even at exit: a runtime's destructor would wait for threads that the child lacks."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 
 def _before() -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from attrs import define
 
+from gepass.collector import never_destroy
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value
 from gepass.engines.interface import Engine
@@ -20,7 +21,6 @@ from gepass.ir.plan import Bins
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.runtime.bins import bin_around
-from gepass.runtime.forks import never_destroy
 
 MAX_EXECUTABLES = 64
 MAX_BINDINGS = 256

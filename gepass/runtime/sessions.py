@@ -6,13 +6,13 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
+from gepass.collector import never_destroy
 from gepass.engines.devices import Device
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.failures import failure
-from gepass.runtime.forks import never_destroy
 from gepass.runtime.memories import Memory, Traffic
 from gepass.runtime.pool import Pool
 from gepass.runtime.selector import Selector

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 from functools import cache
 from typing import Any
 
+from gepass.collector import never_destroy
 from gepass.diagnostics import InputError, LaunchError
 
 _cores: list[Any] = []
 if hasattr(os, "register_at_fork"):
-    # At a child's exit, the core's destructor would wait for threads that the child lacks.
-    os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(_cores)))
+    os.register_at_fork(after_in_child=lambda: never_destroy(_cores))
 
 
 def shared_core(engine: str) -> Any:
