@@ -2,10 +2,9 @@
 
 import time
 
-import onnxruntime
-
 from gepass.engines.registry import available_threads
 from tests.benchmarks.conftest import settle
+from tests.support import stock
 
 THREADS = available_threads()
 TURN_SECONDS = 0.15
@@ -13,10 +12,7 @@ TURN_SECONDS = 0.15
 
 def stock_session(model):
     """`model` is a path or a `ModelProto`."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    source = model.SerializeToString() if hasattr(model, "graph") else str(model)
-    return onnxruntime.InferenceSession(source, options)
+    return stock.stock_session(model, THREADS)
 
 
 def seconds(work):

@@ -1,18 +1,17 @@
 """The engines' tables hold against stock ONNX Runtime, and what they leave out is declined."""
 
 from contextlib import closing
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from gepass.engines.coverage.table import Limit
 from gepass.engines.host.engine import HostEngine
-from gepass.engines.openvino.engine import OpenVinoEngine
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node
+from tests.support.openvino_engine import needs_openvino, openvino
 from tests.support.survey.forms import seeds
 from tests.support.survey.search import survey
 from tests.support.survey.subjects import SUBJECTS
@@ -20,16 +19,15 @@ from tests.support.survey.tables import contradictions, entry
 from tests.support.survey.trials import Runner
 
 SHARDS = 4
+ENGINES = ["host", pytest.param("openvino", marks=needs_openvino)]
 HOST = HostEngine(EngineSpec("host", "host"), 1)
 
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("engine", ["host", "openvino"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_what_the_table_covers_agrees_with_stock(engine, shard):
     """The first part of the survey. OpenVINO compiles slowly, so it gets the seeds alone."""
-    if engine == "openvino" and not find_spec("openvino"):
-        pytest.skip("needs the openvino extra")
     subject, found, count = SUBJECTS[engine], [], 0
     with closing(Runner(engine)) as runner:
         for op, listed in list(subject.coverage.ops.items())[shard::SHARDS]:
@@ -102,15 +100,9 @@ def test_vectorised_ops_are_taken_at_any_size(op, inputs, settings):
     assert_same(launch(HOST, graph, feeds), on_stock(model, feeds), atol=1e-4)
 
 
-@pytest.fixture(params=["host", "openvino"])
+@pytest.fixture(params=ENGINES)
 def engine(request):
-    if request.param == "host":
-        return HOST
-    if not find_spec("openvino"):
-        pytest.skip("needs the openvino extra")
-    engine = OpenVinoEngine(EngineSpec("intel", "openvino"), 1)
-    engine.initialise()
-    return engine
+    return HOST if request.param == "host" else openvino()
 
 
 def signs(*shape):

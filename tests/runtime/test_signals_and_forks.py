@@ -5,12 +5,12 @@ import os
 import pickle
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import gepass
+from tests.support.openvino_engine import needs_openvino
 from tests.support.plans import compile_text
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and interval timers")
@@ -122,7 +122,7 @@ plan.close()
 """)
 
 
-@pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
+@needs_openvino
 def test_openvino_in_a_child_does_not_hang():
     run("""
 import gc
@@ -161,7 +161,7 @@ def test_a_plan_refuses_to_be_pickled(duplicate):
         duplicate(plan)
 
 
-@pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
+@needs_openvino
 def test_ctrl_c_is_heard_after_openvino_plans_were_closed_oldest_first():
     run("""
 import gc

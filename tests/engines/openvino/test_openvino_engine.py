@@ -2,32 +2,23 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from gepass.diagnostics import InputError, LaunchError
-from gepass.engines.openvino.engine import OpenVinoEngine
-from gepass.ir import EngineSpec
 from gepass.targets.onnx.example import example_model
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.awkward_nodes import AWKWARD_NODES, floats
 from tests.support.models import real_inputs, real_model
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node, parse
+from tests.support.openvino_engine import needs_openvino, openvino
 from tests.support.plans import compile_text
 from tests.support.policies import CHAIN, Outcome
 
-needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")
 ENGINE = 'engine ov { backend = "openvino" }\n'
 CUT = ENGINE + "rule cut { match n: Softmax\n forbid n on ov }"
-
-
-def openvino(**options):
-    engine = OpenVinoEngine(EngineSpec("ov", "openvino", options=options), 1)
-    engine.initialise()
-    return engine
 
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
