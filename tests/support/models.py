@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import platformdirs
+
+from tests.support import model_forms
 
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -22,9 +25,27 @@ REAL_MODELS = [*DOWNLOADS, *LIGHT_CNNS]
 
 EXPORTS = ["smollm2", "vit", "dinov2", "distilbert", "distilgpt2"]
 """Made by `export_models.py`; the last two by torch's older exporter."""
-_DECODER_CACHES = {"smollm2": (30, 3, 64), "distilgpt2": (6, 12, 64)}
+GENAI_BUILDS = {"smollm2_int4": "int4", "smollm2_genai": "fp32"}
+"""Made by onnxruntime-genai's builder, at these precisions. Its configuration lies beside each."""
+MINILM_FORMS = {
+    "minilm_qdq": lambda source, file: model_forms.static_int8(
+        source, file, (real_inputs("minilm", seed=seed) for seed in range(8))
+    ),
+    "minilm_fused": model_forms.fused,
+    "minilm_float16": model_forms.float16,
+    "minilm_w4": partial(model_forms.quantised_weights, bits=4),
+    "minilm_w8": partial(model_forms.quantised_weights, bits=8),
+}
+_DECODER_CACHES = dict.fromkeys(["smollm2", *GENAI_BUILDS], (30, 3, 64)) | {
+    "distilgpt2": (6, 12, 64)
+}
 """Layers, heads, and the width of a head."""
-_TORCH_PACKAGES = ["torch==2.13.0", "transformers==5.27.1", "onnxscript==0.7.2"]
+_TORCH_PACKAGES = [
+    "torch==2.13.0",
+    "transformers==5.27.1",
+    "onnxscript==0.7.2",
+    "onnxruntime-genai==0.18.0",
+]
 _CACHE = platformdirs.user_cache_path("gepass-tests")
 
 
@@ -32,8 +53,10 @@ def real_model(name):
     """The model's path. A test that asks for any but a light CNN carries the `models` marker."""
     if name in EXPORTS:
         return _made_once(name, _export)
-    if name == "minilm_qdq":
-        return _made_once(name, _quantise_minilm)
+    if name in GENAI_BUILDS:
+        return _made_once(name, _build_with_genai)
+    if name in MINILM_FORMS:
+        return _made_once(name, lambda _, file: MINILM_FORMS[name](real_model("minilm"), file))
     if name not in DOWNLOADS:
         return _LIGHT_FOLDER / f"light_{name}.onnx"
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -42,15 +65,22 @@ def real_model(name):
     return Path(cached if isinstance(cached, str) else hf_hub_download(*DOWNLOADS[name]))
 
 
+def _lock(name):
+    """Tests in several processes may ask for the same thing at once."""
+    from filelock import FileLock
+
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    return FileLock(_CACHE / f"{name}.lock")
+
+
 def _made_once(name, make):
     folder = _CACHE / name
-    if not folder.is_dir():
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
-            draft = Path(scratch, name)
-            draft.mkdir()
-            make(name, draft / "model.onnx")
-            if not folder.is_dir():
+    with _lock(name):
+        if not folder.is_dir():
+            with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+                draft = Path(scratch, name)
+                draft.mkdir()
+                make(name, draft / "model.onnx")
                 draft.rename(folder)
     return folder / "model.onnx"
 
@@ -60,27 +90,23 @@ def _export(name, file):
     subprocess.run([_torch_python(), "-P", script, name, file], check=True)
 
 
+def _build_with_genai(name, file):
+    builder = [_torch_python(), "-P", "-m", "onnxruntime_genai.models.builder"]
+    source = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-c", _CACHE / "genai_downloads"]
+    target = ["-o", file.parent, "-p", GENAI_BUILDS[name], "-e", "cpu"]
+    subprocess.run([*builder, *source, *target, "--extra_options", "hf_token=false"], check=True)
+
+
 def _torch_python():
     """`GEPASS_TORCH_PYTHON` may name an interpreter that has the packages already."""
     if given := os.environ.get("GEPASS_TORCH_PYTHON"):
         return given
     python = _CACHE / "torch" / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", _CACHE / "torch"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *_TORCH_PACKAGES], check=True)
+    with _lock("torch"):
+        if not python.exists():
+            subprocess.run([sys.executable, "-m", "venv", _CACHE / "torch"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *_TORCH_PACKAGES], check=True)
     return python
-
-
-def _quantise_minilm(name, file):
-    from onnxruntime import quantization
-
-    samples = (real_inputs("minilm", seed=seed) for seed in range(8))
-
-    class Samples(quantization.CalibrationDataReader):
-        def get_next(self):
-            return next(samples, None)
-
-    quantization.quantize_static(onnx.load(real_model("minilm")), file, Samples())
 
 
 def real_inputs(name, length=32, batch=1, seed=0, past=0):
@@ -91,11 +117,13 @@ def real_inputs(name, length=32, batch=1, seed=0, past=0):
     random = np.random.default_rng(seed)
     if name in _DECODER_CACHES:
         layers, heads, width = _DECODER_CACHES[name]
-        return {
+        tokens = {
             "input_ids": random.integers(1000, 20_000, (batch, length)),
             "attention_mask": np.ones((batch, past + length), np.int64),
-            "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
-        } | {
+        }
+        if name not in GENAI_BUILDS:  # Their attention works the positions out from the mask.
+            tokens["position_ids"] = np.tile(np.arange(past, past + length), (batch, 1))
+        return tokens | {
             f"past_key_values.{layer}.{part}": random.standard_normal(
                 (batch, heads, past, width), np.float32
             )
