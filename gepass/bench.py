@@ -18,7 +18,7 @@ from attrs import define, field
 from gepass.diagnostics import Diagnostic
 from gepass.driver import Compilation
 from gepass.engines.ort.stock import StockSession
-from gepass.engines.registry import available_threads
+from gepass.engines.threads import usable_cores
 from gepass.ir import Kernel, Plan
 from gepass.profiling.documents import contents, kernel_rule
 from gepass.runtime import Executor
@@ -45,7 +45,7 @@ class _Side:
 
 def busy_warning(threads: int) -> list[Diagnostic]:
     """Asks for the cores and sees how much of them it gets, so a container's quota counts too."""
-    threads, block = min(threads, available_threads()), bytes(1 << 18)
+    threads, block = min(threads, usable_cores()), bytes(1 << 18)
 
     def share(_: int) -> float:
         start, used = time.perf_counter(), time.thread_time()

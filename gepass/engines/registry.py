@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pkgutil
 import threading
 from collections import defaultdict
@@ -12,13 +11,8 @@ from types import UnionType
 from attrs import evolve, frozen
 
 from gepass.engines.interface import Engine, Support, no
+from gepass.engines.threads import default_threads
 from gepass.ir import EngineSpec, Node
-
-
-def available_threads() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @frozen
@@ -31,7 +25,7 @@ class Backend:
 
 class EngineRegistry:
     def __init__(self, backends: Mapping[EngineSpec, Backend], threads: int | None = None) -> None:
-        self.threads = threads or available_threads()
+        self.threads = threads or default_threads()
         self.op_table: Callable[[EngineSpec, Node], Support | None] = lambda spec, node: None
         """The answer of the engine's op table, if it has one. That may need the interpreter."""
         self._backends = backends

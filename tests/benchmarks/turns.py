@@ -2,11 +2,11 @@
 
 import time
 
-from gepass.engines.registry import available_threads
+from gepass.engines.threads import default_threads
 from tests.benchmarks.conftest import settle
 from tests.support import stock
 
-THREADS = available_threads()
+THREADS = default_threads()
 TURN_SECONDS = 0.15
 
 
