@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
-
 from gepass.diagnostics import InputError
 
 MAX_BINARY_BYTES = (1 << 31) - 1  # Protobuf's own limit.
@@ -100,7 +98,3 @@ def _identity(path: Path) -> object:
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("GEPASS_CACHE_DIR") or platformdirs.user_cache_dir("gepass"))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import platform
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import distributions
 from typing import TypeVar
 
-from gepass.diagnostics import InputError
-from gepass.files import cache_folder, writing
+from gepass.disk_cache import DiskCache, digest
 
 _Measurement = TypeVar("_Measurement")
-_FORMAT = 1
+_CACHE = DiskCache("tune-2", max_entries=20_000)
 _RUNTIMES = ("gepass", "llvmlite", "onnxruntime", "openvino")
 
 
@@ -25,25 +22,20 @@ class Store:
             (each.name, each.version) for each in distributions() if each.name.startswith(_RUNTIMES)
         )
         self._machine = platform.uname()[:5], packages, threads
-        self._folder = cache_folder() / f"tune-{_FORMAT}"
         self._keep = keep
-        self._known: dict[str, str] = {}
+        self._known: dict[str, bytes] = {}
         self.measured = self.reused = 0
 
     def recall(self, facts: object, measure: Callable[[], _Measurement]) -> _Measurement:
         """`facts` are all that the measurement depends on. A failure raises, and is not kept."""
-        key = hashlib.sha256(repr((self._machine, facts)).encode()).hexdigest()
-        with suppress(OSError, ValueError):
-            text = self._known.get(key) or (self._folder / key).read_text("ascii")
+        key = digest(self._machine, facts)
+        if text := self._known.get(key) or _CACHE.read(key):
             result: _Measurement = json.loads(text)
             self.reused += 1
             return result
         result = measure()
         self.measured += 1
-        self._known[key] = json.dumps(result)
+        self._known[key] = json.dumps(result).encode()
         if self._keep:
-            with suppress(OSError, InputError):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                with writing(self._folder / key) as file:
-                    file.write(self._known[key].encode())
+            _CACHE.write(key, self._known[key])
         return result

@@ -1,4 +1,3 @@
-import hashlib
 import os
 import pickle
 
@@ -9,6 +8,7 @@ from attrs import astuple
 from gepass.diagnostics import InputError, Source
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import parser
+from gepass.lang.syntax.cache import SYNTAX_CACHE
 from gepass.lang.syntax.modules import read_source
 from gepass.lang.syntax.shipped_trees import syntax_tree
 from gepass.lang.syntax.tables import lark_parser
@@ -24,7 +24,7 @@ def cached(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEPASS_CACHE_DIR", str(folder))
         fresh_parser()
-        [path] = folder.iterdir()
+        [path] = folder.glob("syntax/*")
         yield path
 
 
@@ -50,12 +50,13 @@ def test_a_cache_cannot_run_code(cached, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     payload = pickle.dumps(Planted())
-    cached.write_bytes(hashlib.sha256(payload).digest() + payload)
+    SYNTAX_CACHE.write(cached.stem, payload)
+    assert SYNTAX_CACHE.read(cached.stem) == payload
     assert works() and not (tmp_path / "ran").exists()
 
 
 def test_another_users_cache_is_not_used(cached, builds, monkeypatch):
-    monkeypatch.setattr(os, "getuid", lambda: cached.stat().st_uid + 1, raising=False)
+    monkeypatch.setattr(os, "geteuid", lambda: cached.stat().st_uid + 1, raising=False)
     assert works() and len(builds) == 1
 
 

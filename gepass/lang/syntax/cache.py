@@ -1,17 +1,15 @@
-"""Keeps what is slow to build between runs. A cache that cannot be used is only slower."""
+"""The cache of the parser's tables and of syntax trees, which are stored as pickled data."""
 
 from __future__ import annotations
 
-import hashlib
 import io
-import os
 import pickle
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
-from gepass import files
-from gepass.diagnostics import InputError
+from gepass.disk_cache import DiskCache
+
+SYNTAX_CACHE = DiskCache("syntax", max_entries=500)
 
 
 class DataUnpickler(pickle.Unpickler):
@@ -25,28 +23,3 @@ class DataUnpickler(pickle.Unpickler):
         if (module, name) not in self._classes:
             raise pickle.UnpicklingError("the cache holds only data")
         return self._classes[module, name]
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-def read_entry(name: str, key: str = "") -> bytes | None:
-    """The entry, if it is whole, was written with this `key`, and is the user's own."""
-    with suppress(InputError), files.reading(files.cache_folder() / name) as file:
-        # Another user's entry could change what a rule means.
-        if not hasattr(os, "getuid") or os.fstat(file.fileno()).st_uid == os.getuid():
-            checksum, data = file.read(hashlib.sha256().digest_size), file.read()
-            return data if checksum == _checksum(key, data) else None
-    return None
-
-
-def write_entry(name: str, data: bytes, key: str = "") -> None:
-    with suppress(InputError, OSError):
-        files.cache_folder().mkdir(parents=True, exist_ok=True)
-        with files.writing(files.cache_folder() / name) as file:
-            file.write(_checksum(key, data) + data)
-
-
-def _checksum(key: str, data: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + data).digest()

@@ -12,9 +12,10 @@ from typing import Any
 from attrs import astuple
 
 from gepass.diagnostics import InputError, Source, Span
+from gepass.disk_cache import digest
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.lang.syntax.cache import DataUnpickler, digest, read_entry, write_entry
+from gepass.lang.syntax.cache import SYNTAX_CACHE, DataUnpickler
 from gepass.shipped import GRAMMAR_FOLDER, RULES_FOLDER
 
 _CLASSES = {
@@ -27,8 +28,8 @@ def syntax_tree(source: Source, problems: Problems) -> syntax.File:
     path = Path(source.path).absolute()
     if not path.is_relative_to(RULES_FOLDER):
         return _parse(source, problems)
-    name, key = f"tree-{digest(str(path))}.bin", digest(source.text, _parser_digest())
-    if data := read_entry(name, key):
+    key = digest(source.text, _parser_digest())
+    if data := SYNTAX_CACHE.read(key):
         with suppress(pickle.UnpicklingError):
             cached: syntax.File = _TreeUnpickler(data, source).load()
             return cached
@@ -39,7 +40,7 @@ def syntax_tree(source: Source, problems: Problems) -> syntax.File:
     except InputError:
         return _parse(source, problems)
     _TreePickler(written := io.BytesIO()).dump(tree)
-    write_entry(name, written.getvalue(), key)
+    SYNTAX_CACHE.write(key, written.getvalue())
     return tree
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import lark
 
-from gepass.lang.syntax.cache import DataUnpickler, digest, read_entry, write_entry
+from gepass.disk_cache import digest
+from gepass.lang.syntax.cache import SYNTAX_CACHE, DataUnpickler
 from gepass.shipped import GRAMMAR_FOLDER
 
 _OPTIONS: dict[str, Any] = {
@@ -24,12 +25,12 @@ _OPTIONS: dict[str, Any] = {
 @cache
 def lark_parser() -> lark.Lark:
     grammar = (GRAMMAR_FOLDER / "gepass.lark").read_text(encoding="utf-8")
-    name = f"parser-{digest(grammar, _OPTIONS, lark.__version__)}.bin"
-    if data := read_entry(name):
+    key = digest(grammar, _OPTIONS, lark.__version__)
+    if data := SYNTAX_CACHE.read(key):
         with suppress(pickle.UnpicklingError):
             # Lark's own cache would unpickle anything.
             return lark.Lark.load(DataUnpickler(data, [lark.Token]).load())
     parser = lark.Lark(grammar, **_OPTIONS)
     parser.save(tables := io.BytesIO())
-    write_entry(name, tables.getvalue())
+    SYNTAX_CACHE.write(key, tables.getvalue())
     return parser

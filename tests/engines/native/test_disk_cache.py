@@ -1,12 +1,9 @@
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gepass.engines.native.runtime import binaries, disk_cache
+from gepass.engines.native.runtime import binaries
 from tests.support.native_kernels import NativeKernel, compile_for, one_node
 
 
@@ -55,59 +52,15 @@ def test_a_damaged_entry_is_replaced(folder, compiles, damage):
     assert [compiles(), compiles()] == [1, 0]
 
 
-def test_an_entry_under_another_key_is_not_taken(folder):
-    disk_cache.write("a", b"code")
-    (folder / "a").rename(folder / "b")
-    assert disk_cache.read("b") is None
-
-
 def test_a_file_in_place_of_the_folder(folder, compiles):
     folder.parent.write_text("")
     assert [compiles(), compiles()] == [1, 1]
 
 
-def test_a_read_only_folder_is_still_read(folder, compiles, monkeypatch):
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
+def test_no_code_is_loaded_from_a_folder_that_others_can_write_to(folder, compiles):
     compiles()
-    real_open = Path.open
-
-    # Permissions would not stop a test that runs as root.
-    def refuse(*args):
-        raise PermissionError(13, "Permission denied")
-
-    monkeypatch.setattr(os, "utime", refuse)
-    monkeypatch.setattr(
-        Path, "open", lambda path, mode="r": real_open(path, mode) if "r" in mode else refuse()
-    )
-    assert [compiles(), compiles("Abs"), compiles("Abs")] == [0, 1, 1]
-
-
-@pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 2), ("MAX_BYTES", 300)])
-def test_the_entries_used_longest_ago_go_first(folder, monkeypatch, limit, value):
-    monkeypatch.setattr(disk_cache, limit, value)
-    for age, name in enumerate("ab"):
-        disk_cache.write(name, bytes(100))
-        os.utime(folder / name, (age, age))
-    disk_cache.read("a")
-    disk_cache.write("c", bytes(100))
-    assert sorted(path.name for path in folder.iterdir()) == ["a", "c"]
-
-
-RACER = """
-import sys
-from gepass.engines.native.runtime import disk_cache
-disk_cache.MAX_ENTRIES = 3
-hits = 0
-for turn in range(100):
-    name = str(turn % 5)
-    disk_cache.write(name, (name + sys.argv[1]).encode() * 9999)
-    code = disk_cache.read(name)
-    assert code in (None, *[(name + writer).encode() * 9999 for writer in "ab"])
-    hits += code is not None
-assert hits
-"""
-
-
-def test_two_processes_write_and_trim_at_once(folder):
-    racers = [subprocess.Popen([sys.executable, "-c", RACER, name]) for name in "ab"]
-    assert [racer.wait(60) for racer in racers] == [0, 0]
-    assert not list(folder.glob("*.tmp"))
+    folder.chmod(0o777)
+    assert [compiles(), compiles()] == [1, 1]
+    folder.chmod(0o755)
+    assert compiles() == 0

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from gepass.diagnostics import LaunchError
+from gepass.disk_cache import DiskCache, digest
 from gepass.engines import native
 from gepass.engines.native.codegen import exports, module_text
 from gepass.engines.native.codegen.cpu import Cpu
-from gepass.engines.native.runtime import disk_cache
 from gepass.engines.native.schedule.nests import Code, Nest, Routine
 
 _SHARED_BINARIES = 4096
+_CACHE = DiskCache("native")
 
 _library_numbers = itertools.count()
 _locks: dict[int, threading.RLock] = {}
@@ -48,11 +49,11 @@ def obtain(code: Code, cpu: Cpu) -> Binary:
 
 @lru_cache(_SHARED_BINARIES)
 def _library(unit: Nest | str, cpu: Cpu) -> Any:
-    key = disk_cache.key(repr(unit), _generator(), str(llvm.llvm_version_info), str(cpu))
-    code = disk_cache.read(key)
+    key = digest(repr(unit), _generator(), str(llvm.llvm_version_info), str(cpu))
+    code = _CACHE.read(key)
     if code is None:
         code = object_code(module_text(unit, cpu), cpu)
-        disk_cache.write(key, code)
+        _CACHE.write(key, code)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports(unit):
         builder.export_symbol(name)
@@ -64,7 +65,7 @@ def _generator() -> str:
     """A hash of the code generator, which stands for the IR: writing that would take longer."""
     sources = sorted(Path(native.__file__).parent.rglob("*.py"))
     layout = f"{tuple.__basicsize__} {object.__basicsize__}"
-    return disk_cache.key(layout, *[path.read_text("utf-8") for path in sources])
+    return digest(layout, *[path.read_text("utf-8") for path in sources])
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:
@@ -88,4 +89,9 @@ def optimised(text: str, cpu: Cpu) -> Any:
 
 @cache
 def _jit() -> Any:
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    """JITLink gives an object's sections one allocation.
+
+    RuntimeDyld maps each on its own, and aborts the process on AArch64 if they land further apart
+    than `adrp` reaches. It stays for Windows, whose COFF objects JITLink supports only in part.
+    """
+    return llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
