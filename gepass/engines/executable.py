@@ -18,8 +18,14 @@ OnStop = Callable[[Callable[[], None]], None]
 Launch = Callable[[Sequence[Value], Sequence[Value], Value, OnStop | None], Sequence[Value]]
 """`launch(feeds, outputs, workspace, on_stop)` gives the values of `kernel.outputs`.
 
-Any number of threads may call it at once. `on_stop` is None unless the kernel may never end.
+Any number of threads may call it at once. `on_stop` is None unless the kernel may never end, or
+the launch `is_long`.
 """
+
+
+def is_long(launch: Launch) -> bool:
+    """A launch says with an attribute `is_long` that Ctrl-C should not wait for its end."""
+    return getattr(launch, "is_long", False)
 
 
 @frozen

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
-from queue import SimpleQueue
 
+from gepass.engines import workers
 from gepass.engines.executable import Value
 
 PIECES_PER_THREAD = 4
@@ -53,26 +51,6 @@ def _work_through(take: Callable[[], tuple[Work, int, int]]) -> None:
         work(begin, end)
 
 
-@cache
-def _mailbox(worker: int) -> SimpleQueue[_Job]:
-    """A worker starts on demand and sleeps between jobs, so it takes no core from another runtime.
-
-    A `ThreadPoolExecutor` would not do: Ctrl-C in its `submit` can leave a lock held for good.
-    """
-    jobs: SimpleQueue[_Job] = SimpleQueue()
-
-    def serve() -> None:
-        while True:
-            jobs.get().join()
-
-    threading.Thread(target=serve, name="gepass-slices", daemon=True).start()
-    return jobs
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_mailbox.cache_clear)
-
-
 def spread(
     work: Work, extent: int, grain: int, threads: int, most: int = PIECES_PER_THREAD
 ) -> None:
@@ -84,8 +62,7 @@ def spread(
         return
     job = _Job(work, extent, threads * min(most, worth // threads))
     try:
-        for worker in range(threads - 1):
-            _mailbox(worker).put(job)
+        workers.offer(job.join, threads - 1)
         _work_through(job.pieces.popleft)
         job.end()
     except BaseException:

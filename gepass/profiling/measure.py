@@ -142,7 +142,7 @@ def _native_stages(
     from gepass.engines.native.runtime.launches import Launch, allocate  # It loads LLVM.
 
     feeds = [np.require(feed, requirements=["C", "A"]) for feed in feeds]
-    launch, shapes, _, workspace, _entry = sessions.selector(step).select(feeds)
+    launch, shapes, _, workspace, *_rest = sessions.selector(step).select(feeds)
     if not isinstance(launch, Launch):
         return []
     dtypes = [str(tensor.dtype) for tensor in step.kernel.outputs]

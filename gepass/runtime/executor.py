@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
 from gepass.diagnostics import InputError, did_you_mean
+from gepass.engines import workers
 from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
 from gepass.lowering import ExecutionGraph, steps
@@ -41,6 +43,8 @@ class Executor:
         self._running: set[Frame] = set()
         """The runs and preparations under way, which `close` waits for."""
         self._closing = threading.Lock()
+        self._end_threads = weakref.finalize(self, workers.end_idle)
+        self._end_threads.atexit = False
         forks.watch(self)
 
     def run(
@@ -134,7 +138,8 @@ class Executor:
             while self._running:  # To be woken, it would need every run to end by taking a lock.
                 time.sleep(_POLL_SECONDS)
             failures = self._root.deinitialise(Frame(self._lowered.slots, self._pool, set()))
-            self._pool.close()
+            self._pool.release()
+            self._end_threads()
         if failures:
             raise failures[0]
 

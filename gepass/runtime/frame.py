@@ -60,7 +60,7 @@ class Frame:
         self.failures: list[BaseException] = []
         """Once there is one, every stream stops at its next launch."""
         self.stoppers: list[Callable[[], None]] = []
-        """They end the launches under way that might never end by themselves."""
+        """They end the launches under way that are long, or might never end."""
         self._pool = pool
         self._running = running
         self._sizes = [0] * slots

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from itertools import repeat
 from operator import call
 from time import perf_counter
@@ -12,7 +11,8 @@ from time import perf_counter
 import numpy as np
 
 from gepass.diagnostics import LaunchError
-from gepass.engines.executable import Launch, Value
+from gepass.engines.executable import Launch, OnStop, Value
+from gepass.engines.workers import interruptibly
 from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
@@ -20,7 +20,6 @@ from gepass.runtime.containers import Array, numpy_dtype, size_of
 from gepass.runtime.frame import Cancelled, Frame, Instruction
 from gepass.runtime.memories import Memory
 from gepass.runtime.selector import Selector
-from gepass.runtime.streams import off_the_main_thread
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
@@ -57,7 +56,7 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
             ):
                 feeds[position] = _plain(feed, tensor, step)
         # While this holds the cache entry, the executable stays loaded.
-        launch, shapes, sizes, scratch, _entry = select(feeds)
+        launch, shapes, sizes, scratch, long, _entry = select(feeds)
         outputs: Sequence[Value] = ()
         workspace = None
         if shapes is not None:
@@ -70,9 +69,10 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
                 raise kernel_failure(kernel, "cannot allocate its outputs", error) from error
         started = perf_counter() if observer else 0.0
         try:
-            if endless:
-                launch = partial(_launch_stoppably, frame, launch)
-            outputs = launch(feeds, outputs, workspace, None)
+            if long or endless:
+                outputs = _launch_stoppably(frame, launch, feeds, outputs, workspace)
+            else:
+                outputs = launch(feeds, outputs, workspace, None)
         except Exception as error:
             raise kernel_failure(kernel, "failed", error) from error
         if observer:
@@ -91,7 +91,7 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
                 sizes.append(value.nbytes)
             frame.hold(output_slots, outputs, sizes)
 
-    return off_the_main_thread(instruction) if endless else instruction
+    return instruction
 
 
 def _plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
@@ -108,19 +108,20 @@ def _plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
 
 
 def _launch_stoppably(
-    frame: Frame,
-    launch: Launch,
-    feeds: Sequence[Value],
-    outputs: Sequence[Value],
-    workspace: Value,
-    _: object,
+    frame: Frame, launch: Launch, feeds: Sequence[Value], outputs: Sequence[Value], workspace: Value
 ) -> Sequence[Value]:
-    with ExitStack() as registered:
+    """Ctrl-C stops it, and so does a failure on another stream."""
 
-        def on_stop(stop: Callable[[], None]) -> None:
-            frame.stoppers.append(stop)
-            registered.callback(frame.stoppers.remove, stop)
-            if frame.failures:
-                stop()
+    def work(on_interrupt: OnStop) -> Sequence[Value]:
+        with ExitStack() as registered:
 
-        return launch(feeds, outputs, workspace, on_stop)
+            def on_stop(stop: Callable[[], None]) -> None:
+                on_interrupt(stop)
+                frame.stoppers.append(stop)
+                registered.callback(frame.stoppers.remove, stop)
+                if frame.failures:
+                    stop()
+
+            return launch(feeds, outputs, workspace, on_stop)
+
+    return interruptibly(work)

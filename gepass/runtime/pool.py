@@ -111,8 +111,8 @@ class Pool:
                     with suppress(ValueError):  # Another run has just taken it.
                         self._idle[lease.block.capacity].remove(lease)
 
-    def close(self) -> None:
-        """Arrays that the caller still holds stay valid, and are freed like any other."""
+    def release(self) -> None:
+        """Keep nothing. Arrays that are in use stay valid, and are freed like any other."""
         self.workspaces.clear()
         self._leases.clear()
         self._idle.clear()

@@ -14,7 +14,7 @@ from attrs import define
 
 from gepass.collector import never_destroy
 from gepass.diagnostics import LaunchError
-from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value
+from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value, is_long
 from gepass.engines.interface import Engine
 from gepass.engines.tasks import Task, TaskAdapter
 from gepass.ir.plan import Bins
@@ -43,6 +43,7 @@ class Selection(NamedTuple):
     output_shapes: Sequence[Sizes] | None
     output_sizes: Sequence[int]
     workspace: int
+    long: bool
     entry: CacheEntry
 
 
@@ -129,6 +130,7 @@ class Selector:
                 sizes = list(map(call, allocation.sizes, shapes))  # type: ignore[arg-type]
         except Exception as error:
             raise kernel_failure(self.kernel, "cannot take its inputs", error) from error
+        long = is_long(launch)
         if self._staging is not None:
             launch = self._staging(launch)
         if len(key) == len(feeds):  # It was made before the first compile named the value feeds.
@@ -136,7 +138,7 @@ class Selector:
         if len(self._bindings) >= MAX_BINDINGS:
             with suppress(KeyError):
                 self._bindings.popitem(last=False)
-        selection = self._bindings[key] = Selection(launch, shapes, sizes, workspace, entry)
+        selection = self._bindings[key] = Selection(launch, shapes, sizes, workspace, long, entry)
         return selection
 
     def _cached(self, bins: Sequence[Bin | None]) -> CacheEntry | None:

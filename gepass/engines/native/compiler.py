@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gepass.collector import collector_paused
-from gepass.engines.executable import Binding
+from gepass.engines.executable import Binding, is_long
 from gepass.engines.native.codegen.cpu import host_cpu
 from gepass.engines.native.runtime.binaries import compile_lock
 from gepass.engines.native.runtime.launches import Arrays, Program, allocate
@@ -19,6 +20,7 @@ from gepass.engines.native.schedule.stages import schedule
 from gepass.engines.native.sizes import Symbols
 from gepass.engines.native.trace.primitives import Value
 from gepass.engines.native.trace.tracer import Trace, Tracer
+from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
 
 _MAX_PROGRAMS = 32
@@ -31,9 +33,22 @@ class Compiler:
         self._kernel, self._exact = kernel, exact
         self._cpu = host_cpu()
         self._threads = threads
-        weights = sum(tensor.bytes or 0 for tensor in kernel.inputs if tensor.is_const)
-        self._constants = Constants(weights, self._cpu.panel, partial(self._compute, Symbols(), ()))
+        self._constants: Constants | None = None
         self._programs: Sequence[Program] = ()
+        self._linked: WeakSet[Program] = WeakSet()
+        """Also those that have left `_programs`, but that a binding still holds."""
+        self._users: set[int] = set()
+
+    def retain(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def release(self, user: object) -> None:
+        """The last user's release frees the weights at once, without the cycle collector."""
+        self._users.discard(id(user))
+        if not self._users:
+            for program in self._linked:
+                program.unload()
+            self._constants, self._programs = None, ()
 
     def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
         """It traces only if no program's guards admit the feeds."""
@@ -54,16 +69,27 @@ class Compiler:
 
     def _program(self, trace: Trace, symbols: Symbols, feeds: int, *, fold: bool) -> Program:
         flags = [flag for flag, _ in trace.faults]
+        if self._constants is None:
+            weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
+            compute = partial(self._compute, Symbols(), ())
+            self._constants = Constants(weights, self._cpu.panel, compute)
         planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
-        return Program(planned, trace, symbols, self._cpu, self._threads)
+        program = Program(planned, trace, symbols, self._cpu, self._threads)
+        self._linked.add(program)
+        return program
 
     def _compute(self, symbols: Symbols, feeds: Arrays, value: Value) -> NDArray[Any]:
         """Here and now: a value that is the same in every launch, or one that decides a shape."""
         binding = self._program(Trace([value]), symbols, len(feeds), fold=False).bind(feeds)
         assert binding is not None
         dense = [np.require(array, None, ["C", "A"]) for array in feeds]
-        result: NDArray[Any] = binding.launch(dense, *allocate(binding, [value.dtype]), None)[0]
-        return result
+        outputs, workspace = allocate(binding, [value.dtype])
+        launch = partial(binding.launch, dense, outputs, workspace)
+        if is_long(binding.launch):
+            interruptibly(launch)
+        else:
+            launch(None)
+        return outputs[0]
 
 
 def _first_fit(programs: Sequence[Program], feeds: Arrays) -> tuple[Program, Binding] | None:

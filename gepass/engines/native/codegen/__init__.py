@@ -9,7 +9,7 @@ from gepass.engines.native.codegen.loops import nest_text
 from gepass.engines.native.schedule.nests import Nest
 
 _LIBRARIES = {
-    "team": (team.library_text, ("launch", "serve", "loops")),
+    "team": (team.library_text, ("launch", "serve", "dismiss", "loops")),
     "products": (products.library_text, ("packed", "streamed")),
     "scans": (scans.library_text, scans.DTYPES),
 }

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from attrs import frozen
 
-from gepass.engines.native.codegen.builder import Function, Register
+from gepass.engines.native.codegen.builder import Function, Register, Variable
 from gepass.engines.native.schedule.records import NestField, TaskField
 
 # The code is given Python objects and finds their data itself, as the macros PyTuple_GET_ITEM and
 # PyArray_DATA do. Asking NumPy for each address would cost more than a small kernel does.
 _TUPLE_ITEMS = tuple.__basicsize__
 _ARRAY_DATA = object.__basicsize__
+
+_STOP_FLAG = -1
+"""The slot before the first: an int64 that any thread may set to end the launch. It stays set."""
+_STEPS_PER_POLL = 1 << 20
 
 NEST_ARGUMENTS = "ptr ptr ptr i64 i64 i64 i64 ptr i64"
 """The buffers, the record, scratch memory, a window's rows and columns, a tile and its stride."""
@@ -25,8 +30,30 @@ def data_of(array: Register) -> Register:
 
 
 def buffer_at(buffers: Register, slot: Register | int, offset: Register | int = 0) -> Register:
-    array = buffers.offset("i8", _TUPLE_ITEMS).offset("ptr", slot).load("ptr")
-    return data_of(array).offset("i8", offset)
+    array = buffers.offset("i8", _TUPLE_ITEMS).offset("ptr", -_STOP_FLAG).offset("ptr", slot)
+    return data_of(array.load("ptr")).offset("i8", offset)
+
+
+def is_stopped(buffers: Register) -> Register:
+    return buffer_at(buffers, _STOP_FLAG).atomic_load().differs(0)
+
+
+def leave_if_stopped(buffers: Register) -> None:
+    with buffers.function.when(is_stopped(buffers), rarely=True):
+        buffers.function.leave()
+
+
+@contextmanager
+def stoppable_loop(
+    buffers: Register, counter: Variable, stop: Register, step: int
+) -> Iterator[Register]:
+    """A loop of any length. It polls the stop flag between chunks, so a short one never does."""
+    function = buffers.function
+    with function.loop(counter, stop) as first:
+        with function.loop(counter, (first + _STEPS_PER_POLL).at_most(stop), step) as at:
+            yield at
+        with function.when(counter.get() < stop, rarely=True):
+            leave_if_stopped(buffers)
 
 
 def offsets_at(

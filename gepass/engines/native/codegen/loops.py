@@ -7,7 +7,13 @@ from functools import partial
 
 from gepass.engines.native.codegen import transposing
 from gepass.engines.native.codegen.builder import Function, Register, alignment
-from gepass.engines.native.codegen.calls import NEST_ARGUMENTS, buffer_at, offsets_at
+from gepass.engines.native.codegen.calls import (
+    NEST_ARGUMENTS,
+    buffer_at,
+    leave_if_stopped,
+    offsets_at,
+    stoppable_loop,
+)
 from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.codegen.sweeps import (
     Pointers,
@@ -44,6 +50,7 @@ class _NestWriter:
         buffers, self._record, scratch, *window, self._tile, self._tile_stride = function.arguments(
             NEST_ARGUMENTS
         )
+        self._buffers = buffers
         self._rows, self._columns = window[:2], window[2:]
         self._elements: dict[int, str] = {}
         self._starts: dict[int, Register] = {}
@@ -139,6 +146,7 @@ class _NestWriter:
         used = [step.detail for step in sweep.steps if step.is_access]
         axes = self._record.offset("i64", entry.field(SweepField.AXES))
         with self._function.span(0, entry.field(SweepField.SEGMENTS)) as segment:
+            leave_if_stopped(self._buffers)
             rank = entry.field(SweepField.RANK)
             yield self._moved(pointers, offsets_at(segment, rank, axes, self._nest.accesses, used))
 
@@ -151,12 +159,14 @@ class _NestWriter:
                 _PREFETCH_STEPS * alignment(self._elements[step.detail])
             )
 
+        # A row that is reduced is never split into units, however long it is.
+        polled = self._buffers if len(self._nest.sweeps) > 1 else None
         results: list[Register] = []
         for number, sweep in enumerate(self._nest.sweeps):
             writer = SweepWriter(self._function, sweep, self._strides, ahead, results)
             writer.begin(self._function.cpu.lanes)
             for segment in self._segments(number, pointers):
-                writer.run(segment, *self._extent(number))
+                writer.run(segment, *self._extent(number), polled)
             if sweep.reduction is not None:
                 results.append(writer.result())
 
@@ -178,7 +188,8 @@ class _NestWriter:
                 moving = {x.detail for x in sweep.steps if x.is_access}.difference(sweep.still)
                 still = writer.hoist(pointers, span, partial(_moves, moving))
                 for segment in self._segments(number, pointers):
-                    with function.span(*self._extent(number)) as at:
+                    first, stop = self._extent(number)
+                    with stoppable_loop(self._buffers, function.variable(first), stop, 1) as at:
                         offsets = {access: at * steps[access] for access in sorted(moving)}
                         kept = self._kept_at(sweep, at * wide - span.at)
                         writer.body(dict(still), {**self._moved(segment, offsets), **kept}, span)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gepass.engines.native.codegen import tiles
 from gepass.engines.native.codegen.builder import Function, Register
-from gepass.engines.native.codegen.calls import Range, Unit, buffer_at, offsets_at
+from gepass.engines.native.codegen.calls import Range, Unit, buffer_at, leave_if_stopped, offsets_at
 from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.codegen.tiles import Operands, multiply
 from gepass.engines.native.schedule.records import (
@@ -93,6 +93,7 @@ def _streamed(cpu: Cpu) -> str:
     with function.when(attends):
         second.fill(matrix, (zero, second.field(OperandField.WIDTH)), fresh, previous / across)
     with function.span(*rows, STRIP) as row:
+        leave_if_stopped(unit.buffers)
         flat = matrix * task.field(TaskField.ROWS)
         strip = flat + row, flat + (row + STRIP).at_most(rows[1])
         weights = first.multiply(_left(unit, matrix, row), strip, columns)

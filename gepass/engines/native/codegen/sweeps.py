@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from attrs import define, field, frozen
 
@@ -14,6 +15,7 @@ from gepass.engines.native.codegen.builder import (
     Variable,
     alignment,
 )
+from gepass.engines.native.codegen.calls import stoppable_loop
 from gepass.engines.native.codegen.primitives import combine, primitive
 from gepass.engines.native.schedule.nests import Instruction, Place, Sweep
 from gepass.engines.native.trace.primitives import identity
@@ -69,11 +71,17 @@ class Span:
     mask: Register | None = None
 
 
-def spans(start: Register, stop: Register, wide: int) -> Iterator[Span]:
-    """Writes two loops, and is resumed after the body of each: wide turns, then masked ones."""
+def spans(
+    start: Register, stop: Register, wide: int, buffers: Register | None = None
+) -> Iterator[Span]:
+    """Writes two loops, and is resumed after the body of each: wide turns, then masked ones.
+
+    Given the launch's `buffers`, it polls the stop flag.
+    """
     function, lanes = start.function, start.function.cpu.lanes
     position = function.variable(start)
-    with function.loop(position, stop - (wide - 1), wide) as at:
+    loop = function.loop if buffers is None else partial(stoppable_loop, buffers)
+    with loop(position, stop - (wide - 1), wide) as at:
         yield Span(at, wide)
     with function.loop(position, stop, lanes) as at:
         left = (stop - at).convert("trunc", "i32").splat(lanes)
@@ -115,13 +123,15 @@ class SweepWriter:
                 values[number] = self._value(step, values, pointers, span)
         return values
 
-    def run(self, pointers: Pointers, start: Register, stop: Register) -> None:
+    def run(
+        self, pointers: Pointers, start: Register, stop: Register, buffers: Register | None
+    ) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
         lanes = self.function.cpu.lanes
         invariant = self.hoist(pointers, Span(start, lanes), lambda step: step.stride != "none")
         wide = lanes * interleaving(self.sweep)
         widened = {number: value.lane(0).splat(wide) for number, value in invariant.items()}
-        for span in spans(start, stop, wide):
+        for span in spans(start, stop, wide, buffers):
             self.body(widened if span.mask is None else dict(invariant), pointers, span)
 
     def totals(self) -> Register:

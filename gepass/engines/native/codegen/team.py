@@ -4,6 +4,8 @@ No thread waits for another to arrive, only for work to be done. A stage's units
 the seats in ranges, and a thread that has emptied its own takes from the others'. Whoever finishes
 a stage's last unit deals out the next stage. A thread reads the launch's memory only while it
 holds a unit, so one that comes late does no harm.
+
+Once a launch's stop flag is set, its units count as done without being run.
 """
 
 from __future__ import annotations
@@ -11,7 +13,13 @@ from __future__ import annotations
 from enum import IntEnum
 
 from gepass.engines.native.codegen.builder import Function, Register, Variable
-from gepass.engines.native.codegen.calls import Unit, buffer_at, data_of
+from gepass.engines.native.codegen.calls import (
+    Unit,
+    buffer_at,
+    data_of,
+    is_stopped,
+    leave_if_stopped,
+)
 from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.schedule.buffers import WORKSPACE
 from gepass.engines.native.schedule.records import Header, StageField, TaskField
@@ -41,6 +49,8 @@ class TeamField(IntEnum):
     EPOCH = 64
     """It grows whenever there is news: a stage, or the end."""
     RUNNING = 65
+    DISMISSED = 66
+    """Whether the threads are to end."""
     FIRST_SEAT = 80
 
 
@@ -56,7 +66,7 @@ class SeatField(IntEnum):
 
 
 def library_text(cpu: Cpu) -> str:
-    functions = (_launch, _serve, _work, _deal, _wait, _run_unit, _loops)
+    functions = (_launch, _serve, _dismiss, _work, _deal, _wait, _run_unit, _loops)
     return "\n".join(write(Function(cpu)) for write in functions)
 
 
@@ -94,8 +104,10 @@ def _launch(function: Function) -> str:
             _at(team, TeamField.SCRATCH_BYTES).store(table.field(Header.SCRATCH_BYTES))
             _at(team, TeamField.END).store(last)
             _lead(team, stage.get(), scratch)
-        with function.span(0, stage.get().field(StageField.UNITS)) as unit:
+        units, counter = stage.get().field(StageField.UNITS), function.variable(begin.like(0))
+        with function.loop(counter, units) as unit:
             function.call("@run_unit", buffers, stage.get(), scratch, unit, unit - 1)
+            counter.set(is_stopped(buffers).select(units, unit + 1))
         stage.set(_next(stage.get()))
     with function.when(has_team):
         callers.atomic("sub", 1)
@@ -123,9 +135,19 @@ def _serve(function: Function) -> str:
     team, number = seat.field(SeatField.TEAM, "ptr"), seat.field(SeatField.NUMBER)
     with function.repeat():
         seen = _at(team, TeamField.EPOCH).atomic_load()
+        with function.when(_at(team, TeamField.DISMISSED).atomic_load().differs(0)):
+            function.leave()
         function.call("@work", team, number)
         function.call("@wait", team, number, seen)
     return function.text("serve")
+
+
+def _dismiss(function: Function) -> str:
+    """Makes `serve` return on every thread. No launch may be under way."""
+    (team,) = function.arguments("ptr")
+    _at(team, TeamField.DISMISSED).atomic("xchg", 1)
+    _announce(team, team.field(TeamField.SEATS))
+    return function.text("dismiss")
 
 
 def _work(function: Function) -> str:
@@ -150,6 +172,8 @@ def _work(function: Function) -> str:
                 function.call("@run_unit", buffers, stage, scratch(), unit, previous.get())
                 previous.set(unit)
                 done.set(done.get() + 1)
+                with function.when(is_stopped(buffers), rarely=True):
+                    done.set(done.get() + counter.atomic("xchg", 0).at_least(0))
     with function.when(done.get() > 0):
         pending = _at(team, TeamField.PENDING).atomic("sub", done.get())
         with function.when(pending.equals(done.get())):
@@ -227,6 +251,7 @@ def _wait(function: Function) -> str:
 def _run_unit(function: Function) -> str:
     """Finds the task that a unit of a stage belongs to."""
     buffers, stage, scratch, unit, previous = function.arguments("ptr ptr ptr i64 i64")
+    leave_if_stopped(buffers)
     task: Variable = function.variable(_at(stage, len(StageField)))
     first = function.variable(unit.like(0))
     with function.repeat(lambda: first.get() + task.get().field(TaskField.UNITS) <= unit):

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Binding, OnStop
 from gepass.engines.native.codegen.cpu import Cpu
 from gepass.engines.native.runtime.binaries import obtain
-from gepass.engines.native.runtime.team import start_team, teams
+from gepass.engines.native.runtime.team import shared_team
 from gepass.engines.native.schedule.buffers import LINE
 from gepass.engines.native.schedule.nests import Code, Routine
 from gepass.engines.native.schedule.records import Header
@@ -33,6 +34,9 @@ _LAUNCH = ctypes.CFUNCTYPE(
 )
 _TEAM_COST = 1 << 20
 """About 15 µs of work, below which a second thread costs more than it saves."""
+_LONG_COST = 1 << 31
+"""About 30 ms of work, beside which it costs nothing to move a launch off the main thread."""
+_NEVER_STOPPED = np.zeros(1, np.int64)
 _NO_WORKSPACE = np.empty(0, np.uint8)
 _HEADER = len(Header)
 
@@ -48,9 +52,11 @@ class Program:
         cpu: Cpu,
         threads: int,
     ) -> None:
-        self.schedule, self.trace, self.cpu, self.threads = schedule, trace, cpu, threads
+        self.schedule = evolve(schedule, arrays=())  # Only `arrays` is to hold the weights.
+        self.trace, self.cpu, self.threads = trace, cpu, threads
         self.faults = [message for _, message in trace.faults]
         self.arrays = tuple(schedule.arrays)
+        self.team = shared_team(threads, cpu) if threads > 1 else None
         numbers: dict[Size, int] = {}
 
         def number(size: Size) -> int:
@@ -71,7 +77,7 @@ class Program:
             template.append(item)
         self.signature = hash(frozenset(self.code))
         """Equal for programs that need the same code."""
-        self.function = _LAUNCH(self.code[entry].address)
+        self.function: Callable[..., None] = _LAUNCH(self.code[entry].address)
         self._template = np.array(template, np.int64)
         self._holes, self._fillers = np.array(holes, np.intp), np.array(fillers, np.intp)
         self._shapes: dict[tuple[int, ...], int] = {}
@@ -92,8 +98,17 @@ class Program:
         table = self._template.copy()
         table[self._holes] = np.array(numbers, np.int64)[self._fillers]
         shapes = [tuple([numbers[at] for at in shape]) for shape in self._shapes]
-        launch = Launch(self, table, shared)
+        launch = Launch(self, table, shared, numbers[self._cost] >= _LONG_COST)
         return Binding(launch, [shapes[at] for at in self._shape_of], numbers[self._workspace])
+
+    def unload(self) -> None:
+        """Let go of the weights and the threads, though a traceback may still hold this."""
+        self.function = _unloaded
+        self.arrays, self.team = (), None
+
+
+def _unloaded(*_: object) -> None:
+    raise LaunchError("the kernel is unloaded")
 
 
 @frozen(eq=False)
@@ -101,6 +116,7 @@ class Launch:
     program: Program
     table: NDArray[np.int64]
     shared: bool
+    is_long: bool
 
     def __call__(
         self,
@@ -111,13 +127,19 @@ class Launch:
         stages: tuple[int, int] | None = None,
     ) -> Arrays:
         """`stages` limits it to those between two positions of the table."""
-        program, table, team = self.program, self.table, None
-        if self.shared:
-            team = teams.get(program.threads) or start_team(program.threads, program.cpu)
+        program, table, stop, address = self.program, self.table, _NEVER_STOPPED, None
+        if self.shared and (team := program.team):
+            address = team.address or team.start()
+        if on_stop is not None:
+            stop = np.zeros(1, np.int64)
+            on_stop(partial(stop.fill, 1))
         if workspace is None:
             workspace = _NO_WORKSPACE
         begin, end = stages or (_HEADER, len(table))
-        program.function(team, (workspace, *feeds, *outputs, *program.arrays), table, begin, end)
+        buffers = (stop, workspace, *feeds, *outputs, *program.arrays)
+        program.function(address, buffers, table, begin, end)
+        if on_stop is not None and stop[0]:
+            raise LaunchError("the launch was stopped")
         if program.faults and end == len(table):
             first = workspace[: len(program.faults)].tobytes().find(1)
             if first >= 0:
