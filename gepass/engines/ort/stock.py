@@ -13,7 +13,7 @@ from gepass.engines.ort.conversion import densified, is_foreign
 from gepass.engines.ort.session import RefusedError, Session, session_options
 from gepass.engines.ort.task import culprit
 from gepass.ir import Graph, Kernel, Node
-from gepass.targets.onnx.pieces import weightless_kernel, weightless_model
+from gepass.targets.onnx.pieces import drop_unread_weights, weightless_kernel, weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.types import type_of, value_info
 
@@ -34,6 +34,7 @@ class StockSession:
         source = model_source(graph)
         file = source.faithful_file() if weightless is None else None
         weightless = weightless or weightless_model(graph)
+        drop_unread_weights(weightless)
         self._outputs = [output.name for output in weightless.graph.output]
         made = {
             t.name: t for node in graph.nodes for t in node.outputs if t and is_foreign(t.dtype)

@@ -37,6 +37,24 @@ def weightless_model(graph: Graph) -> ModelProto:
     return model
 
 
+def drop_unread_weights(model: ModelProto) -> None:
+    """ONNX Runtime drops them itself, and then refuses the arrays that it is lent for them."""
+    graph = model.graph
+    read = {output.name for output in graph.output}
+    for node in nested_nodes(graph.node):
+        read.update(node.input)
+        read.update(output.name for attribute in node.attribute for output in attribute.g.output)
+    if model.ir_version >= _FIRST_IR_WITH_CONSTANTS:
+        read.update(value.name for value in graph.input)
+    unread = {weight.name for weight in graph.initializer} - read
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name in unread:
+            del graph.initializer[position]
+    for position in reversed(range(len(graph.input))):
+        if graph.input[position].name in unread:
+            del graph.input[position]
+
+
 def weightless_kernel(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
     model = extract_model(kernel.members, kernel.feeds, kernel.outputs, shapes=shapes)
     model.graph.name = kernel.name or model.graph.name
