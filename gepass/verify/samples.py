@@ -13,6 +13,7 @@ from gepass.engines.executable import Sizes, Value
 from gepass.engines.ort.stock import StockSession
 from gepass.ir import NOTHING, Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
+from gepass.verify.decoders import cache_axis, head_sizes, needs_empty_cache
 
 _LENGTH = 24
 """Of a sequence: no multiple of the widest vector, so that kernels' tails are tried too."""
@@ -71,7 +72,7 @@ def _decoder_shapes(
     inputs: Sequence[Tensor], sizes: dict[str, int]
 ) -> tuple[dict[Tensor, Sizes], int]:
     """Those of the caches and masks, and the tokens cached. A mask spans old and new tokens."""
-    caches = {t: axis for t in inputs if (axis := _cache_axis(t)) is not None}
+    caches = {t: axis for t in inputs if (axis := cache_axis(t)) is not None}
     masks = [t for t in inputs if "mask" in t.name.lower() and t.shape and t not in caches]
     tokens = [t for t in inputs if t not in caches and t not in masks and (t.rank or 0) > 1]
     if not caches or not tokens:
@@ -91,26 +92,27 @@ def _decoder_shapes(
         shares_name = any(
             t.shape and t.shape[-1] in {*(tokens[0].shape or ())} - {None} for t in masks
         )
-        past = max(total - new, 0) if total else 0 if shares_name else _PAST
+        is_empty = shares_name or needs_empty_cache(
+            next(iter(caches)), size(tokens[0], 0) or 1, new
+        )
+        past = max(total - new, 0) if total else 0 if is_empty else _PAST
     wanted = [(tokens[0], 1, new), *((t, axis, past) for t, axis in caches.items())]
     shapes = {}
     for tensor, axis, length in [*wanted, *((mask, -1, past + new) for mask in masks)]:
         known = size(tensor, axis)
         if isinstance(dim := (tensor.shape or ())[axis], str):
             sizes.setdefault(dim, length)
+        heads = head_sizes(tensor) if tensor in caches else {}
+        for at, fixed in heads.items():
+            if at and isinstance(dim := (tensor.shape or ())[at], str):
+                sizes.setdefault(dim, fixed)
         shape = list(_shape(tensor, sizes))
+        for at, fixed in heads.items():
+            if at and (tensor.shape or ())[at] is None:
+                shape[at] = fixed
         shape[axis] = length if known is None else known
         shapes[tensor] = tuple(shape)
     return shapes, past
-
-
-def _cache_axis(tensor: Tensor) -> int | None:
-    """The axis along which it grows, if it holds a decoder's keys or values."""
-    shape, name = tensor.shape or (), tensor.name.lower()
-    if len(shape) < 3 or ".encoder." in name or not ("past" in name or "cache" in name):
-        return None
-    free = [axis for axis, dim in enumerate(shape) if axis and not isinstance(dim, int)]
-    return free[-1] if free else None
 
 
 def _shape(tensor: Tensor, sizes: dict[str, int]) -> Sizes:
@@ -190,9 +192,9 @@ def _readers(tensor: Tensor) -> list[tuple[Node, Tensor]]:
 def _table_rows(reader: tuple[Node, Tensor]) -> int | None:
     """The number of rows, if the tensor is used to look up a table."""
     node, tensor = reader
-    if node.op != "Gather" or node.inputs[1] is not tensor:
+    if node.op not in ("Gather", "GatherBlockQuantized") or node.inputs[1] is not tensor:
         return None
-    table, axis = node.inputs[0], node.attrs.get("axis", 0)
+    table, axis = node.inputs[0], node.attrs.get("axis", node.attrs.get("gather_axis", 0))
     shape = (table and table.shape) or ()
     rows = shape[axis] if -len(shape) <= axis < len(shape) else None
     return rows if isinstance(rows, int) else None
