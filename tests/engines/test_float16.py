@@ -3,13 +3,13 @@
 import json
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
 from gepass import Support
 from gepass.targets.onnx.split import write_split
 from gepass.verify import verify_values
+from tests.support.pieces import run_pieces
 from tests.support.plans import compile_text, parse_model
 from tests.support.policies import NPU
 from tests.support.probe import Probe, install
@@ -83,10 +83,17 @@ def test_a_local_function_is_not_widened_and_gets_a_warning():
         assert "cuts through float16" in plan.report()["diagnostics"][0]["message"]
 
 
-def test_pieces_see_float16(tmp_path):
-    with compile_text(SQUARE.format(*MODELS["plain"]), POLICIES["apart"]) as plan:
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_pieces_values_are_stocks(name, policy, tmp_path):
+    model = parse_model(SQUARE.format(*MODELS[name]))
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, X)
+    with compile_text(model, POLICIES[policy]) as plan:
         write_split(plan._plan, tmp_path)
-    for kernel in json.loads((tmp_path / "manifest.json").read_text())["kernels"]:
-        graph = onnx.load(tmp_path / kernel["file"]).graph
-        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        assert types == {onnx.TensorProto.FLOAT16}
+        reported = [kernel["nodes"] for kernel in plan.report()["kernels"]]
+    for enter_bodies in (False, True):
+        values = run_pieces(tmp_path, X, enter_bodies=enter_bodies).values()
+        for ours, theirs in zip(values, expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+    kernels = json.loads((tmp_path / "manifest.json").read_text())["kernels"]
+    assert all(kernel["nodes"] in reported for kernel in kernels)

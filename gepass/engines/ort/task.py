@@ -12,10 +12,10 @@ from gepass.engines.ort import DEFAULT_PROVIDER
 from gepass.engines.ort.device import DeviceSession, OrtDevice
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
-from gepass.engines.ort.signed_pairs import declare_unsigned, divided_pairs, flipped
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import weightless_kernel
+from gepass.targets.onnx.signed_pairs import declare_unsigned, divided_pairs, flipped
 from gepass.targets.onnx.source import model_source, node_source
 
 _WORTH_THREADS = 4096

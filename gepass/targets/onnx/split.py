@@ -15,7 +15,8 @@ from gepass.diagnostics import InputError, counted
 from gepass.files import read_text, writing
 from gepass.ir import Graph, Kernel, Plan
 from gepass.targets.onnx.pieces import constants_model, weightless_kernel
-from gepass.targets.onnx.providers import provider_setup, used_engines
+from gepass.targets.onnx.providers import CPU_PROVIDER, provider_of, provider_setup, used_engines
+from gepass.targets.onnx.signed_pairs import convert_inside, divided_pairs
 from gepass.targets.onnx.source import input_files, model_source
 from gepass.targets.onnx.storing import ContentStore
 from gepass.targets.onnx.weights import stored_tensors
@@ -76,13 +77,17 @@ def _loadable_model(kernel: Kernel) -> ModelProto:
         try:
             shape_inference.infer_shapes(weightless, strict_mode=True)
         except shape_inference.InferenceError:
-            return weightless_kernel(kernel, shapes=False)
+            weightless = weightless_kernel(kernel, shapes=False)
+    if provider_of(kernel.engine) == CPU_PROVIDER and (pairs := divided_pairs(kernel)):
+        convert_inside(weightless, pairs)
     return weightless
 
 
 class _Splitter:
     def __init__(self, plan: Plan, store: ContentStore) -> None:
-        self._plan = plan
+        self._nodes = {kernel.name: [node.name for node in kernel.nodes] for kernel in plan.kernels}
+        # The twin hands float32 across the cuts at which an uncut runtime would not round.
+        self._plan = plan = plan.widened or plan
         self._store = store
         self._weights = model_source(plan.graph).weights
         self._kernels = defaultdict(list)
@@ -123,7 +128,7 @@ class _Splitter:
             "engine": kernel.engine.name,
             "stream": kernel.stream,
             "scope": kernel.scope,
-            "nodes": [node.name for node in kernel.nodes],
+            "nodes": self._nodes[kernel.name],
             "inputs": [tensor.name for tensor in kernel.feeds],
             "outputs": [tensor.name for tensor in kernel.outputs],
         }

@@ -11,7 +11,7 @@ import platform
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gepass.engines.executable import Value
 from gepass.ir import Kernel, Node, Tensor
@@ -32,13 +32,45 @@ def declare_unsigned(model: ModelProto, ports: set[Tensor]) -> None:
     graph = model.graph
     protos = {proto.name: proto for proto in graph.node}
     declared = {value.name: value for value in (*graph.input, *graph.output)}
-    for port in ports:
+    for port in sorted(ports, key=lambda port: port.name):
         declared[port.name].type.tensor_type.elem_type = TensorProto.UINT8
         half = next(n for n in (port.producer, *port.consumers) if n and n.name in protos)
         zero = half.inputs[2]
         assert zero is not None and zero.constant is not None
         name = protos[half.name].input[2] = f"{port.name}:zero"
         graph.initializer.append(numpy_helper.from_array(_flip(zero.constant.array()), name))
+
+
+def convert_inside(model: ModelProto, ports: set[Tensor]) -> None:
+    """Have the kernel's model work on uint8, and still take or make each of `ports` as int8."""
+    declare_unsigned(model, ports)
+    graph = model.graph
+    inner = {port.name: f"{port.name}:uint8" for port in ports}
+    for node in graph.node:
+        node.input[:] = [inner.get(name, name) for name in node.input]
+        node.output[:] = [inner.get(name, name) for name in node.output]
+    before, after = [], []
+    for value in (value for value in graph.input if value.name in inner):
+        value.type.tensor_type.elem_type = TensorProto.INT8
+        before += _shifting(value.name, 128, inner[value.name], TensorProto.UINT8)
+    for value in (value for value in graph.output if value.name in inner):
+        value.type.tensor_type.elem_type = TensorProto.INT8
+        after += _shifting(inner[value.name], -128, value.name, TensorProto.INT8)
+    nodes = [*before, *graph.node, *after]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _shifting(source: str, offset: int, target: str, to: int) -> list[NodeProto]:
+    wide, step, shifted = (f"{target}:{part}" for part in ("int32", "offset", "shifted"))
+    return [
+        helper.make_node("Cast", [source], [wide], to=TensorProto.INT32),
+        helper.make_node(
+            "Constant", [], [step], value=numpy_helper.from_array(np.array(offset, "i4"))
+        ),
+        helper.make_node("Add", [wide, step], [shifted]),
+        helper.make_node("Cast", [shifted], [target], to=to),
+    ]
 
 
 def flipped(ports: set[Tensor], tensors: Sequence[Tensor], values: Sequence[Value]) -> list[Value]:
