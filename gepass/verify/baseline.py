@@ -6,20 +6,20 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import product
 
-import ml_dtypes
-import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
 from gepass.engines.ort.stock import StockSession
 from gepass.ir import Graph
-from gepass.runtime.containers import Array, map_arrays
+from gepass.runtime.containers import map_arrays
 from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.weights import stored_tensors
 from gepass.verify.difference import Difference, compare, worst
+from gepass.verify.perturbation import perturb_results, perturbed
 
 Values = Mapping[str, Value]
 Judge = Callable[[Value, Value], Difference]
@@ -28,11 +28,9 @@ _TOSSES = 24
 _TRIALS = 3
 _ABOUT = 4
 """Stock is about as sensitive as a plan if it moves by at least a quarter as much."""
-_NUDGE_STEPS = {"float64": 8, "float32": 8, "float16": 1, "bfloat16": 1}
-"""A kernel's usual rounding error, in steps of the type. The short types are summed in float32."""
 _FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_NUDGED_ELEMENTS = 1 << 24
-"""Of weights, the smallest first: each that is nudged has to be held in the model itself."""
+_PERTURBED_ELEMENTS = 1 << 24
+"""Of weights, the smallest first: each that is perturbed has to be held in the model itself."""
 
 
 class Baseline:
@@ -44,7 +42,7 @@ class Baseline:
         """`model` stands in for `weightless_model(graph)`."""
         self._graph, self._feeds, self._threads, self._model = graph, feeds, threads, model
         self._repeats: list[Values] = []
-        self._nudged: dict[int, Values | None] = {}
+        self._perturbed: dict[tuple[bool, int], Values | None] = {}
 
     def _copy(self) -> ModelProto:
         if self._model is None:
@@ -94,53 +92,46 @@ class Baseline:
                 return True
         return False
 
-    def sensitivity(self, name: str, gap: Difference, *others: Values) -> float | None:
+    def sensitivity(
+        self, name: str, gap: Difference, *others: Values, slight: bool = False
+    ) -> float | None:
         """How far rounding alone moves stock's value, if that accounts for `gap`.
 
-        `others` are further results of stock's that count as its own spread.
+        `others` are further results of stock's that count as its own spread. A `slight` gap may
+        also come from the rounding of any node, as in a value that is all cancellation.
         """
         if gap.gross:
             return None
         spread = Difference()
-        for values in self._variations(others):
+        for values in self._variations(others, slight):
             moved = compare(values[name], self.values[name], 0, 0)
             spread = spread if moved.gross else worst([spread, moved])
             if gap.error <= _ABOUT * spread.error and gap.rms <= _ABOUT * spread.rms:
                 return spread.error
         return None
 
-    def _variations(self, others: tuple[Values, ...]) -> Iterator[Values]:
+    def _variations(self, others: tuple[Values, ...], slight: bool) -> Iterator[Values]:
         yield from others
-        for trial in range(_TRIALS):
-            if trial not in self._nudged:
-                self._nudged[trial] = self._run_nudged(partial(_nudge, trial=trial))
-            if values := self._nudged[trial]:
+        for key in product((False, True) if slight else (False,), range(_TRIALS)):
+            if key not in self._perturbed:
+                self._perturbed[key] = self._run_perturbed(*key)
+            if values := self._perturbed[key]:
                 yield values
 
-    def _run_nudged(self, nudge: Callable[[Array], Array]) -> Values | None:
+    def _run_perturbed(self, every_node: bool, trial: int) -> Values | None:
         model, weights = self._copy(), model_source(self._graph).weights
+        perturb = partial(perturbed, trial=trial)
         floats = [tensor for tensor in stored_tensors(model) if tensor.data_type in _FLOATS]
         elements = 0
         for tensor in sorted(floats, key=lambda tensor: math.prod(tensor.dims)):
             elements += math.prod(tensor.dims)
-            if elements <= _NUDGED_ELEMENTS:
-                tensor.CopyFrom(numpy_helper.from_array(nudge(weights.array(tensor)), tensor.name))
-        feeds = {name: map_arrays(nudge, value) for name, value in self._feeds.items()}
+            if elements <= _PERTURBED_ELEMENTS:
+                moved = perturb(weights.array(tensor))
+                tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
+        if every_node:
+            perturb_results(model, self._graph, trial)
+        feeds = {name: map_arrays(perturb, value) for name, value in self._feeds.items()}
         try:
             return StockSession(self._graph, self._threads, weightless=model).run(feeds)
         except LaunchError:
             return None
-
-
-def _nudge(array: Array, trial: int) -> Array:
-    """Each number a rounding error up or down. Equal ones stay equal, and round ones exact."""
-    steps = _NUDGE_STEPS.get(array.dtype.name)
-    if steps is None:
-        return array
-    with np.errstate(all="ignore"):
-        exact = array.astype(np.float64).ravel()
-        hashed = exact.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        up = (hashed >> np.uint64(63 - trial)) & np.uint64(1)
-        size = steps * float(ml_dtypes.finfo(array.dtype).eps)  # type: ignore[no-untyped-call]
-        nudged = np.where(exact * 16 % 1 > 0, exact * np.where(up, 1 + size, 1 - size), exact)
-        return nudged.astype(array.dtype).reshape(array.shape)

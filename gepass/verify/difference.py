@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,13 @@ class Difference(NamedTuple):
     """Whether they differ in type, in shape, or in what is not finite. No rounding does that."""
 
 
-def compare(ours: Value, expected: Value, rtol: float, atol: float) -> Difference:
-    """NaN equals NaN. Whatever is no floating-point number must be equal."""
+def compare(
+    ours: Value, expected: Value, rtol: float, atol: float | Callable[[Array], float]
+) -> Difference:
+    """NaN equals NaN. Whatever is no floating-point number must be equal.
+
+    A function for `atol` is asked about each expected array, and about a map's values together.
+    """
     if isinstance(expected, list) and isinstance(ours, list):
         if len(ours) != len(expected):
             return Difference(fault=f"has {len(ours)} items, not {len(expected)}", gross=True)
@@ -31,10 +36,14 @@ def compare(ours: Value, expected: Value, rtol: float, atol: float) -> Differenc
     if isinstance(expected, dict) and isinstance(ours, dict):
         if ours.keys() != expected.keys():
             return Difference(fault="has other keys", gross=True)
+        if callable(atol):
+            atol = atol(np.array(list(expected.values())))
         return worst(compare(ours[key], expected[key], rtol, atol) for key in expected)
     if any(value is None or isinstance(value, list | dict) for value in (ours, expected)):
         return Difference() if ours is expected else _unlike(ours, expected)
-    return _compare_arrays(np.asarray(ours), np.asarray(expected), rtol, atol)
+    expected = np.asarray(expected)
+    atol = atol(expected) if callable(atol) else atol
+    return _compare_arrays(np.asarray(ours), expected, rtol, atol)
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
@@ -54,6 +63,15 @@ def is_finite(value: Value) -> bool:
     """True for all but an array with a NaN or an infinity."""
     inexact = isinstance(value, np.ndarray) and _is_inexact(value)
     return not inexact or bool(np.isfinite(value).all())
+
+
+def magnitude(array: Array) -> float:
+    """That of its largest finite number. 0 if it holds no floating-point numbers."""
+    if not _is_inexact(array):
+        return 0.0
+    with np.errstate(all="ignore"):
+        sizes = np.abs(array if array.dtype.kind == "c" else array.astype(np.float64))
+    return float(np.max(sizes, where=np.isfinite(sizes), initial=0))
 
 
 def _is_inexact(array: Array) -> bool:

@@ -67,7 +67,9 @@ class KernelComparison:
             return is_finite(value) or not is_finite(stock.values[tensor.name])
         if node := self._open_cause(tensor, value, judge):
             self.open[tensor] = node
-        elif not self._tolerances.given and stock.sensitivity(tensor.name, difference):
+        elif not self._tolerances.given and stock.sensitivity(
+            tensor.name, difference, slight=self._tolerances.is_slight(tensor, difference)
+        ):
             self.sensitive.append(tensor)
         else:
             return False

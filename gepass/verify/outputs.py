@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from attrs import frozen
@@ -11,13 +12,21 @@ from attrs import frozen
 from gepass.diagnostics import PlanError, counted
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan, Tensor
-from gepass.runtime import Executor
 from gepass.runtime.containers import map_arrays
 from gepass.verify.baseline import Values
 from gepass.verify.difference import Difference, worst
 from gepass.verify.kernels import KernelComparison
 from gepass.verify.reference import Reference, bound_feeds, seeded_baseline
 from gepass.verify.tolerances import Tolerances
+
+Observer = Callable[[Kernel, Sequence[Value], Sequence[Value], float], None]
+"""Is told of each launch: the kernel, its feeds, its outputs, and the seconds that it took."""
+
+
+class Runner(Protocol):
+    """A plan's executor, or the files that were written of the plan."""
+
+    def run(self, feeds: Values, observe: Observer | None, /) -> dict[str, Value]: ...
 
 
 @frozen
@@ -31,7 +40,7 @@ class Verdict:
 
 def verify_values(
     plan: Plan,
-    executor: Executor,
+    executor: Runner,
     feeds: Values,
     rtol: float | None = None,
     atol: float | None = None,
@@ -78,7 +87,7 @@ def verify_values(
 
 
 def _run(
-    plan: Plan, executor: Executor, feeds: Values
+    plan: Plan, executor: Runner, feeds: Values
 ) -> tuple[dict[str, Value], dict[Tensor, Value]]:
     """The outputs, and the values between the kernels of the outermost graph."""
     seen: dict[Tensor, Value] = {}
@@ -114,12 +123,16 @@ def _compare_models(
     planned, expected = seeded_baseline(plan.graph, feeds, threads), reference.seeded()
     for tensor in outputs:
         name, judge = tensor.name, partial(tolerances.compare, tensor)
-        fault = expected.nearest(name, planned.values[name], judge)[0].fault
-        if fault and expected.nearest(name, planned.unoptimised[name], judge)[0].fault:
+        gap = expected.nearest(name, planned.values[name], judge)[0]
+        if not (gap.fault and expected.nearest(name, planned.unoptimised[name], judge)[0].fault):
+            continue
+        if not tolerances.is_slight(tensor, gap) or not any(
+            side.sensitivity(name, gap, slight=True) for side in (expected, planned)
+        ):
             raise PlanError(
                 f"verification failed: the values differ from those of {reference.title}",
                 notes=[
-                    f'output "{name}" {fault}',
+                    f'output "{name}" {gap.fault}',
                     "the two models differ on stock ONNX Runtime too, so no kernel is at fault",
                 ],
                 hint="if the change is meant to be inexact, say by how much with --rtol and --atol",
@@ -150,7 +163,12 @@ def _account_for(
             raise _unexplained(tensor, difference, "together they pass the given tolerance")
         elif difference.gross:
             raise _unexplained(tensor, difference, "rounding excuses no shape, NaN or infinity")
-        elif moved := stock.sensitivity(tensor.name, difference, stock.unoptimised):
+        elif moved := stock.sensitivity(
+            tensor.name,
+            difference,
+            stock.unoptimised,
+            slight=tolerances.is_slight(tensor, difference),
+        ):
             gap, spread = max(gap, difference.error), max(spread, moved)
             causes["rounding"] = (
                 f"the model amplifies rounding (its outputs differ by up to {gap:.1e}, and stock's "
