@@ -63,6 +63,7 @@ def compile(
         program,
         Settings(threads=threads, passes=passes, generators=generators),
     )
+    compilation.warn(check_installation())
     try:
         compilation.raise_errors()
     except PlanError:

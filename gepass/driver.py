@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from time import perf_counter
 
 from attrs import define, evolve, frozen
 
 from gepass.collector import collector_paused
-from gepass.diagnostics import PlanError
+from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.float16 import carry_float16
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Plan
@@ -38,10 +38,19 @@ class Compilation:
     seconds: dict[str, float]
     settings: Settings
 
+    def warn(self, warnings: Iterable[Diagnostic]) -> None:
+        """Adds what was found outside the planner, so that the report and `strict` see it too."""
+        self.plan.diagnostics += as_errors(warnings) if self.settings.strict else warnings
+
     def raise_errors(self) -> None:
         """A plan that its rules failed is still whole, so that it can be reported and explained."""
         if any(diagnostic.severity == "error" for diagnostic in self.plan.diagnostics):
             raise PlanError(self.plan.diagnostics)
+
+
+def as_errors(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """With each warning turned into an error."""
+    return [evolve(d, severity="error") if d.severity == "warning" else d for d in diagnostics]
 
 
 def compile_graph(
@@ -84,7 +93,5 @@ def compile_graph(
             "lowering": perf_counter() - planned,
         }
     if settings.strict:
-        plan.diagnostics = [
-            evolve(d, severity="error") if d.severity == "warning" else d for d in plan.diagnostics
-        ]
+        plan.diagnostics = as_errors(plan.diagnostics)
     return Compilation(plan, registry, interpreter, lowered, seconds, settings)

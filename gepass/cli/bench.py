@@ -65,7 +65,7 @@ def _measure(
         policies = {name: planned(program) for name, program in programs.items()}
         main = next(iter(policies.values()))
         target_of(main.plan.graph).require_executable("executed or timed")
-        show_diagnostics(main.plan.diagnostics)
+        show_diagnostics(dict.fromkeys(d for p in policies.values() for d in p.plan.diagnostics))
         program = main.interpreter.program
         applied = dict.fromkeys(tally.name for tally in main.plan.record.rules if tally.applied)
         for name in applied if each_rule else ():
@@ -78,11 +78,11 @@ def _measure(
                     [Diagnostic("note", f"without `{name}` there is no plan: {cause}")]
                 )
         busy = busy_warning(main.registry.threads)
-        show_diagnostics([*busy, *_other_plan_warning(request, main)])
+        request.warn([*busy, *_other_plan_warning(request, main)])
         with request.feeding(main.plan.graph) as feeds, progress() as stage:
             sides = race(policies, feeds, rounds, stage)
         if not busy:
-            show_diagnostics(busy := busy_warning(main.registry.threads))
+            request.warn(busy := busy_warning(main.registry.threads))
     return {
         "graph": request.title,
         "threads": main.registry.threads,

@@ -42,3 +42,4 @@ def command(
             sections = explainer.scope_named(scope or "")
         show_sections([s.at_most(None if everything else _MOST_ROWS) for s in sections])
         compilation.raise_errors()
+        request.warn(request.warnings(compilation.plan.graph))

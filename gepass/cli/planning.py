@@ -12,7 +12,7 @@ import click
 from attrs import evolve, fields_dict, frozen
 
 from gepass.cli.terminal import progress, show_diagnostics
-from gepass.diagnostics import Diagnostic, InputError
+from gepass.diagnostics import Diagnostic, InputError, PlanError
 from gepass.engines import MAX_THREADS
 from gepass.engines.ort.builds import check_installation
 from gepass.shipped import default_rules, resolve_argument
@@ -133,20 +133,38 @@ class Request:
 
     @contextmanager
     def compile(self, program: Program | None = None) -> Iterator[Compilation]:
-        program = program or self.program  # First: a mistake in a rule shows before the imports.
-        with progress() as stage:
-            from gepass.driver import Settings, compile_graph
+        installation = check_installation()
+        try:
+            program = program or self.program  # First: a mistake shows before the slow imports.
+            with progress() as stage:
+                from gepass.driver import Settings, compile_graph
 
-            settings = Settings(self.excluded, self.threads, self.strict)
-            compilation = compile_graph(self.read_graph, program, settings, stage)
-        if self.profile:
-            nodes = compilation.plan.graph.compute_nodes()
-            if missing := sum(node.name not in program.timings for node in nodes):
-                message = f"{self.profile} has no time for {missing:,} of the {len(nodes):,} nodes"
-                hint = "profile this graph, under the same rewrites"
-                show_diagnostics([Diagnostic("warning", message, hint=hint)])
+                settings = Settings(self.excluded, self.threads, self.strict)
+                compilation = compile_graph(self.read_graph, program, settings, stage)
+        except Exception:
+            show_diagnostics(installation)  # It may be the cause.
+            raise
         with closing(compilation.registry):
+            compilation.warn(self.warnings(compilation.plan.graph))
             yield compilation
+
+    def warnings(self, graph: Graph) -> list[Diagnostic]:
+        """Those about the installation and the profile. The plan's diagnostics hold them too."""
+        warnings = list(check_installation())
+        nodes = graph.compute_nodes() if self.profile else []
+        if missing := sum(node.name not in self.program.timings for node in nodes):
+            message = f"{self.profile} has no time for {missing:,} of the {len(nodes):,} nodes"
+            hint = "profile this graph, under the same rewrites"
+            warnings.append(Diagnostic("warning", message, hint=hint))
+        return warnings
+
+    def warn(self, warnings: Sequence[Diagnostic]) -> None:
+        """Shows warnings that are no part of a plan, or fails with them under `--strict`."""
+        from gepass.driver import as_errors
+
+        if warnings and self.strict:
+            raise PlanError(as_errors(warnings))
+        show_diagnostics(warnings)
 
 
 def _pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -189,7 +207,7 @@ _PARAMETERS = (
         "--threads",
         type=click.IntRange(1, MAX_THREADS),
         metavar="N",
-        help="Threads per kernel; by default one per CPU.",
+        help="Threads per kernel; by default one per physical core.",
     ),
     _INPUTS,
     _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
@@ -210,7 +228,7 @@ def makes_a_plan(
 
     @functools.wraps(command)
     def with_request(**arguments: Any) -> int | None:
-        show_diagnostics(check_installation())
+        check_installation()
         if several_inputs:
             arguments["inputs"] = next(iter(arguments["input_files"]), None)
         request = Request(**{name: arguments.pop(name) for name in fields_dict(Request)})

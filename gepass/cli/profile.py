@@ -37,7 +37,8 @@ def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> N
         graph, threads = compilation.plan.graph, compilation.registry.threads
         target_of(graph).require_executable("executed or timed")
         refuse_overwriting([trace] if trace else [], request.files_read(graph))
-        show_diagnostics([*compilation.plan.diagnostics, *busy_warning(threads)])
+        show_diagnostics(compilation.plan.diagnostics)
+        request.warn(busy_warning(threads))
         with request.feeding(graph) as feeds, progress() as stage:
             measured = profile(compilation, feeds, runs, stage)
     if trace:

@@ -35,6 +35,7 @@ def command(request: Request, text: str) -> None:
         else:
             say(show(_with_modules(value)))
         compilation.raise_errors()
+        request.warn(request.warnings(compilation.plan.graph))
 
 
 def _table(columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> Section:

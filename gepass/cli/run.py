@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
@@ -15,6 +17,7 @@ from gepass.files import refuse_overwriting, writing
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
+    from gepass.verify.exports import ExportCheck
 
 _TOLERANCE: dict[str, Any] = {
     "type": click.FloatRange(0),
@@ -62,7 +65,7 @@ def command(
     from gepass.targets import read_graph, target_of
 
     earlier = read_outline(diff) if diff else None
-    with request.compile() as compilation:
+    with request.compile() as compilation, ExitStack() as running:
         plan, lowered = compilation.plan, compilation.lowered
         target = target_of(plan.graph)
         read = [*target.input_files(plan.graph), *request.program.inputs, request.inputs, diff]
@@ -70,6 +73,9 @@ def command(
         if other:
             target_of(other).require_executable("a reference")
             read += target_of(other).input_files(other)
+            compilation.warn(
+                evolve(each, message=f"in {reference}, {each.message}") for each in other.warnings
+            )
             verify = True
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
@@ -94,18 +100,30 @@ def command(
         show_diagnostics(plan.diagnostics)
 
         verify = verify or request.graph_file is None
+        check = None
         if verify or outputs:
             comparison = {"rtol": rtol, "atol": atol, "other": other} if verify else None
-            say(*_execute(compilation, request, comparison, outputs), err=as_json)
+            lines, check = _execute(compilation, request, comparison, outputs, running)
+            say(*lines, err=as_json)
         if annotated:
             with progress() as stage:
                 stage(f"writing {annotated}")
                 advice = target.write(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
+            if check:
+                say(_run_written(check.labelled, annotated), err=as_json)
         if split:
             from gepass.targets.onnx.split import write_split
 
             say(*write_split(plan, split), err=as_json)
+            if check:
+                say(_run_written(check.split, split), err=as_json)
+
+
+def _run_written(verdict: Callable[[Path], str], path: Path) -> str:
+    with progress() as stage:
+        stage(f"running {path}")
+        return verdict(path)
 
 
 def _write_page(compilation: Compilation, request: Request, path: Path) -> None:
@@ -126,24 +144,25 @@ def _execute(
     request: Request,
     comparison: dict[str, Any] | None,
     outputs: Path | None,
-) -> list[str]:
+    running: ExitStack,
+) -> tuple[list[str], ExportCheck | None]:
+    """What to print, and after a comparison the check for files, which needs `running` open."""
     from gepass.runtime import Executor
     from gepass.targets.arrays import write_arrays
     from gepass.verify import check_plan, verify_values
+    from gepass.verify.exports import ExportCheck
 
     plan, lowered, registry = compilation.plan, compilation.lowered, compilation.registry
-    lines = []
-    with (
-        request.feeding(plan.graph) as feeds,
-        progress() as stage,
-        closing(Executor(lowered, registry)) as executor,
-    ):
+    lines, check = [], None
+    executor = running.enter_context(closing(Executor(lowered, registry)))
+    with request.feeding(plan.graph) as feeds, progress() as stage:
         if comparison:
             stage("executing, and comparing with stock ONNX Runtime")
             check_plan(plan, lowered, registry)
             verdict = verify_values(plan, executor, feeds, threads=request.threads, **comparison)
             results = verdict.outputs
             lines.append(verdict.summary)
+            check = ExportCheck(plan, executor, feeds, results, request.threads, **comparison)
         else:
             stage("executing")
             results = executor.run(feeds)
@@ -151,4 +170,4 @@ def _execute(
         write_arrays(outputs, results)
         made_up = "" if request.inputs else ", from made-up inputs (give yours with --inputs)"
         lines.append(f"wrote {counted(len(results), 'output')} to {outputs}{made_up}")
-    return lines
+    return lines, check

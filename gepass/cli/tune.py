@@ -58,7 +58,8 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
         graph, threads = given.plan.graph, given.registry.threads
         target_of(graph).require_executable("executed or timed")
         refuse_overwriting([output], [*request.files_read(graph), *input_files])
-        show_diagnostics([*given.plan.diagnostics, *(busy := busy_warning(threads))])
+        show_diagnostics(given.plan.diagnostics)
+        request.warn(busy := busy_warning(threads))
         cases = [cleanup.enter_context(request.feeding(graph)), *map(read_arrays, input_files[1:])]
         engines, writer = _engines_and_writer(request, given)
         store = Store(threads, keep=not busy)
