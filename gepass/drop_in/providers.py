@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -19,6 +19,7 @@ Providers = dict[str, dict[str, str]]
 _SUFFIX = "ExecutionProvider"
 _ON_THE_HOST = {"acl", "azure", "coreml", "dnnl", "nnapi", "openvino", "qnn", "vitisai", "xnnpack"}
 """These take their inputs from the host's memory, wherever they compute."""
+_IN_CUDA_MEMORY = [f"{name}{_SUFFIX}" for name in ("CUDA", "Tensorrt", "NvTensorRTRTX")]
 
 
 def read_providers(providers: Any, provider_options: Any) -> Providers:
@@ -76,6 +77,7 @@ def assign_engines(
     give one of its options another value.
     """
     engines = dict(engines)
+    declared_names = {name for name, engine in engines.items() if engine is not implied.get(name)}
     serving: dict[str, list[str]] = {}
     for provider, options in providers.items():
         name = engine_name(provider)
@@ -89,7 +91,7 @@ def assign_engines(
                 f"the rules' engine `{name}` does not match {provider} and its options",
                 hint="make them agree, or give the engine another name",
             )
-        declared = [engine for engine in fitting if engine is not implied.get(name)]
+        declared = [engine for engine in fitting if engine.name in declared_names]
         for engine in fitting:
             merged = options | engine.options.get("provider_options", {})
             automatic = engine.automatic and (engine in declared or not declared)
@@ -98,6 +100,7 @@ def assign_engines(
             )
         serving[provider] = [engine.name for engine in fitting]
     _order_costs(engines, serving)
+    _share_cuda_memories(engines, serving, declared_names)
     return engines, serving
 
 
@@ -115,6 +118,21 @@ def _disagrees(engine: EngineSpec, options: Mapping[str, str]) -> bool:
 def _plain(value: object) -> str:
     text = str(value).lower()
     return {"true": "1", "false": "0"}.get(text, text)
+
+
+def _share_cuda_memories(
+    engines: dict[str, EngineSpec], serving: Mapping[str, list[str]], declared: Collection[str]
+) -> None:
+    """Implied engines take the memory of a declared one on their GPU, or else of the first."""
+    names = [name for provider in _IN_CUDA_MEMORY for name in serving.get(provider, ())]
+    memories: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: name not in declared):
+        engine = engines[name]
+        if engine.memory != HOST_MEMORY:
+            gpu = engine.options.get("device", engine.options["provider_options"].get("device_id"))
+            memory = memories.setdefault(str(gpu or 0), engine.memory)
+            if name not in declared:
+                engines[name] = evolve(engine, memory=memory)
 
 
 def _order_costs(engines: dict[str, EngineSpec], serving: Mapping[str, list[str]]) -> None:

@@ -13,9 +13,11 @@ from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
 from gepass.engines.ort import DEFAULT_PROVIDER, PREFERRED
 from gepass.engines.ort.arena import shrink_arena
+from gepass.engines.ort.cuda_arena import release_arena
 from gepass.engines.ort.device import OrtDevice
 from gepass.engines.ort.guard import guard_of
-from gepass.engines.ort.placement import handed_back, takes_whole, units_of
+from gepass.engines.ort.placement import handed_back
+from gepass.engines.ort.probing import LEFT_TO_THE_CPU, contexts_of, question, require_taken
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
 from gepass.engines.ort.task import OrtTask
@@ -59,58 +61,57 @@ class OrtEngine(Engine):
         """The registry omits ops that do run, so the answer comes from building a session."""
         if is_control_flow(node):
             return YES
-        key = signature(node)
-        answer = self._answers.get(key)
-        if answer is None:
-            answer = self._answers[key] = self._probe(node)
-        if not answer and self._settings.answering.name != DEFAULT_PROVIDER:
-            return YES if any(map(self._takes, units_of(node))) else answer
-        return answer
+        if self._settings.answering.name == DEFAULT_PROVIDER:
+            key = signature(node)
+            answer = self._answers.get(key)
+            if answer is None:
+                answer = self._answers[key] = self._probe([node])
+            return answer
+        answer = self._takes([node])
+        return YES if answer or any(map(self._takes, contexts_of(node))) else answer
 
-    def _takes(self, unit: Sequence[Node]) -> Support:
-        key = tuple((signature(n), *(t and (t.is_const, t.rank) for t in n.inputs)) for n in unit)
+    def _takes(self, nodes: Sequence[Node]) -> Support:
+        key = question(nodes)
         if key not in self._answers:
-            guard = guard_of(self._settings.provider_name)
-            typed = not any(map(untyped, unit))
-            self._answers[key] = Support(typed and guard.call(takes_whole, unit, self._settings))
+            self._answers[key] = self._probe(nodes)
         return self._answers[key]
 
-    def _probe(self, node: Node) -> Support:
-        if reason := untyped(node):
+    def _probe(self, nodes: Sequence[Node]) -> Support:
+        node = nodes[-1]
+        if reason := next(filter(None, map(untyped, nodes)), None):
             return no(reason)
         if not any(node.outputs):
             return YES
         try:
-            self._open(node, in_context=False)
-        except RefusedError:
-            try:
-                # Some ops are expanded, or checked, by their operands' ranks and values.
-                self._open(node, in_context=True)
-            except RefusedError as refusal:
-                return no(self._reason(node, refusal))
+            if self._settings.answering.name == DEFAULT_PROVIDER:
+                self._require_cpu_kernel(node)
+            else:
+                guard_of(self._settings.provider_name).call(require_taken, nodes, self._settings)
+        except RefusedError as refusal:
+            return no(self._reason(node, refusal))
         if node.domain:
             model_source(node.graph).custom_op_libraries.update(self._settings.custom_ops)
         return _UNCHECKED if self._settings.provider.absence else YES
 
-    def _open(self, node: Node, *, in_context: bool) -> None:
-        options = self._settings.options(1, optimise=False, alone=True)
-        provider = self._settings.answering
-        if provider.name != DEFAULT_PROVIDER:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        weightless = weightless_node(node, in_context=in_context)
-        weights = model_source(node.graph).weights
+    def _require_cpu_kernel(self, node: Node) -> None:
+        def attempt(in_context: bool) -> None:
+            options = self._settings.options(1, optimise=False, alone=True)
+            weightless = weightless_node(node, in_context=in_context)
+            weights = model_source(node.graph).weights
+            Session(weightless, weights, options, self._settings.answering, widen=False)
 
-        def attempt() -> None:
-            Session(weightless, weights, options, provider, widen=False)
-
-        guard_of(provider.name).call(attempt)
+        try:
+            attempt(in_context=False)
+        except RefusedError:
+            # Some ops are expanded, or checked, by their operands' ranks and values.
+            attempt(in_context=True)
 
     def _reason(self, node: Node, refusal: RefusedError) -> str:
         text = str(refusal)
         if "is not a registered function/op" in text or "No Op registered" in text:
             version = "" if node.domain else f" in operator set {node.version}"
             return f"ONNX Runtime knows no op {full_name(node)}{version}"
-        if refusal.unimplemented or "fallback to CPU EP has been explicitly disabled" in text:
+        if refusal.unimplemented or LEFT_TO_THE_CPU in text:
             return f"it has no kernel for {node.op} on {operand_types(node)}"
         return f"ONNX Runtime refuses it: {text}"
 
@@ -126,6 +127,9 @@ class OrtEngine(Engine):
 
     def _remarks(self, kernels: Sequence[Kernel]) -> Iterator[Diagnostic]:
         provider, name = self._settings.provider, self.spec.name
+        if self._settings.shape_profiles.malformed:
+            hint = "give min, opt and max, each with the same inputs, as in `image:1x3x224`"
+            yield Diagnostic("warning", f"the shape profiles of {name} are ignored", hint=hint)
         if provider.absence:
             [cause] = provider.absence.diagnostics
             message = f"{name} cannot execute here, so the CPU answered for it: {cause.message}"
@@ -137,6 +141,12 @@ class OrtEngine(Engine):
                 yield Diagnostic("note", message, hint=f'give the engine `memory = "{name}"`')
 
     def create_session(self) -> None:
+        if switch := self._settings.capture_switch():
+            raise LaunchError(
+                f"engine {self.spec.name} cannot use graph capture (`{switch}`): a replay would "
+                "read the first run's buffers, and repeat its values",
+                hint="turn it off, or export the plan with `-o` and bind the buffers yourself",
+            )
         if absence := self._settings.provider.absence:
             raise LaunchError(absence.diagnostics)
 
@@ -149,6 +159,7 @@ class OrtEngine(Engine):
 
     def destroy_session(self) -> None:
         shrink_arena()
+        release_arena(self._settings)
         guard_of(self._settings.provider_name).collect()
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task:

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from gepass.diagnostics import LaunchError
 
 _T = TypeVar("_T")
-_ONE_THREAD_AT_A_TIME = {"WebGpuExecutionProvider"}
-"""All its sessions and values share one command encoder, which has no lock."""
+_ONE_THREAD_AT_A_TIME = {"DmlExecutionProvider", "WebGpuExecutionProvider"}
+"""All the sessions and values of each share one context or command encoder, which has no lock."""
 
 
 class Guard:

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from attrs import frozen
 
+from gepass.engines.ort.providers import family_of
+
 Options = Mapping[str, str]
 _PRODUCTS = frozenset(
     {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Attention"}
@@ -41,7 +43,7 @@ def losses(provider: str, options: Options) -> list[Loss]:
         for name, (precision, ops) in _SWITCHES.items()
         if _is_on(options, name)
     ]
-    own = _DEFAULTS.get(provider.partition(".")[0].removesuffix("ExecutionProvider"))
+    own = _DEFAULTS.get(family_of(provider))
     return [*found, *filter(None, [own and own(options)])]
 
 
@@ -54,14 +56,31 @@ def _tensorrt(options: Options) -> Loss:
     return Loss("TensorRT computes float32 in TF32", _PRODUCTS)
 
 
-def _qnn(options: Options) -> Loss | None:
+def qnn_backend(options: Options) -> str:
+    """Its name, or that of its library's file, in lower case."""
     backend = options.get("backend_type") or options.get("backend_path") or "htp"
-    if "htp" not in backend.replace("\\", "/").rpartition("/")[2].lower():
+    return backend.replace("\\", "/").rpartition("/")[2].lower()
+
+
+def _qnn(options: Options) -> Loss | None:
+    if "htp" not in qnn_backend(options):
         return None
     if _is_on(options, "htp_bf16_enable"):
         return Loss("with `htp_bf16_enable` it computes float32 in bfloat16")
     if _is_on(options, "enable_htp_fp16_precision", "1"):
         return Loss("QNN's HTP back end computes float32 in float16")
+    return None
+
+
+def _coreml(options: Options) -> Loss | None:
+    units = options.get("MLComputeUnits", "ALL")
+    if units == "CPUOnly":
+        return None
+    # An ML Program is typed, and is computed in at least its types' precision.
+    if options.get("ModelFormat") != "MLProgram":
+        return Loss('CoreML computes float32 in float16, unless `ModelFormat` is "MLProgram"')
+    if _is_on(options, "AllowLowPrecisionAccumulationOnGPU") and units != "CPUAndNeuralEngine":
+        return Loss("with `AllowLowPrecisionAccumulationOnGPU` it sums float32 in float16")
     return None
 
 
@@ -90,6 +109,7 @@ _DEFAULTS: dict[str, Callable[[Options], Loss | None]] = {
     "Tensorrt": _tensorrt,
     "NvTensorRTRTX": _tensorrt,
     "QNN": _qnn,
+    "CoreML": _coreml,
     "CANN": _cann,
     "OpenVINO": _openvino,
 }

@@ -55,6 +55,14 @@ class Provider:
     absence: LaunchError | None = None
     """Why it cannot run here."""
 
+    @property
+    def family(self) -> str:
+        return family_of(self.name)
+
+    def with_options(self, options: Mapping[str, str]) -> Provider:
+        """For one session."""
+        return evolve(self, options={**self.options, **options})
+
     def open(self, model: bytes | os.PathLike[str], options: onnxruntime.SessionOptions) -> Any:
         """The C++ session. The Python one would keep the model's bytes, and check each call."""
         listed = None
@@ -70,6 +78,11 @@ class Provider:
 
 
 CPU = Provider(DEFAULT_PROVIDER)
+
+
+def family_of(provider: str) -> str:
+    """`OpenVINO` for OpenVINOExecutionProvider.AUTO."""
+    return provider.partition(".")[0].removesuffix("ExecutionProvider")
 
 
 def start_provider(
@@ -102,8 +115,7 @@ def _located(provider: Provider, library: str | None, number: int | None) -> Pro
     elif name in built_in_providers():
         if number and name == DEFAULT_PROVIDER:
             raise UnavailableError(f"it has no device {number}")
-        chosen = {} if number is None else {"device_id": str(number)}
-        return evolve(provider, options={**provider.options, **chosen})
+        return provider.with_options({} if number is None else {"device_id": str(number)})
     elif not plug_ins.plug_in_devices(name):
         if package := provider_packages.plug_in_package(name):
             plug_ins.register_package(package)
@@ -150,6 +162,8 @@ def _tried(provider: Provider) -> Provider:
     if memory.name == HOST_PORT:
         return provider
     guard_of(provider.name).owner_process = os.getpid()
+    if provider.family == "Dml" and not _is_first_adapter(provider):
+        return provider  # Python uploads to adapter 0, whichever one a session has.
     # Python is not told what kind of device a memory is on.
     kinds = (native.OrtDevice.gpu(), native.OrtDevice.npu(), native.OrtDevice.dml())
     for kind, allocates in product(kinds, (True, False)):
@@ -157,6 +171,14 @@ def _tried(provider: Provider) -> Provider:
         if _holds_values(session, address):
             return evolve(provider, address=address)
     return provider
+
+
+def _is_first_adapter(provider: Provider) -> bool:
+    defaults = {"device_id": "0", "performance_preference": "default", "device_filter": "gpu"}
+    chosen = provider.plug_in_device
+    return (chosen is None or chosen.ep_options.get("device_id", "0") == "0") and all(
+        provider.options.get(key, default).lower() == default for key, default in defaults.items()
+    )
 
 
 def _holds_values(session: Any, address: DeviceAddress) -> bool:

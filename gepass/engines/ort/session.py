@@ -13,6 +13,7 @@ import onnxruntime
 from onnx import ModelProto, TensorProto
 
 from gepass.engines.executable import Value
+from gepass.engines.ort.cache_keys import keyed_by_content
 from gepass.engines.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_outputs
 from gepass.engines.ort.messages import plain_message
 from gepass.engines.ort.providers import CPU, Provider
@@ -101,6 +102,7 @@ class Session:
             taken = {*self.inputs, *(name for node in graph.node for name in node.output)}
             self._narrow = widen_outputs(weightless, taken)
         self.outputs = [value.name for value in graph.output]
+        provider = keyed_by_content(weightless, weights, provider)
         use_file = file is not None and not self._narrow
         borrowed = [] if use_file else _resolve_weights(weightless, weights, options)
         try:

@@ -8,10 +8,12 @@ import onnxruntime
 
 from gepass.engines.ort import CALLER_OPTIONS, DEFAULT_PROVIDER
 from gepass.engines.ort.arena import SHARING, ensure_arena
+from gepass.engines.ort.capture import capture_switch, without_capture
 from gepass.engines.ort.libraries import check_libraries
 from gepass.engines.ort.precision import Loss, losses
 from gepass.engines.ort.providers import CPU, Provider, start_provider
 from gepass.engines.ort.session import config_entry, session_options
+from gepass.engines.ort.shape_profiles import ShapeProfiles, without_profiles
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.providers import provider_options, session_entries
 
@@ -26,13 +28,28 @@ class Settings:
         self.provider_name: str = spec.options.get("provider", DEFAULT_PROVIDER)
         self.custom_ops: list[str] = spec.options.get("custom_op_libraries", [])
         self._provider_options = provider_options(spec)
+        self.shape_profiles = ShapeProfiles(self._provider_options)
         self._config = session_entries(spec)
         self._losses = losses(self.provider_name, self._provider_options | self._config)
 
     @cached_property
     def provider(self) -> Provider:
         library, device = map(self._spec.options.get, ("provider_library", "device"))
-        return start_provider(self.provider_name, self._provider_options, library, device)
+        options = without_capture(self.provider_name, without_profiles(self._provider_options))
+        return start_provider(self.provider_name, options, library, device)
+
+    def capture_switch(self) -> str | None:
+        """What asks for graph capture, if anything does."""
+        return capture_switch(self.provider_name, self._provider_options, self._given_entry)
+
+    @cached_property
+    def manages_allocators(self) -> bool:
+        """False if the user has said whether sessions take the allocators that are registered."""
+        return self._given_entry("session.use_env_allocators") is None
+
+    def _given_entry(self, key: str) -> str | None:
+        callers = self._spec.options.get(CALLER_OPTIONS, onnxruntime.SessionOptions)()
+        return self._config.get(key, config_entry(callers, key))
 
     @property
     def answering(self) -> Provider:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from onnxruntime import RunOptions
 
 from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
 from gepass.engines.ort import DEFAULT_PROVIDER
+from gepass.engines.ort.cuda_arena import shared_arena
 from gepass.engines.ort.device import DeviceSession, OrtDevice
+from gepass.engines.ort.providers import Provider
 from gepass.engines.ort.session import RefusedError, Session
 from gepass.engines.ort.settings import Settings
+from gepass.engines.ort.shape_profiles import UNNAMED_INPUT
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import weightless_kernel
@@ -52,18 +56,23 @@ class OrtTask(Task):
 
     def _load(self, optimise: bool) -> Session:
         alone = _is_whole_model(self._kernel)
+        settings = self._settings
 
-        def attempt(shapes: bool) -> Session:
+        def attempt(shapes: bool, provider: Provider = settings.provider) -> Session:
             model = weightless_kernel(self._kernel, shapes=shapes)
             if self._unsigned:
                 declare_unsigned(model, self._unsigned)
-            return Session(
-                model,
-                model_source(self._kernel.graph).weights,
-                self._settings.options(self._threads, optimise=optimise, alone=alone),
-                self._settings.provider,
-            )
+            options = settings.options(self._threads, optimise=optimise, alone=alone)
+            shares = not alone and settings.manages_allocators
+            with shared_arena(provider, settings) if shares else nullcontext():
+                return Session(model, model_source(self._kernel.graph).weights, options, provider)
 
+        if profiles := settings.shape_profiles.options_for(self._kernel):
+            try:
+                return attempt(shapes=True, provider=settings.provider.with_options(profiles))
+            except RefusedError as refusal:
+                if UNNAMED_INPUT not in str(refusal):
+                    raise
         try:
             return attempt(shapes=True)
         except RefusedError:
