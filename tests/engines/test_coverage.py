@@ -7,15 +7,17 @@ import pytest
 
 from gepass.engines.coverage.table import Limit
 from gepass.engines.host.engine import HostEngine
+from gepass.engines.native.trace.ops import OPS
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node
 from tests.support.openvino_engine import needs_openvino, openvino
+from tests.support.stock import wrong_in_older_stock
 from tests.support.survey.forms import seeds
 from tests.support.survey.search import survey
 from tests.support.survey.subjects import SUBJECTS
-from tests.support.survey.tables import contradictions, entry
+from tests.support.survey.tables import contradictions, entry, wrong_values
 from tests.support.survey.trials import Runner
 
 SHARDS = 4
@@ -39,6 +41,24 @@ def test_what_the_table_covers_agrees_with_stock(engine, shard):
             found += contradictions(listed, trials)
     assert not found, "\n".join(found)
     assert count > 100
+
+
+@pytest.mark.conformance
+@wrong_in_older_stock("has other values at the edges", (1, 32))
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_what_native_does_not_hand_over_agrees_with_stock(shard):
+    ops = [op for op in OPS if op in seeds()][shard::SHARDS]
+    with closing(Runner("native")) as runner:
+        trials = [trial for op in ops for trial in survey(runner, op, 1, rounds=0)]
+    assert list(wrong_values(trials)) == []
+    assert sum(not trial.fault for trial in trials) > 0.9 * len(trials) > 300
+
+
+@pytest.mark.conformance
+def test_the_survey_draws_fractional_attributes_on_integers():
+    with closing(Runner("host")) as runner:
+        covered = entry(survey(runner, "Shrink", 1, rounds=0))["covered"].split()
+    assert {"bias=fraction/int8", "lambd=fraction/uint32"} <= set(covered)
 
 
 @pytest.mark.conformance

@@ -11,10 +11,12 @@ from gepass import compile
 from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock, one_node
 from tests.support.plans import compile_text, parse_model
+from tests.support.stock import wrong_in_older_stock
 from tests.support.verifying import verification_error
 
 RULES = {
     "host": POLICIES["host"],
+    "native": POLICIES["native"],
     "cut": POLICIES["split"],
     "openvino": 'engine intel { backend = "openvino" }',
 }
@@ -32,6 +34,7 @@ RIGHT_VALUES = {
     "host/pool_batch_0": np.empty((0, 2, 1)),
     "openvino/attention_bias": None,
     "openvino/empty_range": [],
+    "openvino/ov_shrink_int8": [8, -8],
     "cut/prelu_rank": -np.ones((3, 2)),
     "shipped/loop_no_turn": [],
     "shipped/const_twice": [2, 3],
@@ -65,6 +68,40 @@ def test_case(name, tmp_path):
     for file in rule_files:
         file.write_text(RULES[policy])
     assert verification_error(path, *rule_files) is None
+
+
+NATIVE_VALUES = {
+    "attention_lowest_mask": [0],
+    "attention_causal_past": [3],
+    "attention_nan_masked_key": [NAN],
+    "conv_same_upper_wide_stride": [1, 5],
+    "convtranspose_inf": [1, 2, INF, INF, INF, 2, 4, 2, 3],
+    "convtranspose_empty": [0, 0],
+}
+"""Of `y`, flattened."""
+
+
+@wrong_in_older_stock("has other values at the edges")
+@pytest.mark.parametrize("policy", ["native", "shipped"])
+@pytest.mark.parametrize("name", NATIVE_VALUES)
+def test_native_case(name, policy):
+    path = Path(__file__).parent / "native" / f"{name}.onnxtxt"
+    model = onnx.parser.parse_model(path.read_text())
+    with np.load(path.with_suffix(".npz")) as arrays, plan_of(model, policy) as plan:
+        feeds = dict(arrays)
+        outputs = plan.run(feeds)
+    assert_same(outputs, on_stock(model, feeds))
+    assert_same(outputs["y"].ravel(), np.float32(NATIVE_VALUES[name]))
+
+
+@pytest.mark.parametrize("policy", ["host", "openvino"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize("settings", [{}, {"bias": 1.5}, {"bias": -0.3, "lambd": 2.75}])
+def test_fractional_attributes_on_integers(policy, dtype, settings):
+    x = np.arange(0 if dtype == "uint8" else -5, 6).astype(dtype)
+    model, feeds = one_node("Shrink", [x], **settings)
+    with plan_of(model, policy) as plan:
+        assert_same(plan.run(feeds), on_stock(model, feeds))
 
 
 SPOILT = np.float32([[2, NAN, -1], [NAN, INF, 3], [-INF, -INF, -INF]])

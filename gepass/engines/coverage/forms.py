@@ -80,6 +80,10 @@ def _attribute(node: Node, name: str) -> Iterator[str]:
     elif isinstance(value, str):
         yield f"{name}={value}"
     elif isinstance(value, float):
+        first = node.operands[0] if node.operands else None
+        if value % 1 and first and "int" in str(first.dtype):
+            # A library may round it to the operand's type first.
+            yield f"{name}=fraction/{first.dtype}"
         yield f"{name}={value:g}" if value in (0, 1) else f"{name}<0" if value < 0 else f"{name}>0"
     elif isinstance(value, int) and (name in _ENUMERATIONS or name.endswith("_mode")):
         yield f"{name}={value}"

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from gepass.engines.coverage.fallback import Fallback
 from gepass.engines.executable import Bin, Binding, Executable, Value
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.native.handover import Doubted, handed_over
 from gepass.engines.native.trace.ops import OPS
 from gepass.engines.native.trace.primitives import TYPES
 from gepass.engines.native.trace.tracer import value_feeds
@@ -24,6 +26,7 @@ class NativeEngine(Engine):
         super().__init__(spec, threads)
         self.many_bins = spec.bins != "any"
         self._compilers: WeakValueDictionary[Kernel, Compiler] = WeakValueDictionary()
+        self._fallbacks: WeakValueDictionary[Kernel, Fallback] = WeakValueDictionary()
 
     def ops(self) -> Iterable[OpInfo]:
         return [OpInfo(name, op.dtypes) for name, op in sorted(OPS.items())]
@@ -56,20 +59,31 @@ class NativeEngine(Engine):
         from gepass.engines.native.compiler import Compiler  # Planning alone loads no LLVM.
 
         fresh = Compiler(kernel, self.threads, exact=self.spec.bins == "exact")
-        return NativeExecutable(kernel, self._compilers.setdefault(kernel, fresh))
+        fallback = Fallback(kernel.members, kernel.feeds, kernel.outputs, self.threads)
+        return NativeExecutable(
+            kernel,
+            self._compilers.setdefault(kernel, fresh),
+            self._fallbacks.setdefault(kernel, fallback),
+        )
 
 
 class NativeExecutable(Executable):
     """Its loops depend on the shapes, so it generates code when it is bound."""
 
-    def __init__(self, kernel: Kernel, compiler: Compiler) -> None:
+    def __init__(self, kernel: Kernel, compiler: Compiler, fallback: Fallback) -> None:
         self.value_feeds = value_feeds(kernel)
         self.compiles = 0
         self._compiler = compiler
+        self._fallback = fallback
         self._binaries: set[int] = set()
 
     def bind(self, feeds: Sequence[Value]) -> Binding:
-        program, binding = self._compiler.bind(feeds)
+        try:
+            program, binding = self._compiler.bind(feeds)
+        except Exception as error:  # LLVM and the system raise errors of several kinds.
+            return handed_over(self._fallback, error)
         self._binaries.add(program.signature)
         self.compiles = len(self._binaries)
+        if doubts := program.trace.doubts:
+            return binding._replace(launch=Doubted(binding.launch, doubts, self._fallback))
         return binding

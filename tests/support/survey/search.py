@@ -45,6 +45,8 @@ def survey(runner, op, effort, rounds=1):
     for kind in _KINDS[1:]:
         for other in _steps(kind, first):
             attempt(other)
+    for other in _steps(variations.fractions, first):
+        attempt(other)
     if op in ("Cast", "CastLike"):
         for other in variations.conversions(first):
             attempt(other)

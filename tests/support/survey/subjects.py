@@ -1,9 +1,14 @@
 """What is held against stock ONNX Runtime: each engine with neither its table nor its fallback."""
 
+import math
+
 import numpy as np
 
 from gepass.engines.host import engine as host
 from gepass.engines.host.task import node_function
+from gepass.engines.native.compiler import Compiler
+from gepass.engines.native.engine import NativeEngine
+from gepass.engines.native.runtime.launches import allocate
 from gepass.engines.openvino import engine as openvino
 from gepass.engines.openvino import guard
 from gepass.engines.openvino.refusals import known_fault
@@ -11,6 +16,13 @@ from gepass.engines.openvino.task import OpenVinoTask
 from gepass.ir import EngineSpec
 from gepass.planner.partition.kernels import make_kernel
 from gepass.targets.onnx.traits import untyped
+
+_ORDER_DECIDES_FROM = {
+    **dict.fromkeys(("GlobalAveragePool", "ReduceLogSum", "ReduceMean", "ReduceSum"), 1e4),
+    **dict.fromkeys(("Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"), 1e9),
+    **dict.fromkeys(("InstanceNormalization", "LayerNormalization", "ReduceProd"), 1e308),
+}
+"""From these magnitudes on, terms cancel or partial results overflow, depending on their order."""
 
 
 class Host:
@@ -31,6 +43,10 @@ class Host:
     def judge(self, node, ours, expected, difference):
         return difference(node, ours, expected)
 
+    def left_to_chance(self, op, magnitude):
+        """Whether stock's own result, on such values, depends on the CPU or on addresses."""
+        return False
+
 
 class OpenVino(Host):
     coverage = guard.COVERAGE
@@ -49,7 +65,36 @@ class OpenVino(Host):
         return lambda feeds: task.launch([feeds[tensor.name] for tensor in kernel.feeds])
 
 
-class Inference:
+class Native(Host):
+    """It has no table: what it does not refuse, at planning or at launch, must agree."""
+
+    coverage = None
+    effort = 2
+    _engine = NativeEngine(EngineSpec("native", "native"), 1)
+
+    def can_try(self, node):
+        return bool(self._engine.supports(node))
+
+    def compile(self, node):
+        kernel = make_kernel([node], self._engine.spec, 0)
+        compiler = Compiler(kernel, 1)
+
+        def launch(feeds):
+            arrays = [np.require(feeds[tensor.name], None, ["C", "A"]) for tensor in kernel.feeds]
+            _, binding = compiler.bind(arrays)
+            buffers = allocate(binding, [tensor.dtype for tensor in kernel.outputs])
+            return binding.launch(arrays, *buffers, None)
+
+        return launch
+
+    def left_to_chance(self, op, magnitude):
+        """The table in docs/native.md."""
+        if op in ("ReduceMax", "ReduceMin"):
+            return math.isnan(magnitude)
+        return _ORDER_DECIDES_FROM.get(op, math.inf) <= magnitude < math.inf
+
+
+class Inference(Host):
     """The types and shapes that gepass infers, on which every cut relies."""
 
     effort = 3
@@ -72,4 +117,4 @@ class Inference:
         return None
 
 
-SUBJECTS = {"host": Host, "openvino": OpenVino, "inference": Inference}
+SUBJECTS = {"host": Host, "openvino": OpenVino, "native": Native, "inference": Inference}

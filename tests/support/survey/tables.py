@@ -99,6 +99,14 @@ def contradictions(listed, trials):
                 yield f"{trial.form} at {edge}: {fault}"
 
 
+def wrong_values(trials):
+    """The failures of an engine that has no table. An error hands the launch to ONNX Runtime."""
+    for trial in trials:
+        for edge, fault in (("ordinary values", trial.fault), *trial.edges):
+            if fault and not is_error(fault):
+                yield f"{trial.form} at {edge}: {fault}"
+
+
 def _admits(listed, edge):
     if edge == "empty":
         return listed["empty"]

@@ -187,11 +187,11 @@ class _Comparison:
         given, tensors = self._given.feeds(), {t.name: t for t in self._graph.inputs}
         for name, value in list(self._fed.items())[:5]:
             key = limit_key(self._node, tensors[name])
-            if magnitude(given[name]) != ORDINARY:
+            if magnitude(given[name]) != ORDINARY and self._decides(magnitude(given[name])):
                 yield (key, magnitude(given[name])), self._compare({name: given[name]})
             for step in MAGNITUDES[1:] if self._form.op != "Range" else ():
                 edge = at_the_edge(value, self._random, step)
-                if edge is not None:
+                if edge is not None and self._decides(step):
                     fault = self._compare({name: edge})
                     yield (key, step), fault
                     if fault not in (None, _UNCOMPARED):
@@ -209,6 +209,9 @@ class _Comparison:
                 together = len(arrays) > 1 and tried > 1
                 for feeds in (alone, alike, every) if together else [alone]:
                     yield "empty", self._compare(feeds)
+
+    def _decides(self, step):
+        return not self._subject.left_to_chance(self._form.op, step)
 
     def _compare(self, changed, standard=None):
         """The fault, None, or `_UNCOMPARED`."""

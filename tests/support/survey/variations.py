@@ -119,6 +119,20 @@ def conversions(form):
         )
 
 
+def fractions(form):
+    """Fractional attributes on each type of integer, which two single steps seldom reach."""
+    entries = form.schema.attributes.items() if form.schema else ()
+    names = sorted(name for name, entry in entries if entry.type.value == AttributeProto.FLOAT)
+    for other in types(form) if names and form.operands and form.operands[0] else ():
+        if "int" in other.operands[0].dtype:
+            for value in (1.5, 0.3, -2.75):
+                together = other
+                for name in names:
+                    yield _with_attribute(other, name, value)
+                    together = _with_attribute(together, name, value)
+                yield together
+
+
 def attributes(form):
     """Each attribute left out, and with other values."""
     for name, entry in sorted(form.schema.attributes.items()) if form.schema else ():

@@ -26,7 +26,7 @@ next_serial = itertools.count().__next__
 
 
 class ShapeError(Exception):
-    """The operands of a node do not go together."""
+    """The operands of a node do not go together, or only ONNX Runtime knows what they give."""
 
 
 @define(eq=False)
@@ -224,6 +224,10 @@ def cast(value: Value, dtype: str) -> Value:
 
 def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> Value:
     return apply("select", condition, chosen, otherwise)
+
+
+def not_finite(value: Value) -> Value:
+    return apply("not", apply("abs", value) < math.inf)
 
 
 def count(size: Size) -> Value:

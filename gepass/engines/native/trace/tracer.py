@@ -37,6 +37,8 @@ class Trace:
     outputs: list[Value] = field(factory=list)
     faults: list[tuple[Value, str]] = field(factory=list)
     """Flags that fail the launch, each with its message."""
+    doubts: set[str] = field(factory=set)
+    """The messages of those faults that are no error to ONNX Runtime."""
     nodes: list[Node] = field(factory=list)
     ends: list[int] = field(factory=list)
     """For each node, a serial above those of its values."""
@@ -79,10 +81,11 @@ class Tracer:
                 call = self._call(node)
             except ShapeError as error:
                 raise LaunchError(f"{named}: {error}") from None
-            for condition, message in call.faults:
+            for condition, message in (*call.faults, *call.doubts):
                 if condition.size:
                     anywhere = reduce("max", condition, range(len(condition.shape)))
                     trace.faults.append((anywhere, f"{named}: {message}"))
+            trace.doubts.update(f"{named}: {message}" for _, message in call.doubts)
             trace.ends.append(next_serial())
         trace.outputs = [self._values[tensor] for tensor in self._kernel.outputs]
         return trace

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from gepass.engines.native.sizes import Size, fixed
 from gepass.engines.native.trace.ops.generators import diagonals
 from gepass.engines.native.trace.ops.lookups import take
@@ -29,6 +31,8 @@ from gepass.engines.native.trace.primitives import (
 from gepass.ir import Node
 
 _ATTRIBUTES = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softcap"}
+_HIDDEN = float(np.finfo(np.float32).min)
+"""What ONNX Runtime adds to a masked score. Unlike a selection, that lets a NaN through."""
 
 
 def _by_head(x: Value, heads: int | None) -> Value:
@@ -67,12 +71,28 @@ def _attention_objection(node: Node) -> str | None:
     mask = node.inputs[3] if len(node.inputs) > 3 else None
     if mask is not None and mask.dtype not in ("bool", "float32"):
         return f"it takes no mask of {mask.dtype}"
+    if any(tensor and tensor.dtype != "float32" for tensor in node.inputs[:3]):
+        return "it takes Attention only in float32"
     if node.attrs.get("softmax_precision", 1) != 1:
         return "it takes the softmax only in float32"
     for name, value in node.attrs.items():
         if name not in {*_ATTRIBUTES, "softmax_precision", "qk_matmul_output_mode"} and value != -1:
             return f"it takes Attention without {name}"
     return None
+
+
+def _weights(scores: Value, mask: Value | None, seen: Value | None) -> Value:
+    """`seen` is the causal mask. A row that the masks hide whole is 0, whatever its scores are."""
+    hidden = scores + _HIDDEN
+    if mask is None:
+        return probabilities(scores if seen is None else where(seen, scores, hidden), [3])
+    if mask.dtype == "bool":
+        masked, shown = where(mask, scores, hidden), mask
+    else:
+        masked, shown = scores + mask, apply("not", apply("le", mask, _HIDDEN))
+    if seen is not None:
+        masked, shown = where(seen, masked, hidden), apply("and", seen, shown)
+    return where(reduce("max", shown, [len(shown.shape) - 1]), probabilities(masked, [3]), 0)
 
 
 @op("Attention", FLOAT32, since=23, objection=_attention_objection)
@@ -89,19 +109,18 @@ def attention(call: Call) -> list[Value]:
 
     scores = multiply(queries, transposed(_repeated(keys, group)))
     scores = scores * (call.attr("scale") or 1 / math.sqrt(fixed(size)))
-    if cap := call.attr("softcap"):
+    if (cap := call.attr("softcap", 0.0)) > 0:
         scores = apply("tanh", scores / cap) * cap
     mask = call.optional(3)
-    if mask is not None:
-        if broadcast(scores.shape, mask.shape) != scores.shape or mask.shape[-1:] != (total,):
-            raise ShapeError(f"the mask {list(mask.shape)} does not fit {list(scores.shape)}")
-        scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
-    if call.attr("is_causal"):
-        seen = apply("le", diagonals(length, total), count(total - new_keys.shape[2]))
-        scores = where(seen, scores, -math.inf)
-    weights = probabilities(scores, [3])
-    if mask is not None:
-        weights = where(apply("eq", reduce("max", scores, [3]), -math.inf), 0, weights)
+    if mask is not None and (
+        broadcast(scores.shape, mask.shape) != scores.shape or mask.shape[-1:] != (total,)
+    ):
+        raise ShapeError(f"the mask {list(mask.shape)} does not fit {list(scores.shape)}")
+    past, seen = total - new_keys.shape[2], None
+    # In ONNX Runtime a single query after a past sees all the new keys, however many they are.
+    if call.attr("is_causal") == 1 and not (length == 1 and past > 0):
+        seen = apply("le", diagonals(length, total), count(past))
+    weights = _weights(scores, mask, seen)
     return [_like(call[0], multiply(weights, _repeated(values, group))), keys, values]
 
 

@@ -247,7 +247,8 @@ def gelu(call: Call) -> Value:
     return x * 0.5 * (curve + 1)
 
 
-@op("Shrink", FLOATS)
+# ONNX Runtime takes a float64 through float32.
+@op("Shrink", ("float32",))
 def shrink(call: Call) -> Value:
     x, bias, limit = call[0], call.attr("bias", 0.0), call.attr("lambd", 0.5)
     return where(x < -limit, x + bias, where(x > limit, x - bias, 0))

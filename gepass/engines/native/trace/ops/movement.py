@@ -178,6 +178,8 @@ def concatenate(call: Call) -> Value:
     if any(len(part.shape) != len(sizes) for part in parts) or others[1:] != others[:-1]:
         shapes = ", ".join(str(list(part.shape)) for part in parts)
         raise ShapeError(f"the shapes {shapes} cannot be joined along axis {axis}")
+    if filled is not parts and any(part.shape[axis] for part in parts if not part.size):
+        raise ShapeError(f"an empty part leaves a gap along axis {axis}")
     return concat(filled, axis)
 
 

@@ -25,6 +25,7 @@ from gepass.ir import Node
 
 FLOAT32 = ("float32",)
 _POINTWISE = Window()
+_SKIPS = "it takes no `auto_pad` with a stride that is 2 or more above the kernel's size"
 
 
 def _product(left: Value, right: Value, columns: Size, window: Window = _POINTWISE) -> Value:
@@ -77,7 +78,12 @@ def matrix_product(call: Call) -> Value:
     return reshape(result if scale == 1 else result * scale, shape)
 
 
-@op("Gemm", FLOAT32, since=7)
+def _gemm_objection(node: Node) -> str | None:
+    batched = any(tensor and (tensor.rank or 0) > 2 for tensor in node.inputs)
+    return "it takes Gemm only of matrices" if batched else None
+
+
+@op("Gemm", FLOAT32, since=7, objection=_gemm_objection)
 def general_product(call: Call) -> Value:
     left, right, bias = call[0], call[1], call.optional(2)
     if len(left.shape) != 2 or len(right.shape) != 2:
@@ -103,7 +109,14 @@ def _convolution_objection(node: Node) -> str | None:
         "output_shape" in node.attrs or node.attrs.get("auto_pad", "NOTSET").startswith("SAME")
     ):
         return "it takes ConvTranspose only with explicit pads"
-    return None
+    taps = weights.shape[-1]
+    return _SKIPS if isinstance(taps, int) and _skips_elements(node, taps) else None
+
+
+def _skips_elements(node: Node, taps: int) -> bool:
+    """The padding may then be -2 or less, and ONNX Runtime starts at a later element."""
+    stride: int = max(node.attrs.get("strides") or [1])
+    return node.attrs.get("auto_pad", "NOTSET").startswith("SAME") and stride > taps + 1
 
 
 def _geometry(call: Call) -> tuple[int, int, int, int]:
@@ -141,6 +154,8 @@ def convolution(call: Call) -> Value:
     (batch, _, length), (channels, depth, _) = call[0].shape, call[1].shape
     reach, mode = (taps - 1) * dilation + 1, call.attr("auto_pad", "NOTSET")
     before, after = call.attr("pads") or (0, 0) if mode == "NOTSET" else (0, 0)
+    if _skips_elements(call.node, taps):
+        raise ShapeError(_SKIPS)
     if mode.startswith("SAME"):
         total = greatest((ceil_div(length, stride) - 1) * stride + reach - length, 0)
         before = total // 2 if mode == "SAME_UPPER" else total - total // 2
@@ -174,6 +189,10 @@ def transposed_convolution(call: Call) -> Value:
     if wanted <= 0 or not length or not 0 <= extra < max(stride, dilation):
         raise ShapeError(f"a length of {length} does not fit its pads")
     depth, turns = inputs // groups, -(-reach // stride)
+    # Zeros stand past the ends of the input and in the gaps of the kernel, and 0 * inf is NaN.
+    call.expect_finite(1)
+    if turns * stride > taps:
+        call.expect_finite(0)
 
     spread = pad(reshape(call[1], (inputs, outputs, taps, 1)), 3, 0, dilation - 1)
     dense = crop(reshape(spread, (inputs, outputs, taps * dilation)), {2: (0, 1, reach)})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from gepass.engines.native.sizes import product
 from gepass.engines.native.trace.ops.movement import without_axes
-from gepass.engines.native.trace.ops.table import Call, axis_within, op
+from gepass.engines.native.trace.ops.table import Call, Objection, axis_within, op
 from gepass.engines.native.trace.primitives import (
     FLOATS,
     NUMBERS,
@@ -20,6 +20,7 @@ from gepass.engines.native.trace.primitives import (
     cast,
     count,
     crop,
+    not_finite,
     pad,
     reduce,
     reshape,
@@ -65,8 +66,18 @@ def _log_sum_exp(x: Value, axes: Axes) -> Value:
     return apply("log", _sum(apply("exp", x - peak), axes)) + peak
 
 
-def _reduction(name: str, dtypes: tuple[str, ...], trace: Callable[[Value, Axes], Value]) -> None:
-    @op(name, dtypes, shape_operands=(1,))
+def _without_kernel(node: Node) -> str | None:
+    """ONNX Runtime then runs the op's function body, which overflows where its kernel does not."""
+    return f"it takes {node.op} only up to opset 27" if node.version > 27 else None
+
+
+def _reduction(
+    name: str,
+    dtypes: tuple[str, ...],
+    trace: Callable[[Value, Axes], Value],
+    objection: Objection | None = None,
+) -> None:
+    @op(name, dtypes, shape_operands=(1,), objection=objection)
     def reduction(call: Call) -> Value:
         x, listed = call[0], call.listed(1, "axes")
         if not x.shape or not (listed or call.attr("noop_with_empty_axes")):
@@ -85,7 +96,7 @@ _reduction("ReduceL1", FLOATS, lambda x, axes: _sum(apply("abs", x), axes))
 _reduction("ReduceL2", FLOATS, lambda x, axes: apply("sqrt", _sum(x * x, axes)))
 _reduction("ReduceSumSquare", FLOATS, lambda x, axes: _sum(x * x, axes))
 _reduction("ReduceLogSum", FLOATS, lambda x, axes: apply("log", _sum(x, axes)))
-_reduction("ReduceLogSumExp", FLOATS, _log_sum_exp)
+_reduction("ReduceLogSumExp", FLOATS, _log_sum_exp, _without_kernel)
 
 
 @op("Softmax LogSoftmax", FLOATS)
@@ -95,6 +106,8 @@ def softmax(call: Call) -> Value:
     axes = [axis] if call.node.version >= 13 else range(axis, len(x.shape))
     if call.node.op == "Softmax":
         return probabilities(x, axes)
+    if x.dtype == "float64":
+        call.expect_finite(0)  # In ONNX Runtime, an infinity's place in its row matters.
     shifted = x - reduce("max", x, axes)
     return shifted - apply("log", _sum(apply("decay", shifted), axes))
 
@@ -136,6 +149,15 @@ def _inverse_root(centred: Value, axes: Axes, call: Call) -> Value:
     return apply("div", 1, apply("sqrt", spread))
 
 
+def _row_factor(centred: Value, axes: Axes, call: Call) -> Value:
+    inverse = _inverse_root(centred, axes, call)
+    row = product([centred.shape[axis] for axis in axes])
+    # Unless each weight is one whole row, ONNX Runtime may square in float64.
+    if any(weight.size != row for weight in call.present[1:]):
+        call.doubts.append((apply("not", inverse > 0), "a sum of squares is not finite"))
+    return inverse
+
+
 def _normalised_axes(call: Call) -> Axes:
     x = call[0]
     axes = range(axis_within(call.attr("axis", -1), len(x.shape)), len(x.shape))
@@ -157,15 +179,18 @@ def _mixed_types(node: Node) -> str | None:
 def layer_normalisation(call: Call) -> list[Value]:
     x, bias, axes = call[0], call.optional(2), _normalised_axes(call)
     mean = _mean(x, axes)
+    if any(call.node.outputs[1:2]):
+        # ONNX Runtime keeps a running mean, in which an infinity's place matters.
+        call.doubts.append((not_finite(mean), "a mean is not finite"))
     centred = x - mean
-    inverse = _inverse_root(centred, axes, call)
+    inverse = _row_factor(centred, axes, call)
     scaled = centred * inverse * call[1]
     return [scaled if bias is None else scaled + bias, mean, inverse]
 
 
 @op("RMSNormalization SimplifiedLayerNormalization", FLOATS, objection=_mixed_types)
 def rms_normalisation(call: Call) -> list[Value]:
-    inverse = _inverse_root(call[0], _normalised_axes(call), call)
+    inverse = _row_factor(call[0], _normalised_axes(call), call)
     return [call[0] * inverse * call[1], inverse]
 
 
@@ -175,6 +200,7 @@ def instance_normalisation(call: Call) -> Value:
     if len(x.shape) < 3 or not scale.shape == bias.shape == x.shape[1:2]:
         shapes = f"{list(x.shape)}, {list(scale.shape)} and {list(bias.shape)}"
         raise ShapeError(f"the shapes {shapes} are not [N, C, ...], [C] and [C]")
+    call.expect_finite(1)  # ONNX Runtime scales the mean apart, and subtracts two infinities.
     axes = range(2, len(x.shape))
     by_channel = (x.shape[1], *[1] * len(axes))
     centred = x - _mean(x, axes)

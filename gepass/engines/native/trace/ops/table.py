@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from attrs import define, field, frozen
 
 from gepass.engines.native.sizes import Size, agree, fixed
-from gepass.engines.native.trace.primitives import ShapeError, Value
+from gepass.engines.native.trace.primitives import ShapeError, Value, not_finite
 from gepass.ir import Node
 
 
@@ -23,6 +24,8 @@ class Call:
     """The elements of the operands that decide shapes, by position."""
     faults: list[tuple[Value, str]] = field(factory=list)
     """Conditions that fail the launch if they hold for any element, each with its message."""
+    doubts: list[tuple[Value, str]] = field(factory=list)
+    """Conditions under which the values may not be ONNX Runtime's, which then takes the launch."""
 
     def __getitem__(self, position: int) -> Value:
         value = self.optional(position)
@@ -39,6 +42,15 @@ class Call:
 
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attrs.get(name, default)
+
+    def expect_finite(self, position: int) -> None:
+        """Leave the launch to ONNX Runtime if that operand holds an infinity or a NaN."""
+        tensor, reason = self.node.inputs[position], f"input {position} is not finite"
+        array = tensor.constant.array() if tensor and tensor.is_const and tensor.constant else None
+        if array is None:
+            self.doubts.append((not_finite(self[position]), reason))
+        elif not np.isfinite(array).all():
+            raise ShapeError(reason)
 
     def listed(self, position: int, name: str) -> list[Size] | None:
         """An operand that was an attribute in earlier opsets."""
