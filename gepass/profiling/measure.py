@@ -139,10 +139,13 @@ def _inside(
 def _native_stages(
     step: steps.Launch, feeds: Sequence[Value], sessions: Sessions, runs: int
 ) -> Stages:
+    from gepass.engines.native.handover import Doubted
     from gepass.engines.native.runtime.launches import Launch, allocate  # It loads LLVM.
 
     feeds = [np.require(feed, requirements=["C", "A"]) for feed in feeds]
     launch, shapes, _, workspace, *_rest = sessions.selector(step).select(feeds)
+    if isinstance(launch, Doubted):
+        launch = launch.launch
     if not isinstance(launch, Launch):
         return []
     dtypes = [str(tensor.dtype) for tensor in step.kernel.outputs]

@@ -28,11 +28,16 @@ class Fallback:
     def launch(self, values: Sequence[Value]) -> Sequence[Value] | None:
         """None if ONNX Runtime refuses. There is then nothing for the engine to disagree with."""
         with suppress(RefusedError):
-            if self._session is None:
-                self._session = Session(
+            session = self._session
+            if session is None:
+                session = self._session = Session(
                     extract_model(self._nodes, self._feeds, self._outputs, shapes=False),
                     model_source(self._nodes[0].graph).weights,
                     session_options(self._threads),
                 )
-            return self._session.run(dict(zip(self._session.inputs, values, strict=True)))
+            return session.run(dict(zip(session.inputs, values, strict=True)))
         return None
+
+    def unload(self) -> None:
+        """A later launch makes a new session."""
+        self._session = None

@@ -76,6 +76,11 @@ class NativeExecutable(Executable):
         self._compiler = compiler
         self._fallback = fallback
         self._binaries: set[int] = set()
+        compiler.retain(self)
+
+    def unload(self) -> None:
+        self._compiler.release(self)
+        self._fallback.unload()
 
     def bind(self, feeds: Sequence[Value]) -> Binding:
         try:

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from gepass.diagnostics import GepassError, LaunchError
 from gepass.engines.coverage.fallback import Fallback
-from gepass.engines.executable import Binding, Launch, OnStop, Value
+from gepass.engines.executable import Binding, Launch, OnStop, Value, is_long
 
 
 def handed_over(fallback: Fallback, error: Exception) -> Binding:
@@ -34,6 +34,10 @@ class Doubted:
     launch: Launch
     doubts: Collection[str]
     fallback: Fallback
+
+    @property
+    def is_long(self) -> bool:
+        return is_long(self.launch)
 
     def __call__(
         self,
