@@ -18,14 +18,18 @@ from gepass.engines.ort.session import RefusedError
 _CUDA = "CUDAExecutionProvider"
 _STRATEGIES = {"kNextPowerOfTwo": 0, "kSameAsRequested": 1}
 _lock = threading.RLock()
-_owners: dict[int, object | None] = {}
-"""Whose arena is registered, by device. None for an empty one that stands in."""
+_owners: dict[int, object] = {}
+"""Whose arena is registered, by device."""
+
+
+def has_cuda_arena(provider: Provider) -> bool:
+    return provider.name == _CUDA and provider.plug_in_device is None
 
 
 @contextmanager
 def shared_arena(provider: Provider, owner: object) -> Iterator[None]:
     """Sessions that are made meanwhile get the owner's arena."""
-    if provider.name != _CUDA or provider.plug_in_device is not None:
+    if not has_cuda_arena(provider):
         yield
         return
     device = int(provider.options.get("device_id", 0))
@@ -42,10 +46,10 @@ def shared_arena(provider: Provider, owner: object) -> Iterator[None]:
 
 
 def release_arena(owner: object) -> None:
-    """Python cannot unregister an allocator. TensorRT's kernels may have filled the stand-in."""
+    """Python cannot unregister an allocator, so an empty arena takes its place."""
     with _lock:
-        for device in [device for device, held in _owners.items() if held in (owner, None)]:
-            _owners[device] = None
+        for device in [device for device, held in _owners.items() if held is owner]:
+            del _owners[device]
             with suppress(RefusedError):
                 _register(device, {})
 

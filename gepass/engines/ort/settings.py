@@ -9,6 +9,7 @@ import onnxruntime
 from gepass.engines.ort import CALLER_OPTIONS, DEFAULT_PROVIDER
 from gepass.engines.ort.arena import SHARING, ensure_arena
 from gepass.engines.ort.capture import capture_switch, without_capture
+from gepass.engines.ort.cuda_arena import has_cuda_arena
 from gepass.engines.ort.libraries import check_libraries
 from gepass.engines.ort.precision import Loss, losses
 from gepass.engines.ort.providers import CPU, Provider, start_provider
@@ -17,7 +18,7 @@ from gepass.engines.ort.shape_profiles import ShapeProfiles, without_profiles
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.providers import provider_options, session_entries
 
-_ONE_OF_MANY = SHARING | {"session.force_spinning_stop": "1"}
+_ONE_OF_MANY = {"session.force_spinning_stop": "1"}
 """Threads that spin after a run would slow whichever kernel comes next."""
 
 
@@ -64,14 +65,27 @@ class Settings:
         options = session_options(threads, optimise=optimise, custom_ops=self.custom_ops, base=base)
         entries = self._config
         if not alone:
-            ensure_arena()
+            defaults = _ONE_OF_MANY
+            if self._shares_arenas:
+                ensure_arena()
+                defaults = SHARING | defaults
             options.enable_cpu_mem_arena = False
             options.enable_mem_pattern = False
-            unset = {k: v for k, v in _ONE_OF_MANY.items() if config_entry(options, k) is None}
+            unset = {k: v for k, v in defaults.items() if config_entry(options, k) is None}
             entries = unset | entries
         for key, value in entries.items():
             options.add_session_config_entry(key, value)
         return options
+
+    @property
+    def _shares_arenas(self) -> bool:
+        """A session takes every registered allocator or none, and a plug-in registers its own.
+
+        With that one, WebGPU's sessions give zeros.
+        """
+        provider = self.answering
+        on_host = provider.plug_in_device is None and provider.address is None
+        return on_host or has_cuda_arena(provider)
 
     def loss(self, op: str) -> Loss | None:
         """How the op's float32 work is done in less, if it is."""

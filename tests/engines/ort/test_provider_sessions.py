@@ -438,3 +438,14 @@ def test_an_uncut_model_or_the_callers_allocator_is_left_alone(plan_on, arenas):
     text = "g (float[2] x) => (y) { a = Relu(x)  y = Neg(a) }"
     plan_on("CUDA", text, {}, CUT, {"session.use_env_allocators": "1"}).run(X)
     assert arenas == []
+
+
+def test_another_devices_kernels_take_no_registered_allocator(plan_on, bridge, monkeypatch):
+    """WebGPU's plug-in registers one, with which its sessions give zeros."""
+    bridge.memory = SimpleNamespace(name="WebGPU_Buffer", device_vendor_id=0, device_id=0)
+    monkeypatch.setattr(providers, "_holds_values", lambda *_: True)
+    monkeypatch.setattr("gepass.engines.ort.guard._guards", {})
+    text = "g (float[2] x) => (y) { a = Relu(x)  y = Neg(a) }"
+    plan_on("WebGpu", text, {}, CUT).prepare().result()
+    [kernel] = bridge.kernels
+    assert config_entry(kernel.session, "session.use_env_allocators") is None
