@@ -17,7 +17,8 @@ from onnxruntime.capi import _pybind_state
 
 from gepass.diagnostics import InputError, LaunchError
 from gepass.engines import MAX_THREADS
-from gepass.engines.ort.session import RefusedError, config_entry, session_options
+from gepass.engines.ort.arena import SHARED_ALLOCATORS
+from gepass.engines.ort.session import SHRINKAGE, RefusedError, config_entry, session_options
 from gepass.targets.onnx.source import ModelSource
 
 _NO_SUCH_MODEL = "there is no one optimised model to write; `plan.save` writes the placement"
@@ -46,6 +47,7 @@ class CallerOptions:
         given = given or onnxruntime.SessionOptions()
         _refuse_what_cannot_be_honoured(given)
         self.threads: int | None = min(given.intra_op_num_threads, MAX_THREADS) or None
+        self.has_arena: bool = given.enable_cpu_mem_arena
         self._pools = given.intra_op_num_threads, given.inter_op_num_threads
         # A session hands out copies of its options. One that is only loaded starts no provider,
         # but it does start threads, so the one that is kept is told to have none.
@@ -54,6 +56,9 @@ class CallerOptions:
             options.intra_op_num_threads = options.inter_op_num_threads = 1
             if names := ";".join(disabled):
                 options.add_session_config_entry(_DISABLED_OPTIMISERS, names)
+            if not self.has_arena and config_entry(options, SHARED_ALLOCATORS) is None:
+                # The pieces of a cut model would share an arena otherwise.
+                options.add_session_config_entry(SHARED_ALLOCATORS, "0")
             self._holder = load_only(_probe_model([], ["probe"]), options)
         except Exception as error:
             raise cannot_honour("these `sess_options`", str(RefusedError(error))) from None
@@ -131,6 +136,14 @@ def check_run_options(options: onnxruntime.RunOptions) -> None:
         raise_if_terminated(options)
         why = f"it takes no adapters, and no entries about devices ({RefusedError(error)})"
         raise cannot_honour("these `run_options`", why) from None
+
+
+def asks_to_shrink(options: onnxruntime.RunOptions) -> bool:
+    """`check_run_options` has refused any arena but the CPU's."""
+    try:
+        return bool(options.get_run_config_entry(SHRINKAGE))
+    except RuntimeError:
+        return False
 
 
 def raise_if_terminated(options: onnxruntime.RunOptions) -> None:

@@ -19,6 +19,7 @@ from gepass.diagnostics import GepassError, InputError, did_you_mean
 from gepass.drop_in.metadata import Metadata
 from gepass.drop_in.options import (
     CallerOptions,
+    asks_to_shrink,
     cannot_honour,
     check_run_options,
     raise_if_terminated,
@@ -26,7 +27,9 @@ from gepass.drop_in.options import (
 from gepass.drop_in.planning import SessionArguments, read_model_argument
 from gepass.drop_in.providers import read_providers
 from gepass.engines.executable import Value
+from gepass.engines.ort.arena import shrinking_arenas
 from gepass.engines.ort.conversion import to_ort_value
+from gepass.runtime.frame import Observer
 from gepass.runtime.inputs import BrokenHintError
 
 _PathLike = str | os.PathLike[str]
@@ -110,17 +113,30 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     ) -> list[Any]:
         """The named outputs in that order, or all of them."""
         names = self._checked(output_names) if output_names else self._output_names
-        observer = None
+        observer, shrink = None, False
         if run_options is not None:
             check_run_options(run_options)
             observer = lambda *launch: raise_if_terminated(run_options)  # noqa: E731
+            shrink = asks_to_shrink(run_options)
         if isinstance(input_feed, Mapping):
             input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
         try:
-            results = self.plan._executor.run(input_feed, observer)
-        except BrokenHintError:
-            results = self._loose_plan()._executor.run(input_feed, observer)
+            if shrink:
+                with shrinking_arenas():
+                    results = self._run(input_feed, observer)
+            else:
+                results = self._run(input_feed, observer)
+        finally:
+            if shrink or not self._given.options.has_arena:
+                for plan in self._plans:
+                    plan._executor.sessions.pool.release()
         return [results[name] for name in names]
+
+    def _run(self, feeds: Mapping[str, Value], observer: Observer | None) -> dict[str, Value]:
+        try:
+            return self.plan._executor.run(feeds, observer)
+        except BrokenHintError:
+            return self._loose_plan()._executor.run(feeds, observer)
 
     def _checked(self, names: Sequence[str]) -> list[str]:
         if isinstance(names, str) or not isinstance(names, Iterable):

@@ -7,16 +7,19 @@ on every run. It becomes the process's shared CPU allocator, so only a cut model
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import onnx.parser
 import onnxruntime
 from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
-from gepass.engines.ort.session import session_options
+from gepass.engines.ort.session import SHRINK_OWN_ARENA, SHRINKAGE, session_options
 
+SHARED_ALLOCATORS = "session.use_env_allocators"
 SHARING = {
-    "session.use_env_allocators": "1",
+    SHARED_ALLOCATORS: "1",
     "session.use_device_allocator_for_initializers": "1",  # Weights would pin its regions.
 }
 _lock = threading.Lock()
@@ -32,8 +35,19 @@ def shrink_arena() -> None:
     if not _idle_session.cache_info().currsize:
         return
     options = onnxruntime.RunOptions()
-    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    options.add_run_config_entry(SHRINKAGE, "cpu:0")
     _idle_session().run(None, {}, options)
+
+
+@contextmanager
+def shrinking_arenas() -> Iterator[None]:
+    """For a run after which no arena is to keep unused memory, whether shared or a session's."""
+    before = SHRINK_OWN_ARENA.set(True)
+    try:
+        yield
+    finally:
+        SHRINK_OWN_ARENA.reset(before)
+        shrink_arena()
 
 
 @cache

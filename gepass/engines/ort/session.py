@@ -6,6 +6,7 @@ import copy
 import os
 import re
 from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from gepass.engines.ort.providers import CPU, Provider
 from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
+SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+SHRINK_OWN_ARENA = ContextVar("SHRINK_OWN_ARENA", default=False)
+"""While it is set, a session with an arena of its own shrinks it at the end of each run."""
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
 """Its shape inference may read indices of any size, and cannot read a borrowed buffer."""
@@ -112,6 +116,7 @@ class Session:
             raise RefusedError(error) from None
         del borrowed  # It has made its own copies by now.
         self._run = self.native.run
+        self._has_arena = options.enable_cpu_mem_arena
 
     def run(
         self, feeds: dict[str, Value], options: onnxruntime.RunOptions | None = None
@@ -119,6 +124,9 @@ class Session:
         for name in self._foreign:
             if name in feeds:
                 feeds[name] = to_ort_value(feeds[name])
+        if self._has_arena and SHRINK_OWN_ARENA.get():
+            options = options or onnxruntime.RunOptions()
+            options.add_run_config_entry(SHRINKAGE, "cpu:0")
         try:
             results: list[Value] = self._run(self.outputs, feeds, options)
         except Exception as error:

@@ -91,7 +91,7 @@ def optimised(text: str, cpu: Cpu) -> Any:
 def _jit() -> Any:
     """JITLink gives an object's sections one allocation.
 
-    RuntimeDyld maps each on its own, and aborts the process on AArch64 if they land further apart
-    than `adrp` reaches. It stays for Windows, whose COFF objects JITLink supports only in part.
+    RuntimeDyld maps each on its own, and can abort the process on AArch64 if they land further
+    apart than `adrp` reaches. It stays for Windows, where JITLink's support is incomplete.
     """
     return llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)

@@ -136,8 +136,10 @@ class Launch:
         if workspace is None:
             workspace = _NO_WORKSPACE
         begin, end = stages or (_HEADER, len(table))
-        buffers = (stop, workspace, *feeds, *outputs, *program.arrays)
-        program.function(address, buffers, table, begin, end)
+        # The tuple has no name, or a traceback would keep the weights after the plan is closed.
+        program.function(
+            address, (stop, workspace, *feeds, *outputs, *program.arrays), table, begin, end
+        )
         if on_stop is not None and stop[0]:
             raise LaunchError("the launch was stopped")
         if program.faults and end == len(table):
