@@ -11,6 +11,7 @@ from time import perf_counter
 import numpy as np
 from attrs import define, field, frozen
 
+from gepass.diagnostics import LaunchError
 from gepass.driver import Compilation
 from gepass.engines.executable import Binding, Value
 from gepass.engines.ort.session import RefusedError
@@ -150,7 +151,10 @@ def _native_stages(
         return []
     dtypes = [str(tensor.dtype) for tensor in step.kernel.outputs]
     buffers = allocate(Binding(launch, shapes, workspace), dtypes)
-    samples = zip(*(launch.timed(feeds, *buffers) for _ in range(runs)), strict=True)
+    try:
+        samples = zip(*(launch.timed(feeds, *buffers) for _ in range(runs)), strict=True)
+    except LaunchError:  # The run left these values to ONNX Runtime.
+        return []
     stages = [(each[0][0], statistics.median(taken for _, taken in each)) for each in samples]
     return [stage for stage in stages if stage[0]]
 
