@@ -12,6 +12,7 @@ from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.float16 import carry_float16
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Graph, Plan
+from gepass.ir.record import Rewrite
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import Program
 from gepass.lowering import ExecutionGraph, Generators, lower
@@ -53,6 +54,12 @@ def as_errors(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return [evolve(d, severity="error") if d.severity == "warning" else d for d in diagnostics]
 
 
+def _choose_body(rewrite: Rewrite) -> str | None:
+    from gepass.verify.rewrites import choose_body  # It imports a runtime.
+
+    return choose_body(rewrite)
+
+
 def compile_graph(
     read: Callable[[], Graph],
     program: Program,
@@ -71,13 +78,14 @@ def compile_graph(
             excluded=settings.excluded,
             threads=settings.threads,
             passes=settings.passes,
+            choose_body=_choose_body,
         )
         try:
-            if any(rewrite.function for rewrite in plan.record.rewrites):
-                from gepass.verify.rewrites import check_replacements  # It imports a runtime.
+            if plan.record.rewrites:
+                from gepass.verify.rewrites import check_rewrites  # It imports a runtime.
 
                 progress("checking the replacements")
-                plan.diagnostics += check_replacements(plan)
+                plan.diagnostics += check_rewrites(plan)
             planned = perf_counter()
             progress("lowering the plan")
             if target_of(plan.graph).executable:

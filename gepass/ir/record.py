@@ -116,6 +116,12 @@ class Rewrite:
     """The nodes of the plan that it led to, through any further expansion."""
     error: float | None = None
     """The largest difference from what it replaces, on samples. None if it was not run."""
+    unchecked: str | None = None
+    """Why it was not run."""
+    stable: bool = False
+    """Whether an expansion has a numerically stable body in the place of the standard's."""
+    fault: str | None = None
+    """How an expansion's body failed the check, so that the node was left."""
 
     @property
     def last(self) -> Node:

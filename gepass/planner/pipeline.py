@@ -13,6 +13,7 @@ from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import Program
 from gepass.planner.custom import Proposer, ReassignPass
 from gepass.planner.decisions.log import DecisionLog
+from gepass.planner.decisions.rewrites import BodyChooser
 from gepass.planner.phases.annotate import annotate
 from gepass.planner.phases.capacity import ban_overflow
 from gepass.planner.phases.check import check
@@ -32,6 +33,7 @@ def run_passes(
     excluded: Collection[str] = (),
     threads: int | None = None,
     passes: Sequence[ReassignPass] = (),
+    choose_body: BodyChooser | None = None,
 ) -> tuple[Plan, EngineRegistry, Interpreter]:
     """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
     plan = Plan(graph, program.engines)
@@ -42,7 +44,7 @@ def run_passes(
         log = DecisionLog(program, interpreter, plan)
         proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]
         unusable = [_engine(plan, name) for name in excluded]
-        warnings = rewrite(plan, log, registry)
+        warnings = rewrite(plan, log, registry, choose_body)
         _run_phases(plan, log, registry, unusable, proposers)
     except BaseException:
         registry.close()

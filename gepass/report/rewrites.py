@@ -22,7 +22,7 @@ def summarise_rewrites(plan: Plan) -> Section:
     for (rule, ops, tolerance), rewrites in sorted(alike.items(), key=lambda pair: -len(pair[1])):
         made = counted(sum(len(rewrite.nodes) for rewrite in rewrites), "node")
         caveats = [f"within {tolerance:g}"] if tolerance else []
-        if any(rewrite.function and rewrite.error is None for rewrite in rewrites):
+        if any(rewrite.unchecked for rewrite in rewrites):
             caveats.append("unchecked")
         rows.append((rule, f"{len(rewrites):,} {ops} -> {made}", ", ".join(caveats)))
     return Section("Rewrites", rows)
@@ -50,9 +50,10 @@ def explain_replaced(plan: Plan, name: str) -> list[Section]:
 
 def _describe(rewrite: Rewrite) -> str:
     nodes = ", ".join(f'"{node.name}" ({node.op})' for node in rewrite.replaced)
-    if rewrite.function is None:
-        return f"{nodes}, expanded by `{rewrite.origin.rule}`"
     check = "unchecked" if rewrite.error is None else f"largest difference {rewrite.error:.1e}"
+    if rewrite.function is None:
+        body = f" with a stable body ({check})" if rewrite.stable else ""
+        return f"{nodes}, expanded by `{rewrite.origin.rule}`{body}"
     if rewrite.tolerance:
         check += f", tolerance {rewrite.tolerance:g}"
     return f"{nodes}, replaced by {rewrite.function.name} in `{rewrite.origin.rule}` ({check})"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from itertools import count, repeat
 from typing import Any, NamedTuple
 
@@ -10,101 +12,236 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.ir import Dim, Tensor
-from gepass.targets.onnx.types import numpy_dtype
+from gepass.targets.onnx.types import ValueType, numpy_dtype
 
-Sizes = tuple[int, ...]
+Feeds = dict[str, NDArray[Any]]
+Sizes = dict[Dim, int]
+"""A value for each open size."""
+_Draw = Callable[[np.dtype[Any]], Any]
 
 _SPECIAL = (0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 6.0, 2.5, -2.5, 100.0, -100.0)
 _PERIOD = 65_521
 """A large sample repeats itself. A prime, so that no two rows are alike."""
 _LEAST_ELEMENTS = 64
 """Small inputs get several samples of each kind, until they have seen this many values."""
+_MOST_ELEMENTS_IN_LONG_SAMPLE = 1 << 21
+_LONGEST_SIZE = 1 << 17
 
 
 class Sample(NamedTuple):
     about: str
-    feeds: dict[str, NDArray[Any]]
+    feeds: Feeds
     finite: bool = True
+    ill_conditioned: bool = False
+    """Whether the last bits of the inputs may move the result by more than usual."""
+    extreme: bool = False
+    """Whether its values, or their products, may be past float16's range."""
+    resized: bool = False
+    """Whether its open sizes are edge cases. These samples come last."""
 
 
-def shapes_to_try(tensors: Sequence[Tensor], constants: Sequence[Tensor]) -> Iterator[list[Sizes]]:
-    """Open sizes first all differ, which shows a swapped axis.
+class Sampler:
+    def __init__(
+        self,
+        inputs: Mapping[Tensor, ValueType],
+        *,
+        lengths: Collection[int],
+        numbers: Collection[float],
+        size_operands: Collection[str],
+        masks: Collection[str],
+        unbounded: Collection[str],
+        divides: bool,
+        attends: bool,
+    ) -> None:
+        """`lengths` and `numbers` are the known sizes and the constants of what is compared.
 
-    But they may have to equal each other or a known size, or be as long as a filter.
-    """
-    yield _shapes(tensors, count(3))
-    if all(tensor.static for tensor in tensors):
-        return
-    if all(tensor.typical_elements is not None for tensor in tensors):
-        yield [tensor.typical_shape or tensor.shape for tensor in tensors]  # type: ignore[misc]
-    known = {dim for t in (*tensors, *constants) for dim in t.shape or () if isinstance(dim, int)}
-    for size in (4, 64, *sorted(known - {0}, reverse=True), 1):
-        yield _shapes(tensors, repeat(size))
+        Only the `unbounded` inputs get infinities and NaN. Where integers are divided, none is 0,
+        or hardly a sample could be run. Attention exponentiates products, so even moderate values
+        are ill-conditioned there.
+        """
+        self._types = {tensor.name: _with_rank(tensor, value) for tensor, value in inputs.items()}
+        self._lengths, self._numbers = sorted(set(lengths) - {0}), sorted(numbers)
+        self._size_operands, self._masks, self._divides = size_operands, masks, divides
+        self._unbounded, self._attends = unbounded, attends
+        self._random = np.random.default_rng(0)
+        dims = [
+            *(dim for value in self._types.values() for dim in value.shape or ()),
+            *(item for v in self._types.values() for item in v.items or () if item is not None),
+        ]
+        self._open: list[Dim] = [d for d in dict.fromkeys(dims) if d is None or isinstance(d, str)]
+        self._typical = {
+            dim: size
+            for tensor in inputs
+            for dim, size in zip(
+                self._types[tensor.name].shape or (), tensor.typical_shape or (), strict=False
+            )
+            if isinstance(size, int) and not isinstance(dim, int)
+        }
 
+    def usual_sizes(self) -> Iterator[Sizes]:
+        """Open sizes first all differ, which shows a swapped axis.
 
-def _shapes(tensors: Sequence[Tensor], sizes: Iterator[int]) -> list[Sizes]:
-    chosen: dict[Dim, int] = {}
+        But they may have to equal each other or a known size, or be as long as a filter.
+        """
+        first = dict(zip(self._open, count(3), strict=False))
+        yield first
+        if self._typical:
+            yield first | self._typical
+        for size in (4, 64, *reversed(self._lengths), 1) if self._open else ():
+            yield dict(zip(self._open, repeat(size), strict=False))
 
-    def size(dim: Dim) -> int:
-        if not isinstance(dim, int) and dim not in chosen:
-            chosen[dim] = next(sizes)
-        return dim if isinstance(dim, int) else chosen[dim]
+    def elements(self, sizes: Sizes) -> int:
+        return sum(math.prod(_shape(value, sizes)) for value in self._types.values())
 
-    shapes = (t.typical_shape if t.shape is None else t.shape for t in tensors)
-    return [tuple(map(size, ("rows", "columns") if shape is None else shape)) for shape in shapes]
+    def samples(self, sizes: Sizes) -> Iterator[Sample]:
+        random, drawn = self._random, self._drawn(sizes)
+        feeds = partial(self._feeds, sizes)
 
+        def normal(scale: float, length: int = drawn) -> _Draw:
+            return lambda _: random.normal(0, scale, length)
 
-def samples(
-    tensors: Sequence[Tensor], shapes: Sequence[Sizes], *, divides: bool
-) -> Iterator[Sample]:
-    """Where integers are divided, none is 0, or hardly a sample could be run."""
-    random = np.random.default_rng(0)
-    largest = max((int(np.prod(shape)) for shape in shapes), default=1)
-    drawn = min(max(largest, 1), _PERIOD)
+        def among(*values: float) -> _Draw:
+            return lambda _: random.choice(values, drawn)
 
-    def feeds(reals: Any, wholes: tuple[int, int], truth: float) -> dict[str, NDArray[Any]]:
-        made = {}
-        for tensor, shape in zip(tensors, shapes, strict=True):
-            dtype = numpy_dtype(str(tensor.dtype))
-            if tensor.dtype == "bool":
-                values: NDArray[Any] = random.random(drawn) < truth
+        def positive(_: object) -> Any:
+            return random.uniform(0.1, 8, drawn)
+
+        for _ in range(-(-_LEAST_ELEMENTS // drawn)):
+            ordinary = feeds(normal(1), (0, 2))
+            yield Sample("ordinary values", ordinary)
+            positive_values = feeds(positive, (1, 9), 1)
+            yield Sample("positive values", positive_values, ill_conditioned=self._attends)
+            yield Sample("tiny values", feeds(normal(1e-3), (-1, 2)))
+            yield Sample("large values", feeds(normal(30), (-8, 9)), ill_conditioned=True)
+            round_values = feeds(among(*_SPECIAL), (-3, 4))
+            yield Sample("round values", round_values, ill_conditioned=self._attends)
+            for about, dtypes, draw in self._extremes(drawn):
+                if changed := self._redrawn(ordinary, dtypes, draw):
+                    yield Sample(about, ordinary | changed, ill_conditioned=True, extreme=True)
+        yield Sample("zeros", feeds(among(0.0), (0, 1), 0))
+        yield Sample("negative zeros", feeds(among(-0.0), (0, 1), 0))
+        for name, array in ordinary.items():
+            if array.size and self._types[name].items is None:
+                yield from self._edges(name, ordinary)
+        for other in self._edge_sizes(sizes):
+            made = self._feeds(other, normal(1, self._drawn(other)), (0, 2))
+            shapes = ", ".join(str(list(array.shape)) for array in made.values())
+            yield Sample(f"inputs of shape {shapes}", made, resized=True)
+
+    def _drawn(self, sizes: Sizes) -> int:
+        largest = max((math.prod(_shape(v, sizes)) for v in self._types.values()), default=_PERIOD)
+        return min(max(largest, 1), _PERIOD)
+
+    def _feeds(
+        self, sizes: Sizes, reals: _Draw, wholes: tuple[int, int], truth: float = 0.5
+    ) -> Feeds:
+        made, drawn = {}, self._drawn(sizes)
+        for name, value in self._types.items():
+            dtype = numpy_dtype(str(value.dtype))
+            if value.dtype == "bool":
+                values: NDArray[Any] = self._random.random(drawn) < truth
             elif "int" in dtype.name:
-                values = random.integers(0 if "uint" in dtype.name else wholes[0], wholes[1], drawn)
-                values[values == 0] = divides
+                least = max(wholes[0], 0) if "uint" in dtype.name else wholes[0]
+                values = self._random.integers(least, wholes[1], drawn)
+                values[values == 0] = self._divides
             else:
-                values = reals()
-            made[tensor.name] = np.resize(values.astype(dtype), shape)
+                values = reals(dtype)
+            made[name] = np.resize(values.astype(dtype), _shape(value, sizes))
+            for at, item in enumerate(value.items or ()):
+                if item is not None:
+                    made[name].flat[at] = sizes[item] if isinstance(item, str) else item
         return made
 
-    def normal(scale: float) -> Any:
-        return lambda: random.normal(0, scale, drawn)
+    def _extremes(self, drawn: int) -> Iterator[tuple[str, str, _Draw]]:
+        """Each with the kind of the inputs that it is for."""
+        random = self._random
 
-    for _ in range(-(-_LEAST_ELEMENTS // max(largest, 1))):
-        ordinary = feeds(normal(1), (0, 2), 0.5)
-        yield Sample("ordinary values", ordinary)
-        yield Sample("positive values", feeds(lambda: random.uniform(0.1, 8, drawn), (1, 9), 1))
-        yield Sample("tiny values", feeds(normal(1e-3), (-1, 2), 0.5))
-        yield Sample("large values", feeds(normal(30), (-8, 9), 0.5))
-        yield Sample("round values", feeds(lambda: random.choice(_SPECIAL, drawn), (-3, 4), 0.5))
-    yield Sample("zeros", feeds(lambda: np.zeros(drawn), (0, 1), 0))
-    for tensor in tensors:
-        if ordinary[tensor.name].size:
-            yield from _edges(tensor, ordinary)
+        def signed(sizes: Any, dtype: np.dtype[Any]) -> Any:
+            return sizes * random.choice([1] if dtype.kind == "u" else [1, -1], drawn)
+
+        def offset(sign: int, dtype: np.dtype[Any]) -> Any:
+            # In whole steps, so that no row's spread is by chance lost in its mean's rounding.
+            mean, step = (1e4, 0.5) if dtype.itemsize > 2 else (300, 4)
+            return sign * mean + step * np.round(random.normal(0, 3, drawn))
+
+        def beyond(numbers: slice, factors: list[float], dtype: np.dtype[Any]) -> Any:
+            most = _largest(dtype)
+            within = [number for number in self._numbers if number < most / 1.01] or [1]
+            sizes = random.choice(within[numbers], drawn) * random.choice(factors, drawn)
+            sizes = np.minimum(sizes, most * 0.999)
+            return signed(np.ceil(sizes) if dtype.kind in "iu" else sizes, dtype)
+
+        def large_integers(dtype: np.dtype[Any]) -> Any:
+            # Odd ones of every length, which no float with fewer digits can hold.
+            most = min(int(np.iinfo(dtype).max), 2**63 - 1)
+            shifts = random.integers(0, most.bit_length() * 2 // 3, drawn)
+            return signed(random.integers(most // 2, most, drawn) >> shifts | 1, dtype)
+
+        yield "huge values", "f", lambda _: random.normal(0, 3000, drawn)
+        yield "values with a large mean", "f", partial(offset, 1)
+        yield "values with a large negative mean", "f", partial(offset, -1)
+        if self._numbers:
+            yield "values around its constants", "fiu", partial(beyond, slice(None), [0.9, 1, 1.5])
+            yield (
+                "values beyond its constants",
+                "fiu",
+                partial(beyond, slice(-1, None), [1.1, 2, 9]),
+            )
+        yield "large integers", "iu", large_integers
+
+    def _redrawn(self, ordinary: Feeds, kinds: str, draw: _Draw) -> Feeds:
+        return {
+            name: np.resize(draw(array.dtype).astype(array.dtype), array.shape)
+            for name, array in ordinary.items()
+            if ("f" if array.dtype.name == "bfloat16" else array.dtype.kind) in kinds
+            and array.dtype.itemsize >= (1 if array.dtype.kind in "iu" else 2)
+            and name not in self._size_operands
+            and self._types[name].items is None
+        }
+
+    def _edges(self, name: str, ordinary: Feeds) -> Iterator[Sample]:
+        """One input at a time, so that a mask can be extreme while the scores are not."""
+
+        def with_value(what: str, value: float, whole_row: bool) -> Sample:
+            array = ordinary[name].copy()
+            array.reshape(-1)[: array.shape[-1] if whole_row and array.ndim else 1] = value
+            return Sample(f'{what} in "{name}"', ordinary | {name: array}, math.isfinite(value))
+
+        dtype = ordinary[name].dtype
+        if "float" in dtype.name and name in self._unbounded:
+            yield with_value("a fully masked row (-inf)", -np.inf, True)
+            yield with_value("a masked element (-inf)", -np.inf, False)
+            yield with_value("an infinity", np.inf, False)
+            yield with_value("a NaN", np.nan, False)
+            if name in self._masks:
+                yield with_value("a fully masked row (the lowest number)", -_largest(dtype), True)
+        elif dtype.name == "bool":
+            yield with_value("a fully masked row (false)", False, True)
+            yield with_value("a fully masked row (true)", True, True)
+
+    def _edge_sizes(self, usual: Sizes) -> Iterator[Sizes]:
+        """Open sizes of 1, of 0 and above the constants: each alone, and all together."""
+        whole = [int(n) for n in (*self._numbers, *self._lengths) if n == int(n) < _LONGEST_SIZE]
+        groups = [[dim] for dim in usual] + [list(usual)] * (len(usual) > 1)
+        for group in groups:
+            yield usual | dict.fromkeys(group, 1)
+            yield usual | dict.fromkeys(group, 0)
+            longer = (usual | dict.fromkeys(group, n + 1) for n in sorted(whole, reverse=True))
+            fitting = (s for s in longer if self.elements(s) <= _MOST_ELEMENTS_IN_LONG_SAMPLE)
+            if longest := next(fitting, None):
+                yield longest
 
 
-def _edges(tensor: Tensor, ordinary: dict[str, NDArray[Any]]) -> Iterator[Sample]:
-    """One input at a time, so that a mask can be extreme while the scores are not."""
+def _with_rank(tensor: Tensor, value: ValueType) -> ValueType:
+    shape = tensor.typical_shape if value.shape is None else value.shape
+    return value._replace(shape=("rows", "columns") if shape is None else shape)
 
-    def with_value(what: str, value: float, whole_row: bool) -> Sample:
-        array = ordinary[tensor.name].copy()
-        array.reshape(-1)[: array.shape[-1] if whole_row and array.ndim else 1] = value
-        about = f'{what} in "{tensor.name}"'
-        return Sample(about, ordinary | {tensor.name: array}, bool(np.isfinite(value)))
 
-    if "float" in str(tensor.dtype):
-        yield with_value("a fully masked row (-inf)", -np.inf, True)
-        yield with_value("a masked element (-inf)", -np.inf, False)
-        yield with_value("a NaN", np.nan, False)
-    elif tensor.dtype == "bool":
-        yield with_value("a fully masked row (false)", False, True)
-        yield with_value("a fully masked row (true)", True, True)
+def _shape(value: ValueType, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(dim if isinstance(dim, int) else sizes[dim] for dim in value.shape or ())
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    if dtype.kind in "iu":
+        return float(np.iinfo(dtype).max)
+    return float(np.finfo(dtype).max) if dtype.kind == "f" else 3.38e38

@@ -55,17 +55,22 @@ def sample(value, size):
     return np.asarray(np.random.default_rng(len(value.name)).normal(0, 2, shape), dtype)
 
 
-def layer_norm(shape, opset=21):
-    return f"""<ir_version: 10, opset_import: ["" : {opset}]>
-    g (float[{shape}] x, float[8] scale) => (float[{shape}] y) {{
-      y = LayerNormalization(x, scale) }}"""
+def centred_rows(shape, opset=21):
+    """A function with the size arithmetic that ONNX's own bodies have."""
+    return f"""<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>
+    g (float[{shape}] x) => (float[{shape}] y) {{ y = local.Centre(x) }}
+    <domain: "local", opset_import: ["" : {opset}]> Centre (x) => (y) {{
+      shape = Shape(x)  rows = Flatten<axis = -1>(x)  wide = Cast<to = 1>(rows)
+      last = Constant<value_ints = [1]>()  sum = ReduceSum(wide, last)
+      centred = Sub(wide, sum)  narrow = CastLike(centred, x)  y = Reshape(narrow, shape)
+    }}"""
 
 
 @pytest.mark.parametrize("opset", [17, 21])
 @pytest.mark.parametrize("shape", ["2, 3, 8", "N, 3, 8"])
 def test_size_arithmetic_and_idle_casts_are_folded_away(rewritten, shape, opset):
-    ops = "Reshape ReduceMean Mul ReduceMean Mul Sub Add Sqrt Sub Div Reshape Mul Reshape"
-    assert rewritten(layer_norm(shape, opset), EXPAND) == ops
+    ops = "Reshape ReduceSum Sub Reshape"
+    assert rewritten(centred_rows(shape, opset), EXPAND) == ops
 
 
 @pytest.mark.parametrize("channels", [2, 256], ids=["in the model", "referred to"])
@@ -84,7 +89,7 @@ def test_a_reshaped_weight_is_still_a_constant(rewritten, channels, tmp_path):
 
 
 def test_sizes_that_stay_open_are_read_at_run_time(rewritten):
-    assert rewritten(layer_norm("N, S, 8"), EXPAND).split().count("Shape") == 1
+    assert rewritten(centred_rows("N, S, 8"), EXPAND).split().count("Shape") == 1
 
 
 def test_a_body_for_a_later_operator_set_folds_down_to_the_models(rewritten):
@@ -240,7 +245,7 @@ def test_a_model_from_before_ir_4_lists_the_new_constants_as_inputs(rewritten):
 
 
 def test_sizes_that_were_folded_in_are_fixed_in_the_exported_model(tmp_path):
-    onnx.save(parse_model(layer_norm("N, S, 8")), tmp_path / "m.onnx")
+    onnx.save(parse_model(centred_rows("N, S, 8")), tmp_path / "m.onnx")
     (tmp_path / "r.ge").write_text(EXPAND)
     files = [str(tmp_path / name) for name in ("r.ge", "m.onnx", "out.onnx")]
     sizes = ["--dim", "N=2", "--dim", "S=5", "--static", "--verify"]

@@ -98,8 +98,8 @@ def test_an_open_size_is_sampled_at_what_the_weights_ask_for():
 
 
 def test_each_distinct_replacement_is_run_once(monkeypatch):
-    runs, largest_error = [], rewrites._largest_error
-    monkeypatch.setattr(rewrites, "_largest_error", lambda *a: runs.append(a) or largest_error(*a))
+    runs, compare_forms = [], rewrites.compare_forms
+    monkeypatch.setattr(rewrites, "compare_forms", lambda *a: runs.append(a) or compare_forms(*a))
     model = """g (float[N] x) => (float[N] y) <float p = {2}, float q = {2}, float r = {%s}> {
       a = Pow(x, p)  b = Pow(a, q)  [last] y = Pow(b, r) }"""
     rules = '''function f """(x) => (y) { y = Mul(x, x) }"""

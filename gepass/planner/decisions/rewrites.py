@@ -15,6 +15,9 @@ from gepass.lang.actions import Expand, Replace, Rewriting
 from gepass.planner.decisions.log import Firing
 from gepass.planner.decisions.priorities import Claim, about_node, conflict
 
+BodyChooser = Callable[[Rewrite], str | None]
+"""Gives an expansion its body, or returns why it has none."""
+
 
 @define(eq=False)
 class Candidate:
@@ -50,15 +53,13 @@ def candidates_of(firing: Firing, action: Rewriting) -> Iterator[Candidate]:
         yield Candidate(firing, rewrite, Remark(origin, str(action)))
 
 
-def resolve(
-    candidates: Sequence[Candidate], why_no_body: Callable[[Node], str | None]
-) -> list[Rewrite]:
+def resolve(candidates: Sequence[Candidate], choose_body: BodyChooser) -> list[Rewrite]:
     """Those that win, in file order. No two of them touch one node."""
     ranks: defaultdict[tuple[int, bool], list[Candidate]] = defaultdict(list)
     position = cache(_positions)
     for candidate in candidates:
         rewrite = candidate.rewrite
-        reason = _why_unfit(rewrite, position) if rewrite.function else why_no_body(rewrite.last)
+        reason = _why_unfit(rewrite, position) if rewrite.function else choose_body(rewrite)
         if reason:
             candidate.drop(reason)
         else:

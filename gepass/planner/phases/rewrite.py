@@ -13,19 +13,21 @@ from attrs import evolve
 
 from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Node, Plan
+from gepass.ir import Node, Origin, Plan
 from gepass.ir.phases import Phase
 from gepass.ir.record import Rewrite
 from gepass.lang import limits
 from gepass.lang.actions import Action, Expand, NodeAction, Rewriting
 from gepass.lang.eval.matches import Match
 from gepass.planner.decisions.log import DecisionLog, Firing
-from gepass.planner.decisions.rewrites import Candidate, candidates_of, resolve
+from gepass.planner.decisions.rewrites import BodyChooser, Candidate, candidates_of, resolve
 from gepass.targets import target_of
 
 
-def rewrite(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> list[Diagnostic]:
-    """Leaves the last graph in the plan. Returns its warnings."""
+def rewrite(
+    plan: Plan, log: DecisionLog, registry: EngineRegistry, choose_body: BodyChooser | None
+) -> list[Diagnostic]:
+    """Leaves the last graph in the plan. Returns its warnings and notes."""
     firings = log.evaluate(Phase.REWRITE)
     if not firings:
         return []
@@ -50,7 +52,7 @@ def rewrite(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> list[Diag
     most_nodes = limits.rewritten_nodes(len(history.taken))
     newest = candidates
     for depth in range(limits.EXPANSION_DEPTH + 1):
-        rewrites = resolve(newest, target.why_no_body)
+        rewrites = resolve(newest, choose_body or (lambda each: target.why_no_body(each.last)))
         if not rewrites:
             break
         if depth == limits.EXPANSION_DEPTH:
@@ -64,7 +66,22 @@ def rewrite(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> list[Diag
         candidates = candidates + newest
     history.close()
     _log_outcomes(log, firings, candidates, history)
-    return warnings
+    return [*warnings, *_left_whole(candidates, history)]
+
+
+def _left_whole(candidates: list[Candidate], history: _History) -> Iterator[Diagnostic]:
+    """A note for each op whose body failed its check."""
+    alike: dict[tuple[Origin, str], list[Rewrite]] = {}
+    for each in (candidate.rewrite for candidate in candidates):
+        if each.fault and [node.name for node in history.now([each.last])] == [each.last.name]:
+            alike.setdefault((each.origin, each.last.op), []).append(each)
+    for (origin, op), (first, *others) in alike.items():
+        more = f" and {len(others):,} more" if others else ""
+        message = (
+            f'the rule `{origin.rule}` leaves "{first.last.name}" ({op}){more} unexpanded: '
+            f"{first.fault}"
+        )
+        yield Diagnostic("note", message, tuple(filter(None, [origin.span])))
 
 
 def _expansions(log: DecisionLog, offered: Collection[str]) -> Iterator[Candidate]:

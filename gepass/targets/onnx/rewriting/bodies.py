@@ -16,13 +16,20 @@ from gepass.targets.onnx.inference.contents import INTEGERS, is_small
 from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.folding import fold
 from gepass.targets.onnx.rewriting.functions import Unfit, definition_of, function_from_text
+from gepass.targets.onnx.rewriting.stable import stable_definition_of
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.types import ValueType, type_of
 
 
-def why_no_body(node: Node) -> str | None:
+def is_inlined(node: Node) -> bool:
+    """Whether it calls a function of the model's that no runtime has a kernel of its own for."""
+    is_known = not node.domain or node.domain.startswith(("ai.onnx", "com.microsoft"))
+    return node_source(node).operation.function is not None and not is_known
+
+
+def why_no_body(node: Node, *, stable: bool = False) -> str | None:
     try:
-        _expansion(node)
+        _expansion(node, stable)
     except Unfit as unfit:
         return str(unfit)
     return None
@@ -35,7 +42,7 @@ def operands_of(rewrite: Rewrite) -> list[Tensor]:
 
 def body_of(rewrite: Rewrite) -> Body:
     if rewrite.function is None:
-        return _expansion(rewrite.last)
+        return _expansion(rewrite.last, rewrite.stable)
     node, name = rewrite.last, rewrite.function.name
     given = _numbered((*rewrite.function.inputs, *rewrite.function.attributes), rewrite.arguments)
     function = function_from_text(rewrite.function.text)
@@ -57,7 +64,7 @@ def body_of(rewrite: Rewrite) -> Body:
     return body
 
 
-def _expansion(node: Node) -> Body:
+def _expansion(node: Node, stable: bool) -> Body:
     proto, operation = node_source(node)
 
     def attributes() -> dict[str, object]:
@@ -68,8 +75,9 @@ def _expansion(node: Node) -> Body:
         return found | {attribute.name: attribute for attribute in proto.attribute}
 
     operands = list(filter(None, node.inputs))
-    key = (operation, *map(bool, node.inputs))
-    return _body(key, partial(definition_of, node), node, operands, None, attributes)
+    key = (operation, stable, *map(bool, node.inputs))
+    find = stable_definition_of if stable else definition_of
+    return _body(key, partial(find, node), node, operands, None, attributes)
 
 
 def _body(

@@ -24,6 +24,8 @@ class Body:
     """The model's, and any that the nodes need besides."""
     views: dict[str, tuple[str, list[int]]]
     """The values that are another one in a new, static shape."""
+    halves: frozenset[str]
+    """The values of type float16."""
 
     def live(self) -> Body:
         """Without what no result needs."""

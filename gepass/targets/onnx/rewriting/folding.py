@@ -157,8 +157,9 @@ class _Folder:
         for name, proto in constants.items():
             self._constants[name].write(proto, "")
         dtypes = [self._type(name).dtype for name in results]
+        halves = frozenset(name for name in self._tensors if self._type(name).dtype == "float16")
         return Body(
-            self._nodes, constants, results, dtypes, self._source.opsets, self._views
+            self._nodes, constants, results, dtypes, self._source.opsets, self._views, halves
         ).live()
 
     def _type(self, name: str) -> ValueType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs, parser
@@ -25,8 +25,11 @@ class Unfit(Exception):
     """Why a function cannot take a node's place."""
 
 
-def definition_of(node: Node) -> FunctionProto:
-    """The model's own function, or the standard's for the node's attributes and types."""
+def definition_of(node: Node, dtypes: Mapping[str | None, str] | None = None) -> FunctionProto:
+    """The model's own function, or the standard's for the node's attributes and types.
+
+    `dtypes` says which types to take for others.
+    """
     proto, operation = node_source(node)
     if operation.function is not None and not node.bodies:
         return operation.function
@@ -42,7 +45,12 @@ def definition_of(node: Node) -> FunctionProto:
     # A body that was written for a later operator set often folds down to ops of this one.
     versions = sorted({*fixed, *built})
     version = max((v for v in versions if v <= node.version), default=versions[0])
-    types = [type_proto(type_of(tensor)) if tensor else TypeProto() for tensor in node.inputs]
+    types = [
+        type_proto(type_of(t)._replace(dtype=(dtypes or {}).get(t.dtype, t.dtype)))
+        if t
+        else TypeProto()
+        for t in node.inputs
+    ]
     try:
         if version in built:
             data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[union-attr]
