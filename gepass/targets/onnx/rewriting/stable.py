@@ -112,6 +112,15 @@ def _softplus(node: Node) -> str:
     }}"""
 
 
+def _selu(node: Node) -> str:
+    """exp(x) - 1 is exact near 0, where ONNX's alpha exp(x) - alpha rounds before it cancels."""
+    return f"""(x) => (y) {{
+      {_constants(zero=0, one=1, alpha=node.attrs["alpha"], gamma=node.attrs["gamma"])}
+      e = Exp(x)  less_one = Sub(e, one)  curve = Mul(less_one, alpha)
+      below = Less(x, zero)  unscaled = Where(below, curve, x)  y = Mul(unscaled, gamma)
+    }}"""
+
+
 def _clip(node: Node) -> str:
     """An absent bound is the type's extreme, so that no infinity passes."""
     most = float(np.finfo(numpy_dtype(str(_dtype(node)).replace("bfloat16", "float32"))).max)
@@ -166,6 +175,7 @@ def _mean_variance_normalization(node: Node) -> str:
 
 _BODIES: dict[str, Callable[[Node], str]] = {
     "Clip": _clip,
+    "Selu": _selu,
     "Softplus": _softplus,
     "ReduceLogSumExp": _log_sum_exp,
     "LayerNormalization": _layer_normalization,
