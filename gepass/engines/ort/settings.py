@@ -14,9 +14,9 @@ from gepass.engines.ort.libraries import check_libraries
 from gepass.engines.ort.precision import Loss, losses
 from gepass.engines.ort.providers import CPU, Provider, start_provider
 from gepass.engines.ort.session import config_entry, session_options
-from gepass.engines.ort.shape_profiles import ShapeProfiles, without_profiles
+from gepass.engines.ort.shape_profiles import ShapeProfiles
 from gepass.ir import EngineSpec
-from gepass.targets.onnx.providers import provider_options, session_entries
+from gepass.targets.onnx.providers import provider_options, session_entries, without_profiles
 
 _ONE_OF_MANY = {"session.force_spinning_stop": "1"}
 """Threads that spin after a run would slow whichever kernel comes next."""

@@ -14,13 +14,13 @@ from onnx import ModelProto
 
 from gepass.diagnostics import InputError
 from gepass.ir import Graph, Kernel, Tensor
+from gepass.targets.onnx.providers import SHAPE_PROFILE
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.source import ModelSource, model_source
 from gepass.targets.sizes import Sizes
 
 UNNAMED_INPUT = "dynamic shape inputs with associated profiles"
 """In the provider's error if it divides a kernel, and a part's input has no range."""
-_OPTION = re.compile(r"(trt|nv)_profile_(min|opt|max)_shapes")
 _ENTRY = re.compile(r"(.+):(\d+(?:x\d+)*)")
 _BOUNDS = ("min", "opt", "max")
 
@@ -28,13 +28,9 @@ _Shapes = dict[str, list[tuple[int, ...]]]
 """A tensor's shape in each profile, by its name."""
 
 
-def without_profiles(options: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in options.items() if not _OPTION.fullmatch(key)}
-
-
 class ShapeProfiles:
     def __init__(self, options: Mapping[str, str]) -> None:
-        keys = [key for key, text in options.items() if _OPTION.fullmatch(key) and text]
+        keys = [key for key, text in options.items() if SHAPE_PROFILE.fullmatch(key) and text]
         keys.sort(key=lambda key: _BOUNDS.index(key.split("_")[2]))
         given = {key: _parse(options[key]) for key in keys}
         counts = [{name: len(all_) for name, all_ in each.items()} for each in given.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +35,8 @@ _TENSORRT_SWITCHES = (
     "_use_native_calibration_table",
 )
 """The ends of their names. Other options take numbers, so a 1 is a switch only for these."""
+SHAPE_PROFILE = re.compile(r"(trt|nv)_profile_(min|opt|max)_shapes")
+"""TensorRT's options that give the ranges of a model's inputs."""
 OPENVINO_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
@@ -84,6 +87,11 @@ def provider_options(engine: EngineSpec) -> dict[str, str]:
     given = _ort_options(engine).get("provider_options", {})
     spelled = {key: _text(v, _takes_words(provider, key, v)) for key, v in given.items()}
     return _EXACT_BY_DEFAULT.get(provider, {}) | spelled
+
+
+def without_profiles(options: Mapping[str, str]) -> dict[str, str]:
+    """For a part of a model: TensorRT fails on a dynamic input that they do not name."""
+    return {key: value for key, value in options.items() if not SHAPE_PROFILE.fullmatch(key)}
 
 
 def session_entries(engine: EngineSpec) -> dict[str, str]:

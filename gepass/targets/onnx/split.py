@@ -15,7 +15,13 @@ from gepass.diagnostics import InputError, counted
 from gepass.files import read_text, writing
 from gepass.ir import Graph, Kernel, Plan
 from gepass.targets.onnx.pieces import constants_model, weightless_kernel
-from gepass.targets.onnx.providers import CPU_PROVIDER, provider_of, provider_setup, used_engines
+from gepass.targets.onnx.providers import (
+    CPU_PROVIDER,
+    provider_of,
+    provider_setup,
+    used_engines,
+    without_profiles,
+)
 from gepass.targets.onnx.signed_pairs import convert_inside, divided_pairs
 from gepass.targets.onnx.source import input_files, model_source
 from gepass.targets.onnx.storing import ContentStore
@@ -103,6 +109,9 @@ class _Splitter:
             }
             for engine in used_engines(self._plan)
         }
+        if len(self._plan.kernels) > 1:
+            for entry in engines.values():
+                entry["provider_options"] = without_profiles(entry["provider_options"])
         graph = self._graph(self._plan.graph)
         files = sorted(set(self._store.names))
         return {"format": FORMAT, "producer": "gepass", "engines": engines, **graph, "files": files}

@@ -46,6 +46,14 @@ def test_two_devices_are_carried_by_a_split_and_refused_by_labels(tmp_path, seco
     }
 
 
+def test_pieces_get_no_shape_profile_that_would_miss_their_inputs(tmp_path):
+    ranges = ", ".join(f'trt_profile_{bound}_shapes: "x:4"' for bound in ("min", "opt", "max"))
+    options = f"provider_options: {{device_id: 0, {ranges}}}"
+    write_split(two_engines(f'provider: "TensorrtExecutionProvider", {options}', ""), tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert manifest["engines"]["one"]["provider_options"] == {"device_id": "0"}
+
+
 def test_engines_that_say_the_same_share_their_provider(tmp_path):
     plan = two_engines(
         cuda("provider_options: {device_id: 0}"), 'provider: "CUDAExecutionProvider"'
