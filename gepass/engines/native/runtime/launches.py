@@ -24,6 +24,7 @@ from gepass.engines.native.schedule.records import Header
 from gepass.engines.native.schedule.stages import Schedule
 from gepass.engines.native.sizes import Expr, Size, Symbols
 from gepass.engines.native.trace.tracer import Trace
+from gepass.engines.workers import interruptibly
 from gepass.ir import Node
 
 Arrays = Sequence[NDArray[Any]]
@@ -153,11 +154,17 @@ class Launch:
     ) -> list[tuple[list[Node], float]]:
         """A launch, stage by stage: the nodes that each stage works on, and its seconds."""
         stages, node_of = self.program.schedule.stages, self.program.trace.node_of
-        seconds = []
-        for span in pairwise([*[stage.position for stage in stages], len(self.table)]):
-            start = perf_counter()
-            self(feeds, outputs, workspace, stages=span)
-            seconds.append(perf_counter() - start)
+        spans = pairwise([*[stage.position for stage in stages], len(self.table)])
+
+        def run(on_stop: OnStop | None) -> list[float]:
+            seconds = []
+            for span in spans:
+                start = perf_counter()
+                self(feeds, outputs, workspace, on_stop, span)
+                seconds.append(perf_counter() - start)
+            return seconds
+
+        seconds = interruptibly(run) if self.is_long else run(None)
         nodes = [[node_of(x) for task in stage.tasks for x in task.values] for stage in stages]
         return [
             (list(dict.fromkeys(each)), taken) for each, taken in zip(nodes, seconds, strict=True)
