@@ -101,6 +101,13 @@ def test_float16_pieces_give_the_plans_values(gepass):
     assert 300 in run_pieces(Path("pieces"), dict(np.load(case[2])))["y"]
 
 
+def integer_ops(path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "optimised.onnx", 3
+    onnxruntime.InferenceSession(path, options)
+    return [n.op_type for n in onnx.load("optimised.onnx").graph.node if "QLinear" in n.op_type]
+
+
 def test_int8_pieces_give_stocks_values(verify):
     model = residual_block("int8")
     assert (
@@ -108,6 +115,8 @@ def test_int8_pieces_give_stocks_values(verify):
         == 0
     )
     assert len(json.loads(Path("p/manifest.json").read_text())["kernels"]) > 2
+    fused = sorted(op for piece in Path("p").glob("*.onnx") for op in integer_ops(piece))
+    assert fused == sorted(integer_ops("case.onnx")) != []
     stock = onnxruntime.InferenceSession(model.SerializeToString())
     (declared,) = stock.get_inputs()
     shape = [size if isinstance(size, int) else 16 for size in declared.shape]
