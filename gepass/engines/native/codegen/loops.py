@@ -166,7 +166,8 @@ class _NestWriter:
             writer = SweepWriter(self._function, sweep, self._strides, ahead, results)
             writer.begin(self._function.cpu.lanes)
             for segment in self._segments(number, pointers):
-                writer.run(segment, *self._extent(number), polled)
+                first, stop = self._extent(number)
+                writer.run(segment, first, stop, polled)
             if sweep.reduction is not None:
                 results.append(writer.result())
 
