@@ -143,7 +143,7 @@ class OrtEngine(Engine):
     def create_session(self) -> None:
         if switch := self._settings.capture_switch():
             raise LaunchError(
-                f"engine {self.spec.name} cannot use graph capture (`{switch}`): a replay would "
+                f"gepass cannot use graph capture (`{switch}`): a replay would "
                 "read the first run's buffers, and repeat its values",
                 hint="turn it off, or export the plan with `-o` and bind the buffers yourself",
             )
