@@ -24,7 +24,9 @@ _PERIOD = 65_521
 """A large sample repeats itself. A prime, so that no two rows are alike."""
 _LEAST_ELEMENTS = 64
 """Small inputs get several samples of each kind, until they have seen this many values."""
-_MOST_ELEMENTS_IN_LONG_SAMPLE = 1 << 21
+_MOST_ELEMENTS_PAST_NUMBER = 1 << 21
+_MOST_ELEMENTS_PAST_LENGTH = 1 << 14
+"""Of a sample whose open size is above a constant, or only above a known size."""
 _LONGEST_SIZE = 1 << 17
 
 
@@ -36,8 +38,6 @@ class Sample(NamedTuple):
     """Whether the last bits of the inputs may move the result by more than usual."""
     extreme: bool = False
     """Whether its values, or their products, may be past float16's range."""
-    resized: bool = False
-    """Whether its open sizes are edge cases. These samples come last."""
 
 
 class Sampler:
@@ -94,11 +94,13 @@ class Sampler:
         return sum(math.prod(_shape(value, sizes)) for value in self._types.values())
 
     def samples(self, sizes: Sizes) -> Iterator[Sample]:
-        random, drawn = self._random, self._drawn(sizes)
+        """Each call gives the same ones."""
+        random = self._random = np.random.default_rng(0)
+        drawn = self._drawn(sizes)
         feeds = partial(self._feeds, sizes)
 
-        def normal(scale: float, length: int = drawn) -> _Draw:
-            return lambda _: random.normal(0, scale, length)
+        def normal(scale: float) -> _Draw:
+            return partial(self._normal, scale, drawn)
 
         def among(*values: float) -> _Draw:
             return lambda _: random.choice(values, drawn)
@@ -123,10 +125,16 @@ class Sampler:
         for name, array in ordinary.items():
             if array.size and self._types[name].items is None:
                 yield from self._edges(name, ordinary)
-        for other in self._edge_sizes(sizes):
-            made = self._feeds(other, normal(1, self._drawn(other)), (0, 2))
+
+    def resized(self, usual: Sizes) -> Iterator[Sample]:
+        """Ordinary values, at the edge cases of the open sizes."""
+        for sizes in self._edge_sizes(usual):
+            made = self._feeds(sizes, partial(self._normal, 1, self._drawn(sizes)), (0, 2))
             shapes = ", ".join(str(list(array.shape)) for array in made.values())
-            yield Sample(f"inputs of shape {shapes}", made, resized=True)
+            yield Sample(f"inputs of shape {shapes}", made)
+
+    def _normal(self, scale: float, length: int, _: object) -> Any:
+        return self._random.normal(0, scale, length)
 
     def _drawn(self, sizes: Sizes) -> int:
         largest = max((math.prod(_shape(v, sizes)) for v in self._types.values()), default=_PERIOD)
@@ -221,15 +229,18 @@ class Sampler:
 
     def _edge_sizes(self, usual: Sizes) -> Iterator[Sizes]:
         """Open sizes of 1, of 0 and above the constants: each alone, and all together."""
-        whole = [int(n) for n in (*self._numbers, *self._lengths) if n == int(n) < _LONGEST_SIZE]
+        budgets = dict.fromkeys(self._lengths, _MOST_ELEMENTS_PAST_LENGTH) | {
+            int(n): _MOST_ELEMENTS_PAST_NUMBER for n in self._numbers if n == int(n)
+        }
         groups = [[dim] for dim in usual] + [list(usual)] * (len(usual) > 1)
         for group in groups:
             yield usual | dict.fromkeys(group, 1)
             yield usual | dict.fromkeys(group, 0)
-            longer = (usual | dict.fromkeys(group, n + 1) for n in sorted(whole, reverse=True))
-            fitting = (s for s in longer if self.elements(s) <= _MOST_ELEMENTS_IN_LONG_SAMPLE)
-            if longest := next(fitting, None):
-                yield longest
+            for known, budget in sorted(budgets.items(), reverse=True):
+                longer = usual | dict.fromkeys(group, known + 1)
+                if known < _LONGEST_SIZE and self.elements(longer) <= budget:
+                    yield longer
+                    break
 
 
 def _with_rank(tensor: Tensor, value: ValueType) -> ValueType:

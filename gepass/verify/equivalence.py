@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from gepass.targets.onnx.rewriting import probing
 from gepass.targets.onnx.rewriting.excerpts import Excerpt
 from gepass.targets.onnx.source import ModelSource
 from gepass.verify.crashes import may_crash
-from gepass.verify.edge_values import Feeds, Sample, Sampler
+from gepass.verify.edge_values import Feeds, Sample, Sampler, Sizes
 
 _ROUNDING = {"float16": (1e-2, 1e-3), "bfloat16": (5e-2, 1e-2)}
 _FINE_ROUNDING = 1e-4, 1e-6
@@ -59,8 +60,7 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
     sampler = _sampler(excerpt, original, replacement)
     try:
         before = _session(original, excerpt.source)
-        expectations = _expectations(before, sampler)
-        first = next(expectations)
+        sizes = _workable_sizes(before, sampler)
     except RefusedError as refusal:
         return Unchecked(f"the original cannot run here: {refusal}")
     except _NoSample as obstacle:
@@ -72,10 +72,14 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
             return Unchecked(f"the replacement cannot run here: {refusal}")
         return Differs(f"it cannot be loaded: {refusal}")
 
+    resized = list(sampler.resized(sizes))
+    if _crash([before, after], resized):
+        resized = [sample for sample in resized if not _crash([before], [sample])]
+        if fatal := next((s for s in resized if _crash([before, after], [s])), None):
+            return Differs(f"on {fatal.about}, it crashes ONNX Runtime")
+
     error, out_of_range = 0.0, None
-    for sample, expected in chain([first], expectations):
-        if _crashes(after, sample):
-            return Differs(f"on {sample.about}, it crashes ONNX Runtime")
+    for sample, expected in _expectations(before, chain(sampler.samples(sizes), resized)):
         try:
             results = after.run(dict(sample.feeds))
         except RefusedError as refusal:
@@ -119,38 +123,47 @@ def _session(model: ModelProto, source: ModelSource) -> Session:
     return Session(model, source.weights, options)
 
 
-def _expectations(original: Session, sampler: Sampler) -> Iterator[tuple[Sample, Sequence[Any]]]:
-    """The samples that the original takes, from the first sizes at which it takes any."""
+def _workable_sizes(original: Session, sampler: Sampler) -> Sizes:
+    """The first at which the original takes any sample."""
     reason = f"its inputs have more than {_MOST_ELEMENTS:,} elements"
     for sizes in sampler.usual_sizes():
-        if sampler.elements(sizes) > _MOST_ELEMENTS:
-            continue
-        ran = partial = False
-        for sample in sampler.samples(sizes):
-            if sample.resized and not ran:
-                break
-            if _crashes(original, sample):
-                continue
+        for sample in sampler.samples(sizes) if sampler.elements(sizes) <= _MOST_ELEMENTS else ():
             try:
-                expected = original.run(dict(sample.feeds))
+                original.run(dict(sample.feeds))
+                return sizes
             except RefusedError as refusal:
                 reason = f"the original cannot run on samples: {refusal}"
-                continue
-            ran = True
-            # What makes NaN of an infinity, or even of plain numbers, promises nothing about it.
-            gives_nan = any(np.any(value != value) for value in expected)
-            partial |= gives_nan and sample.finite and not sample.ill_conditioned
-            if sample.finite or not (gives_nan or partial):
-                yield sample, expected
-        if ran:
-            return
     raise _NoSample(reason)
 
 
-def _crashes(session: Session, sample: Sample) -> bool:
+def _expectations(
+    original: Session, samples: Iterable[Sample]
+) -> Iterator[tuple[Sample, Sequence[Any]]]:
+    """The samples that the original takes."""
+    partial = False
+    for sample in samples:
+        try:
+            expected = original.run(dict(sample.feeds))
+        except RefusedError:
+            continue
+        # What makes NaN of an infinity, or even of plain numbers, promises nothing about it.
+        gives_nan = any(np.any(value != value) for value in expected)
+        partial |= gives_nan and sample.finite and not sample.ill_conditioned
+        if sample.finite or not (gives_nan or partial):
+            yield sample, expected
+
+
+def _crash(sessions: list[Session], samples: list[Sample]) -> bool:
     """Some of ONNX Runtime's kernels, such as Einsum's, divide by a size of 0."""
-    is_empty = any(array.size == 0 for array in sample.feeds.values())
-    return sample.resized and is_empty and may_crash(lambda: session.run(dict(sample.feeds)))
+
+    def run_all() -> None:
+        for sample in empty:
+            with suppress(RefusedError):
+                for session in sessions:
+                    session.run(dict(sample.feeds))
+
+    empty = [sample for sample in samples if any(a.size == 0 for a in sample.feeds.values())]
+    return bool(empty) and may_crash(run_all)
 
 
 def _sensitivity(original: Session, feeds: Feeds, output: int, expected: NDArray[Any]) -> float:

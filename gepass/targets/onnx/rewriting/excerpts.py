@@ -75,6 +75,7 @@ class Excerpt:
         )
         # No rule chose an expansion's body, so one layer's scales and biases stand for all.
         most = 1 if self.is_expansion else _MOST_TOLD_APART
+        types = list(self.inputs.values())
         return (
             id(self._body),
             self._rewrite.tolerance,
@@ -82,10 +83,7 @@ class Excerpt:
             *wiring,
             *call_types(self._read),
             *(_content(tensor, most) for tensor in self._read),
-            *(
-                value.items and (value.items, *self.inputs.values())
-                for value in self.inputs.values()
-            ),
+            *(types if any(value.items for value in types) else ()),
         )
 
     def why_not_comparable(self) -> str | None:
