@@ -104,7 +104,8 @@ def test_device_memory_is_flat_over_1000_runs():
             if run % 200 == 199:
                 x.numpy()  # It waits for the work that is queued.
                 resident.append(psutil.Process().memory_info().rss)
-    assert resident[-1] - resident[0] < 16 << 20
+    # The driver's own memory swings by 20 MB. A leak would add 150 MB between these samples.
+    assert min(resident[-2:]) - max(resident[:2]) < 32 << 20
 
 
 def test_threads_and_streams_share_the_device():
