@@ -35,6 +35,14 @@ EXCEPTIONS = {
             "1.5, so one rounding step shows. Stock is 5e-4 from float64's result, OpenVINO 2e-4.",
         ),
     ),
+    **dict.fromkeys(
+        ["matmul_integer_to_float_int8.onnx", "matmul_integer_to_float16_int8.onnx"],
+        (
+            ("openvino",),
+            '"Y" differs in',
+            "Without VNNI, stock's product of uint8 and int8 saturates in 16 bits.",
+        ),
+    ),
 }
 """By file name: the policies under which it does not verify, part of the error, and the cause."""
 
