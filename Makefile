@@ -46,7 +46,7 @@ test-clients: .venv-clients/.test
 
 # The quick tests that lean most on dependencies, on the lower bound of each in pyproject.toml.
 OLDEST := $(shell sed -nE '/^dependencies/,/^]/s/^ *"([a-z_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
-OLDEST_TESTS := tests/cli tests/engines tests/lang/test_checker.py tests/lsp/test_completion.py \
+OLDEST_TESTS := tests/cli tests/backends tests/lang/test_checker.py tests/lsp/test_completion.py \
 	tests/planner tests/runtime tests/targets/ge/test_read.py tests/targets/ge/test_protoc.py \
 	tests/targets/onnx tests/verify tests/test_awkward_models.py tests/test_inference_session.py
 test-oldest:

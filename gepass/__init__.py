@@ -32,7 +32,6 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from gepass.api import CompiledPlan, compile
-    from gepass.diagnostics import GepassError
     from gepass.drop_in.session import InferenceSession
     from gepass.engines.devices import Device
     from gepass.engines.interface import Engine, OpInfo, Support
@@ -41,11 +40,12 @@ if _typing.TYPE_CHECKING:
     from gepass.lowering import Generators
     from gepass.planner.custom import ReassignPass
     from gepass.runtime.resident import DeviceArray
+    from gepass.support.diagnostics import GepassError
 else:
     # Imported at first use, so that `gepass check` and `--help` start at once.
     _HOMES = {
         "api": ("CompiledPlan", "compile"),
-        "diagnostics": ("GepassError",),
+        "support.diagnostics": ("GepassError",),
         "drop_in.session": ("InferenceSession",),
         "engines.devices": ("Device",),
         "runtime.resident": ("DeviceArray",),
@@ -61,7 +61,7 @@ else:
             return _importlib.import_module("gepass.backend")
         for home, names in _HOMES.items():
             if name in names:
-                with _importlib.import_module("gepass.collector").collector_paused():
+                with _importlib.import_module("gepass.support.collector").collector_paused():
                     return getattr(_importlib.import_module(f"gepass.{home}"), name)
         raise AttributeError(f"module 'gepass' has no attribute {name!r}")
 

@@ -9,21 +9,21 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from gepass.diagnostics import InputError, PlanError
+from gepass.backends.ort.builds import check_installation
 from gepass.driver import Compilation, Settings, compile_graph
+from gepass.driver.guard_fallback import GuardFallback
 from gepass.engines import MAX_THREADS
-from gepass.engines.ort.builds import check_installation
-from gepass.files import refuse_overwriting
 from gepass.ir import Graph
 from gepass.lang.program import load_program
-from gepass.loose import LoosePlan
 from gepass.lowering import Generators
+from gepass.partition.merge import merge_kernels
 from gepass.planner.custom import ReassignPass
-from gepass.planner.partition.merge import merge_kernels
 from gepass.report.document import report_document
 from gepass.runtime import Executor
 from gepass.runtime.inputs import BrokenHintError
-from gepass.shipped import default_rules, resolve_argument
+from gepass.support.diagnostics import InputError, PlanError
+from gepass.support.files import refuse_overwriting
+from gepass.support.shipped import default_rules, resolve_argument
 from gepass.targets import read_graph, target_of
 from gepass.targets.sizes import Sizes
 
@@ -99,7 +99,7 @@ class CompiledPlan:
         self._rule_files = compilation.interpreter.program.inputs
         self._seconds = compilation.seconds
         self._executor = Executor(compilation.lowered, compilation.registry)
-        self._loose = LoosePlan(compilation)
+        self._loose = GuardFallback(compilation)
 
     @property
     def graph(self) -> Graph:

@@ -11,7 +11,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from onnx.defs import onnx_opset_version
 
 from gepass import api
-from gepass.diagnostics import InputError, counted
+from gepass.support.diagnostics import InputError, counted
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

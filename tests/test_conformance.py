@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from gepass.diagnostics import GepassError
-from gepass.engines.ort.stock import StockSession
+from gepass.backends.ort.stock import StockSession
+from gepass.support.diagnostics import GepassError
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.onnx_nodes import POLICIES, as_value, assert_same
 from tests.support.plans import compile_text

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from gepass import disk_cache
-from gepass.disk_cache import DiskCache, digest
+from gepass.support import disk_cache
+from gepass.support.disk_cache import DiskCache, digest
 
 A, B, C = map(digest, "abc")
 CACHE = DiskCache("things")
@@ -120,7 +120,7 @@ def test_it_works_under_a_permissive_umask(folder):
 
 RACER = """
 import sys
-from gepass.disk_cache import DiskCache, digest
+from gepass.support.disk_cache import DiskCache, digest
 cache, hits = DiskCache("things", max_entries=3), 0
 for turn in range(100):
     key = digest(turn % 5)

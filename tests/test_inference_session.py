@@ -269,7 +269,7 @@ def test_an_absent_provider_is_passed_over_only_for_one_that_is_listed(rules):
 @pytest.fixture
 def every_provider_starts(monkeypatch):
     """On the CPU. Gives the options that each was started with."""
-    from gepass.engines.ort import providers, settings
+    from gepass.backends.ort import providers, settings
 
     started = {}
 

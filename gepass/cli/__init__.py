@@ -11,7 +11,7 @@ import click
 
 from gepass.cli import bench, check, engines, explain, fmt, lsp, profile, query, run, test, tune
 from gepass.cli.terminal import show_diagnostics
-from gepass.diagnostics import Diagnostic, GepassError, InputError
+from gepass.support.diagnostics import Diagnostic, GepassError, InputError
 
 _INTERRUPTED = 130
 _INTERNAL_ERROR = 70

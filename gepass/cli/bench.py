@@ -12,8 +12,8 @@ from attrs import evolve
 
 from gepass.cli.planning import RULES, Request, is_rule_file, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
-from gepass.diagnostics import Diagnostic, InputError, PlanError, counted
 from gepass.report.sections import Section
+from gepass.support.diagnostics import Diagnostic, InputError, PlanError, counted
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
@@ -52,7 +52,7 @@ def command(
 def _measure(
     request: Request, programs: dict[str, Program], each_rule: bool, rounds: int
 ) -> dict[str, Any]:
-    from gepass.bench import busy_warning, race
+    from gepass.measure.bench import busy_warning, race
     from gepass.targets import target_of
 
     with ExitStack() as cleanup:

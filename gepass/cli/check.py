@@ -8,8 +8,8 @@ import click
 
 from gepass.cli.planning import RULES
 from gepass.cli.terminal import say, show_diagnostics
-from gepass.diagnostics import counted
-from gepass.shipped import default_rules
+from gepass.support.diagnostics import counted
+from gepass.support.shipped import default_rules
 
 
 @click.command("check")

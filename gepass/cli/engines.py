@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gepass.backends.catalog import backend_names, executes, find_backend
+from gepass.backends.ort.builds import check_installation
 from gepass.cli.planning import ALLOW_LIBRARIES, RULES
 from gepass.cli.terminal import show_diagnostics, show_sections
-from gepass.diagnostics import InputError, counted, did_you_mean
-from gepass.engines.catalog import backend_names, executes, find_backend
 from gepass.engines.interface import OpInfo
-from gepass.engines.ort.builds import check_installation
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
 from gepass.report.sections import Row, Section
+from gepass.support.diagnostics import InputError, counted, did_you_mean
 
 if TYPE_CHECKING:
     from gepass.lang.op_tables.table import OpTable
@@ -38,7 +38,7 @@ def command(paths: tuple[Path, ...], op: str | None, allow_libraries: bool) -> N
         takers = _takers(op, {spec: _ops(spec, tables.get(spec.name)) for spec in specs})
         show_sections([Section(op, takers, ("engine", "domain", "formats", "types"))])
         return
-    from gepass.engines.ort.survey import survey_devices
+    from gepass.backends.ort.survey import survey_devices
 
     rows = [
         (e.name, e.backend, f"{e.cost:g}", e.memory, _traits(e, tables.get(e.name))) for e in specs

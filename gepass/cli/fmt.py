@@ -8,8 +8,8 @@ import click
 
 from gepass.cli.planning import PATH
 from gepass.cli.terminal import say, show_diagnostics
-from gepass.diagnostics import GepassError
-from gepass.files import writing
+from gepass.support.diagnostics import GepassError
+from gepass.support.files import writing
 
 
 @click.command("fmt")

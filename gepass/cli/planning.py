@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from attrs import evolve, fields_dict, frozen
 
+from gepass.backends.ort.builds import check_installation
 from gepass.cli.terminal import progress, show_diagnostics
-from gepass.diagnostics import Diagnostic, InputError, PlanError
 from gepass.engines import MAX_THREADS
-from gepass.engines.ort.builds import check_installation
-from gepass.shipped import default_rules, resolve_argument
+from gepass.support.diagnostics import Diagnostic, InputError, PlanError
+from gepass.support.shipped import default_rules, resolve_argument
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation

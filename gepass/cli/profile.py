@@ -13,9 +13,9 @@ import click
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, show_diagnostics, show_json, show_sections
-from gepass.diagnostics import counted
-from gepass.files import refuse_overwriting, writing
 from gepass.report.sections import Row, Section, size_text
+from gepass.support.diagnostics import counted
+from gepass.support.files import refuse_overwriting, writing
 
 _Entry = dict[str, Any]
 
@@ -28,9 +28,9 @@ _Entry = dict[str, Any]
 def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> None:
     """Show where a run's time goes: by kernel, op, module and rule, and the copies."""
     with request.compile() as compilation:
-        from gepass.bench import busy_warning
-        from gepass.profiling.documents import profile_document, trace_document
-        from gepass.profiling.measure import profile
+        from gepass.measure.bench import busy_warning
+        from gepass.measure.profiling.documents import profile_document, trace_document
+        from gepass.measure.profiling.measure import profile
         from gepass.targets import target_of
 
         compilation.raise_errors()

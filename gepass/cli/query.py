@@ -10,10 +10,10 @@ import click
 
 from gepass.cli.planning import Request, makes_a_plan
 from gepass.cli.terminal import say, show_sections
-from gepass.diagnostics import counted
 from gepass.ir import Node
 from gepass.lang.library.display import show
 from gepass.report.sections import Section, unnamed_module
+from gepass.support.diagnostics import counted
 
 
 @click.command("query")

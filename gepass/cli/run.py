@@ -12,8 +12,8 @@ from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
-from gepass.diagnostics import counted
-from gepass.files import refuse_overwriting, writing
+from gepass.support.diagnostics import counted
+from gepass.support.files import refuse_overwriting, writing
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation

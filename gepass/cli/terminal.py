@@ -12,8 +12,8 @@ from itertools import zip_longest
 
 import click
 
-from gepass.diagnostics import Diagnostic, printable
 from gepass.report.sections import Section
+from gepass.support.diagnostics import Diagnostic, printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 _MOST_PER_PLACE = 5

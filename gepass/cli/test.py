@@ -11,8 +11,8 @@ from attrs import evolve
 
 from gepass.cli.planning import ALLOW_LIBRARIES, RULES
 from gepass.cli.terminal import say, show_diagnostics
-from gepass.diagnostics import Diagnostic, GepassError, InputError, Span
-from gepass.shipped import default_rules
+from gepass.support.diagnostics import Diagnostic, GepassError, InputError, Span
+from gepass.support.shipped import default_rules
 
 if TYPE_CHECKING:
     from gepass.ir import Graph

@@ -14,15 +14,15 @@ from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
 from gepass.cli.terminal import say, show_diagnostics
-from gepass.diagnostics import InputError, Source, counted
-from gepass.files import refuse_overwriting, writing
-from gepass.shipped import PREFIX, default_rules
-from gepass.tuning.clock import Deadline, OutOfTime
+from gepass.measure.tuning.clock import Deadline, OutOfTime
+from gepass.support.diagnostics import InputError, Source, counted
+from gepass.support.files import refuse_overwriting, writing
+from gepass.support.shipped import PREFIX, default_rules
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
-    from gepass.tuning.contest import Standing
-    from gepass.tuning.policy import Writer
+    from gepass.measure.tuning.contest import Standing
+    from gepass.measure.tuning.policy import Writer
 
 _OPENVINO = (
     'engine openvino { backend = "openvino", cost = 100 }  # It gets only what rules give it.'
@@ -48,11 +48,11 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
 
     with ExitStack() as cleanup:
         given = cleanup.enter_context(request.compile())
-        from gepass.bench import busy_warning
+        from gepass.measure.bench import busy_warning
+        from gepass.measure.tuning.search import Search
+        from gepass.measure.tuning.store import Store
         from gepass.targets import target_of
         from gepass.targets.arrays import read_arrays
-        from gepass.tuning.search import Search
-        from gepass.tuning.store import Store
 
         given.raise_errors()
         graph, threads = given.plan.graph, given.registry.threads
@@ -84,7 +84,7 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
 
 
 def _engines_and_writer(request: Request, given: Compilation) -> tuple[list[str], Writer]:
-    from gepass.tuning.policy import Writer
+    from gepass.measure.tuning.policy import Writer
 
     declared = request.program.engines
     # `host` is NumPy, for the sizes and the odd ops: it would use up the time.

@@ -15,10 +15,10 @@ import onnxruntime
 from onnx import ModelProto, TensorProto, TensorShapeProto, ValueInfoProto, helper
 from onnxruntime.capi import _pybind_state
 
-from gepass.diagnostics import InputError, LaunchError
+from gepass.backends.ort.arena import SHARED_ALLOCATORS
+from gepass.backends.ort.session import SHRINKAGE, RefusedError, config_entry, session_options
 from gepass.engines import MAX_THREADS
-from gepass.engines.ort.arena import SHARED_ALLOCATORS
-from gepass.engines.ort.session import SHRINKAGE, RefusedError, config_entry, session_options
+from gepass.support.diagnostics import InputError, LaunchError
 from gepass.targets.onnx.source import ModelSource
 
 _NO_SUCH_MODEL = "there is no one optimised model to write; `plan.save` writes the placement"

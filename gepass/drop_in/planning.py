@@ -9,7 +9,10 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from gepass.api import CompiledPlan, checked_path
-from gepass.diagnostics import Diagnostic, InputError, LaunchError, PlanError
+from gepass.backends.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
+from gepass.backends.ort.builds import check_installation
+from gepass.backends.ort.session import config_entry
+from gepass.backends.ort.settings import Settings as ProviderSettings
 from gepass.driver import Settings, compile_graph
 from gepass.drop_in.options import CallerOptions, cannot_honour
 from gepass.drop_in.providers import (
@@ -19,12 +22,9 @@ from gepass.drop_in.providers import (
     ort_provider,
     with_options,
 )
-from gepass.engines.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
-from gepass.engines.ort.builds import check_installation
-from gepass.engines.ort.session import config_entry
-from gepass.engines.ort.settings import Settings as ProviderSettings
 from gepass.ir import EngineSpec, Graph
 from gepass.lang.program import load_program
+from gepass.support.diagnostics import Diagnostic, InputError, LaunchError, PlanError
 from gepass.targets.onnx.loading import load_bytes, load_file
 from gepass.targets.onnx.providers import used_engines
 from gepass.targets.onnx.reader import read_source

@@ -7,11 +7,11 @@ from typing import Any
 
 from attrs import evolve
 
-from gepass.diagnostics import InputError
-from gepass.engines.catalog import built_in_engines
-from gepass.engines.ort import DEFAULT_PROVIDER, with_libraries_allowed
+from gepass.backends.catalog import built_in_engines
+from gepass.backends.ort import DEFAULT_PROVIDER, with_libraries_allowed
 from gepass.ir import EngineSpec
 from gepass.ir.plan import HOST_MEMORY
+from gepass.support.diagnostics import InputError
 
 Providers = dict[str, dict[str, str]]
 """Each provider's options, in order of preference."""

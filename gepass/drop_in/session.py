@@ -15,7 +15,8 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as stock
 
 from gepass.api import CompiledPlan, rule_paths
-from gepass.diagnostics import GepassError, InputError, did_you_mean
+from gepass.backends.ort.arena import shrinking_arenas
+from gepass.backends.ort.conversion import to_ort_value
 from gepass.drop_in.metadata import Metadata
 from gepass.drop_in.options import (
     CallerOptions,
@@ -27,10 +28,9 @@ from gepass.drop_in.options import (
 from gepass.drop_in.planning import SessionArguments, read_model_argument
 from gepass.drop_in.providers import read_providers
 from gepass.engines.executable import Value
-from gepass.engines.ort.arena import shrinking_arenas
-from gepass.engines.ort.conversion import to_ort_value
 from gepass.runtime.frame import Observer
 from gepass.runtime.inputs import BrokenHintError
+from gepass.support.diagnostics import GepassError, InputError, did_you_mean
 
 _PathLike = str | os.PathLike[str]
 _STOCK_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}

@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from attrs import frozen
 
-from gepass.diagnostics import Diagnostic
 from gepass.engines.devices import Device
 from gepass.engines.executable import Bin, Executable
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.support.diagnostics import Diagnostic
 
 
 @frozen

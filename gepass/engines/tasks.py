@@ -5,9 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from gepass.diagnostics import LaunchError, counted
 from gepass.engines.executable import Binding, Executable, OnStop, Value
 from gepass.engines.slices import launch_in_slices
+from gepass.support.diagnostics import LaunchError, counted
 
 
 class Task(ABC):

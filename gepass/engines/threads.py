@@ -13,8 +13,8 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from gepass.diagnostics import InputError
 from gepass.engines import MAX_THREADS
+from gepass.support.diagnostics import InputError
 
 _VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
 

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from gepass.diagnostics import LaunchError
+from gepass.support.diagnostics import LaunchError
 
 Job = Callable[[], None]
 OnStop = Callable[[Job], None]

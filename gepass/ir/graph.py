@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import define, field
 
-from gepass.diagnostics import Diagnostic
 from gepass.ir.modules import module_path
 from gepass.ir.shapes import Shape, byte_size, element_count
+from gepass.support.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     import networkx

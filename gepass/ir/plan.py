@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from attrs import define, field, frozen
 
-from gepass.diagnostics import Diagnostic
 from gepass.ir.graph import NOTHING, Graph, Node, Tensor
 from gepass.ir.record import Origin, Record, Split
+from gepass.support.diagnostics import Diagnostic
 
 HOST_MEMORY = "host"
 

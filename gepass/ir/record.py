@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from attrs import define, field, frozen
 
-from gepass.diagnostics import Span
 from gepass.ir.graph import Node, Tensor
 from gepass.ir.phases import Phase
 from gepass.ir.replacement import Replacement
+from gepass.support.diagnostics import Span
 
 
 @frozen(eq=False)

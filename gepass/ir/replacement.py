@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from attrs import frozen
 
-from gepass.diagnostics import Span
 from gepass.ir.graph import Tensor
+from gepass.support.diagnostics import Span
 
 
 @frozen(eq=False)

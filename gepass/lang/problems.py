@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gepass.diagnostics import Diagnostic, InputError, Span
 from gepass.lang import limits
+from gepass.support.diagnostics import Diagnostic, InputError, Span
 
 
 class Problems:

@@ -9,10 +9,8 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.collector import collector_paused
-from gepass.diagnostics import Diagnostic, Source, did_you_mean
-from gepass.engines.catalog import built_in_engines
-from gepass.engines.ort import with_libraries_allowed
+from gepass.backends.catalog import built_in_engines
+from gepass.backends.ort import with_libraries_allowed
 from gepass.ir import NOTHING, EngineSpec
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
@@ -27,6 +25,8 @@ from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.modules import Module, load_modules, read_source
+from gepass.support.collector import collector_paused
+from gepass.support.diagnostics import Diagnostic, Source, did_you_mean
 
 __all__ = ["Program", "Rule", "TestCase", "load_program"]
 

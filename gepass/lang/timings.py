@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from gepass.diagnostics import InputError
-from gepass.files import reading
+from gepass.support.diagnostics import InputError
+from gepass.support.files import reading
 
 PROFILE_FORMAT = 1
 _MAX_BYTES = 256 << 20

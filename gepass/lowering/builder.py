@@ -15,7 +15,7 @@ from gepass.lowering.graph import ExecutionGraph
 from gepass.lowering.interleaving import interleave
 from gepass.lowering.liveness import StepGroup, add_frees
 from gepass.lowering.steps import Block, Buffer, Step
-from gepass.planner.partition.copies import Use, memory_reads
+from gepass.partition.copies import Use, memory_reads
 from gepass.targets import target_of
 
 

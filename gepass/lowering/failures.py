@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from gepass.diagnostics import GepassError, LaunchError
 from gepass.ir import Kernel
+from gepass.support.diagnostics import GepassError, LaunchError
 
 
 def describe_kernel(kernel: Kernel) -> str:

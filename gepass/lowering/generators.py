@@ -9,12 +9,12 @@ from typing import Protocol
 
 from attrs import asdict, frozen
 
-from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.executable import Sizes, Value
 from gepass.engines.interface import Engine
 from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.ir import Kernel, Tensor, byte_size
 from gepass.lowering.failures import kernel_failure
+from gepass.support.diagnostics import InputError, LaunchError
 from gepass.targets import Target, target_of
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gepass.diagnostics import counted, printable
 from gepass.ir import Kernel
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.steps import Block, Buffer, Step
+from gepass.support.diagnostics import counted, printable
 
 _LISTED = 6
 

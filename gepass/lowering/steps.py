@@ -8,7 +8,7 @@ from attrs import define, field
 
 from gepass.ir import EngineSpec, Graph, Kernel, Tensor
 from gepass.lowering.generators import Allocation
-from gepass.planner.partition.copies import Use
+from gepass.partition.copies import Use
 
 
 @define(eq=False, weakref_slot=False)

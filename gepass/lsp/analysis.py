@@ -7,7 +7,6 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.diagnostics import Diagnostic, GepassError, Source, Span
 from gepass.lang.check.names import Namespace, Observer
 from gepass.lang.check.terms import Term
 from gepass.lang.library.fields import FIELDS
@@ -16,6 +15,7 @@ from gepass.lang.program import load_program
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.modules import Module
 from gepass.lsp.project import Project, real_path
+from gepass.support.diagnostics import Diagnostic, GepassError, Source, Span
 
 
 @frozen

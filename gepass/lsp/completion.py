@@ -9,9 +9,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 from lsprotocol.types import CompletionItemKind as Kind
 
-from gepass import shipped
-from gepass.diagnostics import GepassError, Source, Span
-from gepass.engines import catalog
+from gepass.backends import catalog
 from gepass.lang.check.actions import OPTIONS
 from gepass.lang.check.patterns import op_type
 from gepass.lang.check.settings import SETTINGS
@@ -28,6 +26,8 @@ from gepass.lsp.project import Project, real_path
 from gepass.lsp.repair import Cursor, find_cursor, repair
 from gepass.lsp.symbols import Symbol, Symbols, replacement_of
 from gepass.lsp.trial import GraphNames
+from gepass.support import shipped
+from gepass.support.diagnostics import GepassError, Source, Span
 
 MOST_SUGGESTIONS = 1000
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
-from gepass.diagnostics import Diagnostic, Span
 from gepass.lang.syntax import tree as syntax
 from gepass.lsp.analysis import Analysis
 from gepass.lsp.symbols import unquoted
+from gepass.support.diagnostics import Diagnostic, Span
 
 Edit = tuple[Span, str]
 

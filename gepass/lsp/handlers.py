@@ -11,13 +11,13 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from gepass.diagnostics import GepassError, Span, printable
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.tools.formatter import format_source
 from gepass.lsp import completion, fixes, hover, navigation, rename
 from gepass.lsp.analysis import Analysis
 from gepass.lsp.server import Server
 from gepass.lsp.symbols import Symbol, Symbols
+from gepass.support.diagnostics import GepassError, Span, printable
 from gepass.targets import TARGETS
 
 server = Server()

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from gepass.diagnostics import Span
-from gepass.engines.catalog import built_in_engines
+from gepass.backends.catalog import built_in_engines
 from gepass.lang.check.actions import OPTIONS
 from gepass.lang.check.patterns import op_type
 from gepass.lang.check.settings import SETTINGS
@@ -19,6 +18,7 @@ from gepass.lsp.analysis import Analysis
 from gepass.lsp.ops import onnx_ops
 from gepass.lsp.repair import find_cursor
 from gepass.lsp.symbols import Symbol, Symbols
+from gepass.support.diagnostics import Span
 
 
 @frozen

@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from gepass.diagnostics import GepassError
 from gepass.lsp.project import EditorSettings, Project
 from gepass.lsp.trial import GraphNames, Trial, read_names, try_rules
 from gepass.lsp.worker import Worker
+from gepass.support.diagnostics import GepassError
 
 _PAUSE = 0.2
 """Seconds without a change before a plan is made."""

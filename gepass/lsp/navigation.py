@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gepass import shipped
-from gepass.diagnostics import Diagnostic, InputError, Source, Span
 from gepass.lang.syntax import tree as syntax
 from gepass.lsp.analysis import Analysis, walk, with_imports
 from gepass.lsp.project import real_path
 from gepass.lsp.symbols import Symbols
+from gepass.support import shipped
+from gepass.support.diagnostics import Diagnostic, InputError, Source, Span
 
 
 def definitions(analysis: Analysis, offset: int) -> list[Span]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from gepass.diagnostics import Source, Span
+from gepass.support.diagnostics import Source, Span
 
 
 def as_read(text: str) -> str:

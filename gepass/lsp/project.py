@@ -9,10 +9,10 @@ from typing import Any
 
 from attrs import evolve, field, fields_dict, frozen
 
-from gepass import shipped
-from gepass.diagnostics import InputError, Source, did_you_mean
 from gepass.lang import limits
 from gepass.lang.syntax.modules import read_source
+from gepass.support import shipped
+from gepass.support.diagnostics import InputError, Source, did_you_mean
 
 
 @frozen

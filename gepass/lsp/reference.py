@@ -12,7 +12,7 @@ from gepass.lang.actions import ACTIONS
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.types import Type
 from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS
-from gepass.shipped import LANGUAGE_REFERENCE
+from gepass.support.shipped import LANGUAGE_REFERENCE
 
 _CODE = re.compile(r"`([^`]+)`")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+")

@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from gepass.diagnostics import InputError, Span
 from gepass.lang.check.names import RESERVED
 from gepass.lsp.analysis import Analysis
 from gepass.lsp.fixes import Edit, apply_edits
 from gepass.lsp.positions import file_and_line
 from gepass.lsp.project import real_path
 from gepass.lsp.symbols import Symbol, Symbols
-from gepass.shipped import RULES_FOLDER
+from gepass.support.diagnostics import InputError, Span
+from gepass.support.shipped import RULES_FOLDER
 
 Place = tuple[Path, int]
 

@@ -14,12 +14,12 @@ from typing import Any
 from attrs import frozen
 from lark import Token, UnexpectedCharacters, UnexpectedToken
 
-from gepass.diagnostics import Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax.parser import parse_file
 from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS
 from gepass.lang.syntax.tables import lark_parser
+from gepass.support.diagnostics import Source, Span
 
 PLACEHOLDER = "__cursor__"
 

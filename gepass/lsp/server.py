@@ -12,13 +12,13 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
-from gepass.diagnostics import Diagnostic, GepassError, Source, Span, printable
 from gepass.lsp import positions
 from gepass.lsp.analysis import Analysis
 from gepass.lsp.live import LiveGraph
 from gepass.lsp.navigation import anchor
 from gepass.lsp.project import EditorSettings, Project, read_settings, real_path
 from gepass.lsp.trial import Trial
+from gepass.support.diagnostics import Diagnostic, GepassError, Source, Span, printable
 
 _PAUSE = 0.05
 """Seconds without a change before a file is checked."""

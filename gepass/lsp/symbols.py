@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from attrs import frozen
 
-from gepass.diagnostics import Span
-from gepass.engines.catalog import built_in_engines
+from gepass.backends.catalog import built_in_engines
 from gepass.ir.replacement import Replacement
 from gepass.lang.check.terms import Function, Variable
 from gepass.lang.library.types import ENGINE, INVALID
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.modules import Module
 from gepass.lsp.analysis import Analysis, walk, with_imports
+from gepass.support.diagnostics import Span
 
 
 @frozen(eq=False)

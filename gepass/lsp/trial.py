@@ -8,11 +8,11 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from gepass.diagnostics import Diagnostic, counted
 from gepass.ir import Graph, Kernel, Plan, RuleTally
 from gepass.lang.library.types import NODE, TENSOR, Type
 from gepass.lang.program import load_program
 from gepass.lsp.project import EditorSettings, Project
+from gepass.support.diagnostics import Diagnostic, counted
 from gepass.targets import read_graph
 from gepass.targets.sizes import Sizes
 

@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from os import _exit
 from typing import TypeVar
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 
 Result = TypeVar("Result")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 
-from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Node, Origin, Plan, RuleTally
 from gepass.ir.phases import Phase
 from gepass.lang import actions
 from gepass.planner.decisions.log import Firing
+from gepass.support.diagnostics import InputError, did_you_mean
 
 
 class ReassignPass(ABC):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from gepass.diagnostics import InputError, did_you_mean
-from gepass.engines.catalog import backends_for
+from gepass.backends.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Node, Plan
 from gepass.ir.phases import Phase
@@ -23,6 +22,7 @@ from gepass.planner.phases.place import place
 from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
 from gepass.planner.phases.rewrite import rewrite
+from gepass.support.diagnostics import InputError, did_you_mean
 from gepass.targets import target_of
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from gepass.diagnostics import counted
 from gepass.ir import Plan
 from gepass.ir.record import BuiltKernel
 from gepass.report.diff import Outline, differences
 from gepass.report.sections import Row, Section, some_names
+from gepass.support.diagnostics import counted
 
 
 def compare(plan: Plan, old: Outline, new: Outline) -> list[Section]:

@@ -7,11 +7,11 @@ from collections import Counter
 
 from attrs import define, field
 
-from gepass.diagnostics import counted
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.report.sections import Section, module_span, some_names, weights_text
+from gepass.support.diagnostics import counted
 from gepass.targets import target_of
 
 

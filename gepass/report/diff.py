@@ -10,10 +10,10 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from gepass.diagnostics import InputError, counted
-from gepass.files import read_text
 from gepass.report.document import FORMAT
 from gepass.report.sections import Row, Section, some_names
+from gepass.support.diagnostics import InputError, counted
+from gepass.support.files import read_text
 
 MAX_REPORT_BYTES = 1 << 30
 

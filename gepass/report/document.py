@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from gepass.diagnostics import Diagnostic
 from gepass.ir import Node, Plan
 from gepass.ir.modules import module_path
-from gepass.planner.partition.copies import find_transfers
+from gepass.partition.copies import find_transfers
 from gepass.report.rewrites import rewrite_entries
 from gepass.report.sections import engine_reason
 from gepass.report.transfers import transfer_entry
+from gepass.support.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from gepass.lowering import ExecutionGraph

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gepass.diagnostics import InputError, Span, counted, did_you_mean
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
 from gepass.planner.phases.check import describe_miss
@@ -22,6 +21,7 @@ from gepass.report.sections import (
     some_names,
 )
 from gepass.report.summary import built_members
+from gepass.support.diagnostics import InputError, Span, counted, did_you_mean
 
 
 class Explainer:

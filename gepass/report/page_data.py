@@ -8,15 +8,15 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from gepass.diagnostics import printable
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Copy, EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Split, Tensor
 from gepass.ir.record import Rewrite
-from gepass.planner.partition.copies import find_transfers
+from gepass.partition.copies import find_transfers
 from gepass.report.coverage import explain_engine
 from gepass.report.explain import Explainer, explain_rule
 from gepass.report.sections import Row, Section
 from gepass.report.transfers import transfer_entry
+from gepass.support.diagnostics import printable
 
 Entry = dict[str, Any]
 _T = TypeVar("_T", bound=Hashable)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from gepass.diagnostics import counted
 from gepass.ir import Node, Plan
 from gepass.ir.record import Rewrite
 from gepass.report.sections import Row, Section, op_mix
+from gepass.support.diagnostics import counted
 
 
 def summarise_rewrites(plan: Plan) -> Section:

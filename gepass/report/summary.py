@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, Split
 from gepass.ir.record import BuiltKernel
-from gepass.planner.partition.copies import find_transfers
+from gepass.partition.copies import find_transfers
 from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import (
     Section,
@@ -20,6 +19,7 @@ from gepass.report.sections import (
     weights_text,
 )
 from gepass.report.transfers import transfers_section
+from gepass.support.diagnostics import counted
 
 _BAR = 20
 

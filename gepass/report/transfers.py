@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gepass.diagnostics import counted
 from gepass.ir import Copy, Plan, byte_size
-from gepass.planner.partition.copies import find_transfers
+from gepass.partition.copies import find_transfers
 from gepass.report.sections import Section, size_text, some_names
+from gepass.support.diagnostics import counted
 
 
 def transfer_entry(transfer: Copy) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import groupby
 from operator import methodcaller
 
-from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Value
 from gepass.lowering import steps
 from gepass.lowering.failures import describe_kernel
@@ -20,6 +19,7 @@ from gepass.runtime.launches import launcher
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.streams import MAX_THREADS, run_streams
 from gepass.runtime.transfers import copier
+from gepass.support.diagnostics import LaunchError
 
 
 class Routine:

@@ -10,9 +10,9 @@ import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and its 
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.diagnostics import InputError
 from gepass.engines.executable import Value
 from gepass.ir import Tensor
+from gepass.support.diagnostics import InputError
 
 Array = NDArray[Any]
 

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
-from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines import workers
 from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
@@ -21,6 +20,7 @@ from gepass.runtime.inputs import Inputs
 from gepass.runtime.sessions import Sessions
 from gepass.runtime.transfers import ResidentInputs
 from gepass.runtime.warmup import warm_up
+from gepass.support.diagnostics import InputError, did_you_mean
 from gepass.targets import target_of
 
 _POLL_SECONDS = 0.002

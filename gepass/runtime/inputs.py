@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gepass.diagnostics import InputError, did_you_mean
 from gepass.engines.executable import Sizes, Value
 from gepass.ir import Tensor
 from gepass.runtime.containers import Array, constant_value, numpy_dtype, read_only
 from gepass.runtime.resident import DeviceArray
+from gepass.support.diagnostics import InputError, did_you_mean
 
 
 class BrokenHintError(InputError):

@@ -10,7 +10,6 @@ from time import perf_counter
 
 import numpy as np
 
-from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Launch, OnStop, Value
 from gepass.engines.workers import interruptibly
 from gepass.ir import Tensor
@@ -20,6 +19,7 @@ from gepass.runtime.containers import Array, numpy_dtype, size_of
 from gepass.runtime.frame import Cancelled, Frame, Instruction
 from gepass.runtime.memories import Memory
 from gepass.runtime.selector import Selector
+from gepass.support.diagnostics import LaunchError
 
 _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""

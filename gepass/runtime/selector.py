@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 from attrs import define
 
-from gepass.collector import never_destroy
-from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value, is_long
 from gepass.engines.interface import Engine
 from gepass.engines.tasks import Task, TaskAdapter
@@ -21,6 +19,8 @@ from gepass.ir.plan import Bins
 from gepass.lowering import steps
 from gepass.lowering.failures import kernel_failure
 from gepass.runtime.bins import bin_around
+from gepass.support.collector import never_destroy
+from gepass.support.diagnostics import LaunchError
 
 MAX_EXECUTABLES = 64
 MAX_BINDINGS = 256

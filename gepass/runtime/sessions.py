@@ -6,7 +6,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
-from gepass.collector import never_destroy
 from gepass.engines.devices import Device
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel
@@ -16,6 +15,7 @@ from gepass.lowering.failures import failure
 from gepass.runtime.memories import Memory, Traffic
 from gepass.runtime.pool import Pool
 from gepass.runtime.selector import Selector
+from gepass.support.collector import never_destroy
 
 
 class Sessions:

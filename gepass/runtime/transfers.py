@@ -12,7 +12,7 @@ from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.failures import failure
 from gepass.lowering.steps import Block, Buffer
-from gepass.planner.partition.copies import Use
+from gepass.partition.copies import Use
 from gepass.runtime.containers import size_of
 from gepass.runtime.frame import Frame, Instruction
 from gepass.runtime.memories import Memory, is_plain

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from gepass.diagnostics import GepassError
 from gepass.ir import Tensor
 from gepass.lowering import steps
 from gepass.lowering.steps import Block
 from gepass.runtime.containers import Array, numpy_dtype
 from gepass.runtime.sessions import Sessions
+from gepass.support.diagnostics import GepassError
 
 _ANY_SIZE = 16
 """Stands for an unknown size where all sizes share a bin."""

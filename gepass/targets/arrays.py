@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.diagnostics import InputError
-from gepass.files import reading, writing
+from gepass.support.diagnostics import InputError
+from gepass.support.files import reading, writing
 
 _HINT = "save the inputs by name, with numpy.savez(file, name=array, ...)"
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 
 if TYPE_CHECKING:
     from gepass.engines.registry import Backend, EngineRegistry
     from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split, Tensor
     from gepass.ir.record import Rewrite
-    from gepass.planner.partition.kernels import SplitRequests
+    from gepass.partition.kernels import SplitRequests
     from gepass.targets.sizes import Sizes
 
 

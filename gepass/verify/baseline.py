@@ -10,11 +10,11 @@ from itertools import product
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from gepass.diagnostics import LaunchError
+from gepass.backends.ort.stock import StockSession
 from gepass.engines.executable import Value
-from gepass.engines.ort.stock import StockSession
 from gepass.ir import Graph
 from gepass.runtime.containers import map_arrays
+from gepass.support.diagnostics import LaunchError
 from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.weights import stored_tensors

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto
 
-from gepass.engines.ort.session import RefusedError, Session, session_options
+from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.targets.onnx.rewriting import probing
 from gepass.targets.onnx.rewriting.excerpts import Excerpt
 from gepass.targets.onnx.source import ModelSource

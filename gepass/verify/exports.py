@@ -11,14 +11,14 @@ from typing import Any
 
 from attrs import asdict, frozen
 
-from gepass.diagnostics import LaunchError, PlanError, counted
+from gepass.backends.ort.conversion import densified
+from gepass.backends.ort.guard import guard_of
+from gepass.backends.ort.providers import CPU, Provider, start_provider
+from gepass.backends.ort.session import RefusedError, Session, session_options
+from gepass.backends.ort.stock import run_kernel
 from gepass.engines.executable import Value
-from gepass.engines.ort.conversion import densified
-from gepass.engines.ort.guard import guard_of
-from gepass.engines.ort.providers import CPU, Provider, start_provider
-from gepass.engines.ort.session import RefusedError, Session, session_options
-from gepass.engines.ort.stock import run_kernel
 from gepass.ir import Graph, Kernel, Plan
+from gepass.support.diagnostics import LaunchError, PlanError, counted
 from gepass.targets.onnx.labels import SETTINGS_KEY, assignment_settings
 from gepass.targets.onnx.loading import load_file
 from gepass.targets.onnx.pieces import drop_unread_weights

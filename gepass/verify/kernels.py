@@ -7,12 +7,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gepass.diagnostics import PlanError
+from gepass.backends.ort.stock import run_kernel
 from gepass.engines.executable import Value
-from gepass.engines.ort.stock import run_kernel
 from gepass.ir import Kernel, Node, Plan, Tensor
 from gepass.lowering.failures import describe_kernel
 from gepass.runtime.containers import constant_value
+from gepass.support.diagnostics import PlanError
 from gepass.verify.baseline import Baseline, Judge, Values
 from gepass.verify.difference import Difference, is_finite
 from gepass.verify.replay import cut_open, fed_name

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Tensor
 from gepass.lowering import ExecutionGraph
+from gepass.support.diagnostics import Diagnostic, PlanError
 from gepass.targets import target_of
 from gepass.verify.schedule import schedule_faults
 

@@ -9,10 +9,10 @@ from typing import Protocol
 import numpy as np
 from attrs import frozen
 
-from gepass.diagnostics import PlanError, counted
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan, Tensor
 from gepass.runtime.containers import map_arrays
+from gepass.support.diagnostics import PlanError, counted
 from gepass.verify.baseline import Values
 from gepass.verify.difference import Difference, worst
 from gepass.verify.kernels import KernelComparison

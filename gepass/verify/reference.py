@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnx import ModelProto, helper
 
-from gepass.diagnostics import InputError
 from gepass.ir import Graph, Plan
 from gepass.runtime.inputs import Inputs
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.pieces import nested_nodes, weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.verify.baseline import Baseline, Values

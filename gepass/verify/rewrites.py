@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-from gepass.diagnostics import Diagnostic, PlanError, counted
 from gepass.ir import Origin, Plan
 from gepass.ir.record import Rewrite
+from gepass.support.diagnostics import Diagnostic, PlanError, counted
 from gepass.targets.onnx.rewriting.bodies import is_inlined, why_no_body
 from gepass.targets.onnx.rewriting.excerpts import Excerpt
 from gepass.targets.onnx.rewriting.stable import has_own_body, has_stable_definition

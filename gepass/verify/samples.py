@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gepass.diagnostics import InputError, LaunchError
+from gepass.backends.ort.stock import StockSession
 from gepass.engines.executable import Sizes, Value
-from gepass.engines.ort.stock import StockSession
 from gepass.ir import NOTHING, Graph, Node, Tensor
 from gepass.runtime.containers import Array, numpy_dtype
+from gepass.support.diagnostics import InputError, LaunchError
 from gepass.verify.decoders import cache_axis, head_sizes, needs_empty_cache
 
 _LENGTH = 24

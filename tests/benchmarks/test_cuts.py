@@ -2,7 +2,7 @@
 
 import pytest
 
-from gepass.shipped import default_rules
+from gepass.support.shipped import default_rules
 from gepass.verify import verify_values
 from tests.benchmarks.test_running import sides
 from tests.support.models import real_inputs, real_model

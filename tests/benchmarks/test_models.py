@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gepass
-from gepass.engines.openvino.library import shared_core
+from gepass.backends.openvino.library import shared_core
 from gepass.verify import verify_values
 from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import gepass
-from gepass.shipped import default_rules
+from gepass.support.shipped import default_rules
 from tests.support.ladder import ladder
 
 pytestmark = pytest.mark.bench

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import pytest
 
-from gepass.files import writing
+from gepass.support.files import writing
 from tests.support.plans import parse_model
 from tests.support.policies import DIAMOND
 
@@ -181,8 +181,8 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_whole(tmp_path):
     with writing(target) as file:
         file.write(b"old")
     script = (
-        "import os, sys, pathlib, gepass.files\n"
-        "with gepass.files.writing(pathlib.Path(sys.argv[1])) as file:\n"
+        "import os, sys, pathlib, gepass.support.files\n"
+        "with gepass.support.files.writing(pathlib.Path(sys.argv[1])) as file:\n"
         "    file.write(b'half'); file.flush(); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, target]).returncode == -signal.SIGKILL

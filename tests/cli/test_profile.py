@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from gepass import bench
+from gepass.measure import bench
 from tests.support.plans import parse_model
 
 CHAIN = """

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from gepass.cli.terminal import _lines
 from gepass.report.sections import Section
-from gepass.shipped import RULES_FOLDER
+from gepass.support.shipped import RULES_FOLDER
 from tests.support.plans import HEADER
 from tests.support.policies import DIAMOND
 from tests.support.stock import VERSION

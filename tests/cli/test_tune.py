@@ -12,9 +12,9 @@ import onnx
 import pytest
 
 import gepass as api
-from gepass import bench
-from gepass.engines import catalog
-from gepass.tuning import clock
+from gepass.backends import catalog
+from gepass.measure import bench
+from gepass.measure.tuning import clock
 from tests.support.plans import parse_model
 
 OPS = {"Tanh": np.tanh, "Abs": np.abs, "Neg": np.negative, "Sin": np.sin, "Cos": np.cos}

@@ -8,9 +8,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from gepass import api, bench
+from gepass import api
 from gepass.cli import planning
-from gepass.diagnostics import Diagnostic
+from gepass.measure import bench
+from gepass.support.diagnostics import Diagnostic
 from gepass.targets.onnx import labels, split
 from tests.planner.test_regrouping import residual_block
 from tests.support.pieces import run_pieces

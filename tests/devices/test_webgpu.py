@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import gepass
-from gepass.diagnostics import InputError, LaunchError
+from gepass.support.diagnostics import InputError, LaunchError
 from tests.support.models import real_inputs, real_model
 from tests.support.plans import compile_text, parse_model
 from tests.support.small_decoder import CACHE, generate, small_decoder

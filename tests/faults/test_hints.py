@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from gepass import GepassError, compile
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from tests.support.awkward_nodes import floats
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock
 from tests.support.plans import compile_text, parse_model

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gepass.diagnostics import InputError
 from gepass.lang.program import load_program
+from gepass.support.diagnostics import InputError
 
 HERE = Path(__file__).parent
 

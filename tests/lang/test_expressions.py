@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from gepass.diagnostics import InputError, PlanError
 from gepass.lang.library.display import show
 from gepass.lang.tools.query import evaluate_query
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets.onnx.reader import read_onnx_text
 from tests.support.language import ask, chain_graph, interpreter_of
 

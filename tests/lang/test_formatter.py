@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from gepass.diagnostics import InputError, Source
 from gepass.lang.syntax.parser import file_tokens
 from gepass.lang.tools.formatter import format_source
-from gepass.shipped import RULES_FOLDER
+from gepass.support.diagnostics import InputError, Source
+from gepass.support.shipped import RULES_FOLDER
 
 FILES = sorted([*RULES_FOLDER.rglob("*.ge"), *Path(__file__).parent.glob("pass/*.ge")])
 

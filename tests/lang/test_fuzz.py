@@ -7,13 +7,13 @@ from random import Random
 
 import pytest
 
-from gepass.diagnostics import GepassError, Source
 from gepass.lang.eval.matches import Failure
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.operators import OPERATORS
 from gepass.lang.syntax.parser import file_tokens
 from gepass.lang.tools.formatter import format_source
+from gepass.support.diagnostics import GepassError, Source
 from gepass.targets.onnx.reader import read_onnx_text
 from tests.support.language import ask, interpreter_of
 

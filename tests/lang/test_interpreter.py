@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from gepass.diagnostics import PlanError
 from gepass.lang.eval.matches import Failure, Match
+from gepass.support.diagnostics import PlanError
 from tests.support.language import ask, chain_graph, interpreter_of, wired_graph
 
 

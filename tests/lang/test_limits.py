@@ -74,7 +74,7 @@ import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from pathlib import Path
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.ir import Plan
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.program import load_program

@@ -3,9 +3,9 @@ import json
 import pytest
 
 import gepass
-from gepass.diagnostics import InputError, PlanError
 from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets import read_graph
 from tests.support.ge_graphs import Dump
 from tests.support.plans import parse_model

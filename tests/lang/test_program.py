@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from gepass.diagnostics import Diagnostic, InputError
 from gepass.lang.program import load_program
 from gepass.lang.tools.expectations import judge
-from gepass.shipped import RULES_FOLDER
+from gepass.support.diagnostics import Diagnostic, InputError
+from gepass.support.shipped import RULES_FOLDER
 from tests.support.language import ask, chain_graph, interpreter_of, program_of
 
 PARAMS = """

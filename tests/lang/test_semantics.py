@@ -6,11 +6,11 @@ from contextlib import closing
 from math import prod
 from random import Random
 
-from gepass.diagnostics import PlanError
-from gepass.engines.catalog import backends_for
+from gepass.backends.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
+from gepass.support.diagnostics import PlanError
 from gepass.targets import ONNX
 from gepass.targets.onnx.reader import read_onnx_text
 from tests.support import random_rules

@@ -5,7 +5,6 @@ import lark
 import pytest
 from attrs import astuple
 
-from gepass.diagnostics import InputError, Source
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import parser
 from gepass.lang.syntax.cache import SYNTAX_CACHE
@@ -13,7 +12,8 @@ from gepass.lang.syntax.modules import read_source
 from gepass.lang.syntax.shipped_trees import syntax_tree
 from gepass.lang.syntax.tables import lark_parser
 from gepass.lang.syntax.tree import File, Syntax
-from gepass.shipped import default_rules
+from gepass.support.diagnostics import InputError, Source
+from gepass.support.shipped import default_rules
 
 fresh_parser = lark_parser.__wrapped__
 

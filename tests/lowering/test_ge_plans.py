@@ -1,9 +1,9 @@
 import pytest
 
-from gepass.diagnostics import InputError, PlanError
 from gepass.lowering import lower, steps
 from gepass.planner.pipeline import run_passes
 from gepass.runtime import Executor
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets.ge.read import read_ge
 from gepass.verify import check_plan
 from tests.support.ge_graphs import Dump, program_of, unpack

@@ -3,9 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gepass.diagnostics import InputError, LaunchError
 from gepass.lowering import Generators, lower, steps
 from gepass.runtime import Executor
+from gepass.support.diagnostics import InputError, LaunchError
 from tests.support.plans import compile_text, parse_model
 
 LISTING = Path(__file__).with_name("listing.txt")

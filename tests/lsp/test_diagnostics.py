@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from lsprotocol import types
 
-from gepass.diagnostics import InputError
 from gepass.lang.program import load_program
+from gepass.support.diagnostics import InputError
 from tests.support.editor import SERVER, Editor, initialize
 
 WRONG = "rule wrong {\n  match n\n  where n.opp == 1\n  fuse n\n}\n"

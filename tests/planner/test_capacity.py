@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import gepass
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from tests.support.language import program_of
 from tests.support.models import real_model
 from tests.support.policies import Outcome, failure

@@ -3,8 +3,8 @@
 import pytest
 
 import gepass
-from gepass.engines import catalog
-from gepass.engines.host.engine import HostEngine
+from gepass.backends import catalog
+from gepass.backends.host.engine import HostEngine
 from tests.support.plans import compile_text
 from tests.support.policies import CHAIN, Outcome, failure
 

@@ -7,10 +7,10 @@ import networkx as nx
 import pytest
 
 from gepass.ir import EngineSpec, Graph, Node, Origin, Plan, Tensor
-from gepass.planner.partition import reachability
-from gepass.planner.partition.contraction import Contraction
-from gepass.planner.partition.events import find_events
-from gepass.planner.partition.kernels import SplitRequests, adopt, make_kernel
+from gepass.partition import reachability
+from gepass.partition.contraction import Contraction
+from gepass.partition.events import find_events
+from gepass.partition.kernels import SplitRequests, adopt, make_kernel
 
 
 def build(sources):

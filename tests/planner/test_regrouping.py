@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from gepass.engines.ort import task
+from gepass.backends.ort import task
 from gepass.lowering import steps
 from gepass.verify import sample_inputs, verify_values
 from tests.support.plans import compile_text, parse_model

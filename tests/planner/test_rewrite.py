@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import gepass
 from gepass import GepassError
 from gepass.cli import explain, run
-from gepass.shipped import RULES_FOLDER
+from gepass.support.shipped import RULES_FOLDER
 from tests.support.plans import compile_text, parse_model
 from tests.support.policies import BRANCH, CHAIN, DIAMOND, NPU, Outcome, failure
 from tests.support.stock import assert_same, stock_session, stock_values

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gepass
-from gepass.shipped import default_rules
+from gepass.support.shipped import default_rules
 from tests.support.models import real_inputs, real_model
 from tests.support.onnx_nodes import one_node
 from tests.support.plans import compile_text

@@ -6,8 +6,8 @@ import pytest
 from onnx import numpy_helper
 
 import gepass
+from gepass.backends.native.engine import NativeEngine
 from gepass.engines.interface import YES, no
-from gepass.engines.native.engine import NativeEngine
 from tests.support.models import GENAI_BUILDS, MINILM_FORMS, real_model
 
 LACKING = "com.microsoft.FastGelu({})"

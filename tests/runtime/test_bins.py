@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gepass.diagnostics import LaunchError
 from gepass.engines.executable import Bin
 from gepass.engines.interface import Support
 from gepass.runtime import selector
 from gepass.runtime.bins import bin_around
+from gepass.support.diagnostics import LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, install
 

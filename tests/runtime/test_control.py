@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gepass.diagnostics import LaunchError
+from gepass.support.diagnostics import LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.stock import assert_same, stock_session, stock_values, wrong_in_older_stock
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gepass
-from gepass.diagnostics import InputError, LaunchError
+from gepass.support.diagnostics import InputError, LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import Probe, evaluate, install
 from tests.support.stock import assert_same, stock_session, stock_values

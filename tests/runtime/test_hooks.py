@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gepass.diagnostics import InputError, LaunchError
 from gepass.engines.executable import Binding
+from gepass.support.diagnostics import InputError, LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, ProbeExecutable, ProbeTask, install
 

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from tests.support.plans import compile_text, parse_model
 from tests.support.stock import assert_same, stock_session, stock_values
 

@@ -4,8 +4,8 @@ import itertools
 import numpy as np
 import pytest
 
-from gepass.diagnostics import LaunchError
 from gepass.runtime.pool import OWNED_PER_PEAK, Pool
+from gepass.support.diagnostics import LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import BufferProbe, Probe, install
 from tests.support.stock import assert_same, stock_session, stock_values

@@ -6,8 +6,8 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from gepass.diagnostics import LaunchError
 from gepass.runtime.streams import MAX_THREADS
+from gepass.support.diagnostics import LaunchError
 from tests.support.plans import compile_text, parse_model
 from tests.support.probe import Probe, install
 

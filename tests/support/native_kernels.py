@@ -10,12 +10,12 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from gepass.engines.native import compiler
-from gepass.engines.native.codegen.cpu import Cpu, host_cpu
-from gepass.engines.native.engine import NativeEngine
-from gepass.engines.native.schedule.nests import Nest
+from gepass.backends.native import compiler
+from gepass.backends.native.codegen.cpu import Cpu, host_cpu
+from gepass.backends.native.engine import NativeEngine
+from gepass.backends.native.schedule.nests import Nest
 from gepass.ir import EngineSpec
-from gepass.planner.partition.kernels import make_kernel
+from gepass.partition.kernels import make_kernel
 from gepass.targets.onnx.reader import read_onnx
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gepass.planner.partition.kernels import make_kernel
+from gepass.partition.kernels import make_kernel
 from gepass.targets.onnx.pieces import weightless_model, with_weights
 from tests.support.stock import stock_session, stock_values
 

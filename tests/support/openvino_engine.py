@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from gepass.engines.openvino.engine import OpenVinoEngine
+from gepass.backends.openvino.engine import OpenVinoEngine
 from gepass.ir import EngineSpec
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="needs the openvino extra")

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from gepass.engines import catalog
+from gepass.backends import catalog
 from gepass.engines.executable import Binding, Executable
 from gepass.engines.interface import YES, Engine, OpInfo, no
 from gepass.engines.slices import spread

@@ -11,9 +11,9 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import onnxruntime
 
-from gepass.engines.native.codegen.builder import Function
-from gepass.engines.native.codegen.cpu import host_cpu
-from gepass.engines.native.runtime.binaries import object_code
+from gepass.backends.native.codegen.builder import Function
+from gepass.backends.native.codegen.cpu import host_cpu
+from gepass.backends.native.runtime.binaries import object_code
 
 CHAINS, TURNS = 12, 20_000_000
 

@@ -3,7 +3,7 @@
 from click.testing import CliRunner
 
 from gepass.cli import gepass
-from gepass.diagnostics import GepassError
+from gepass.support.diagnostics import GepassError
 
 
 def verification_error(model, *rule_files):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from gepass.engines.ort.stock import StockSession
+from gepass.backends.ort.stock import StockSession
 from gepass.targets import read_graph
 from gepass.verify import sample_inputs
 from tests.support.models import real_model

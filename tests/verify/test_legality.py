@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import gepass.verify
-from gepass.diagnostics import PlanError
 from gepass.lowering import lower, steps
+from gepass.support.diagnostics import PlanError
 from gepass.verify import check_plan
 from tests.support.plans import compile_text, parse_model
 

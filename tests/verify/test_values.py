@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from gepass import Support
-from gepass.diagnostics import InputError, PlanError
-from gepass.engines.ort import task
-from gepass.engines.ort.stock import run_kernel
+from gepass.backends.ort import task
+from gepass.backends.ort.stock import run_kernel
 from gepass.lowering import steps
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.verify import sample_inputs, verify_values
 from gepass.verify.difference import compare
 from tests.support.plans import compile_text, parse_model

@@ -8,7 +8,6 @@ from typing import Any
 
 from attrs import frozen
 
-from gepass.diagnostics import Span, did_you_mean
 from gepass.ir import NOTHING, Origin
 from gepass.lang import actions
 from gepass.lang.check import terms
@@ -28,6 +27,7 @@ from gepass.lang.library.types import (
     map_of,
 )
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import Span, did_you_mean
 
 _SCOPE_OPTIONS = {"max_nodes": INT, "strict": STR, "options": map_of(ANY)}
 OPTIONS = {"scope": _SCOPE_OPTIONS, "fuse": _SCOPE_OPTIONS, "replace": {"tolerance": FLOAT}}

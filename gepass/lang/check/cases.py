@@ -7,7 +7,6 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.diagnostics import GepassError, Span, did_you_mean
 from gepass.ir import EngineSpec
 from gepass.ir.phases import ENGINES_KNOWN
 from gepass.lang.check.checker import Checker
@@ -16,6 +15,7 @@ from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
 from gepass.lang.library.types import BOOL, Type
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import GepassError, Span, did_you_mean
 
 
 @frozen(eq=False)

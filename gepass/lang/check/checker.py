@@ -9,7 +9,6 @@ from typing import Any
 
 from attrs import evolve
 
-from gepass.diagnostics import GepassError, Span, counted, did_you_mean
 from gepass.ir.phases import ENGINES_KNOWN, GRAPH_KNOWN, Phase
 from gepass.ir.replacement import Replacement
 from gepass.lang import limits
@@ -41,6 +40,7 @@ from gepass.lang.library.types import (
     type_of,
 )
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import GepassError, Span, counted, did_you_mean
 
 
 def engine_term(name: str, span: Span) -> Term:

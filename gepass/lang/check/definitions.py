@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from gepass.diagnostics import did_you_mean
 from gepass.ir.phases import ENGINES_KNOWN, GRAPH_KNOWN
 from gepass.lang import limits
 from gepass.lang.check import terms
@@ -16,6 +15,7 @@ from gepass.lang.check.replacements import check_function
 from gepass.lang.check.terms import Function, Term, invalid
 from gepass.lang.library.types import INVALID, NEVER, SIMPLE, Type, list_of
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import did_you_mean
 
 _TYPES = {type.name: type for type in SIMPLE}
 

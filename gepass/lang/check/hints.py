@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from gepass.diagnostics import did_you_mean
 from gepass.lang.library.fields import FIELDS
 from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import BOOL, ENGINE, KERNEL, NODE, STR, TENSOR, Type, list_of
+from gepass.support.diagnostics import did_you_mean
 
 _FOREIGN_NAMES = {
     "True": "write `true`",

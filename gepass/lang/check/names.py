@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from attrs import define, field
 
-from gepass.diagnostics import Span
 from gepass.ir.replacement import Replacement
 from gepass.lang.check.terms import Function, Term
 from gepass.lang.library.types import Type
 from gepass.lang.problems import Problems
+from gepass.support.diagnostics import Span
 
 if TYPE_CHECKING:
     from gepass.lang.eval.compiler import Compiler

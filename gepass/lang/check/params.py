@@ -7,7 +7,6 @@ from numbers import Integral, Real
 
 from attrs import define, field
 
-from gepass.diagnostics import InputError, Source, Span, did_you_mean
 from gepass.lang import limits
 from gepass.lang.check import terms
 from gepass.lang.check.checker import engine_term
@@ -16,6 +15,7 @@ from gepass.lang.library.display import written
 from gepass.lang.library.types import BOOL, ENGINE, FLOAT, INT, STR, Type
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import InputError, Source, Span, did_you_mean
 
 SETTABLE = (BOOL, INT, FLOAT, STR, ENGINE)
 """The types that a param can have, alone or in lists."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gepass.diagnostics import InputError, Span, counted, did_you_mean
 from gepass.ir.replacement import Replacement
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
@@ -14,6 +13,7 @@ from gepass.lang.library.display import ABSENT
 from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import ANY, NODE, TENSOR, list_of
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import InputError, Span, counted, did_you_mean
 from gepass.targets import ONNX
 
 _TENSORS = list_of(TENSOR)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from gepass.diagnostics import Span
 from gepass.ir import Origin
 from gepass.ir.phases import GROUPED, Phase
 from gepass.lang.actions import ACTIONS
@@ -18,6 +17,7 @@ from gepass.lang.check.patterns import Pattern, check_pattern
 from gepass.lang.check.terms import Term
 from gepass.lang.library.types import BOOL
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import Span
 
 
 @frozen

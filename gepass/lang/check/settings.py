@@ -12,8 +12,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from gepass.diagnostics import InputError, Span, did_you_mean
-from gepass.engines import catalog
+from gepass.backends import catalog
 from gepass.engines.registry import Backend
 from gepass.ir import EngineSpec
 from gepass.ir.phases import Phase
@@ -26,6 +25,7 @@ from gepass.lang.op_tables.checking import check_op_table, warn_of_misspelt_ops
 from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import InputError, Span, did_you_mean
 
 SETTINGS = {
     "backend": STR,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from attrs import define, field, frozen
 
-from gepass.diagnostics import Span
 from gepass.ir.phases import PLACED, Phase
 from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import INVALID, Type
+from gepass.support.diagnostics import Span
 
 
 @frozen

@@ -11,7 +11,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, Protocol
 
-from gepass.diagnostics import Span
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Function, Term
 from gepass.lang.library.context import Context, Fault
@@ -20,6 +19,7 @@ from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.operators import Written
 from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import TENSOR
+from gepass.support.diagnostics import Span
 
 _QUANTIFIERS = {FUNCTIONS["all"][0].run: False, FUNCTIONS["any"][0].run: True}
 _DEEPEST_BLOCK = 12

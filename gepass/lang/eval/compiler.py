@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from gepass.diagnostics import GepassError
 from gepass.ir import EngineSpec, Graph, Plan, Tensor
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Function, Term
@@ -14,6 +13,7 @@ from gepass.lang.eval.sharing import reads_only_the_type, type_key
 from gepass.lang.library.context import Context, Memo
 from gepass.lang.library.display import Indexed
 from gepass.lang.library.types import NODE, SIMPLE, TENSOR
+from gepass.support.diagnostics import GepassError
 
 Environment = dict[int, Any]
 """The values of the matched names, `let`s, parameters and loop variables, by slot."""

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from gepass.diagnostics import GepassError
 from gepass.ir import Node
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
 from gepass.lang.eval.matches import Bound, Decide, Failure, Match
 from gepass.lang.library.context import Dependencies
 from gepass.lang.library.types import ANY, FLOAT
+from gepass.support.diagnostics import GepassError
 
 _FAILED = object()
 

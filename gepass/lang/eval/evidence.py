@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from gepass.diagnostics import GepassError
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler, Environment
 from gepass.lang.library.display import present, written
 from gepass.lang.library.types import BOOL, GRAPH, TENSOR
+from gepass.support.diagnostics import GepassError
 
 _MOST_VALUES = 8
 _MOST_ITEMS_TRIED = 10_000

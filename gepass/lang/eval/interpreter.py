@@ -10,7 +10,6 @@ from typing import Any
 
 from attrs import evolve
 
-from gepass.diagnostics import GepassError
 from gepass.engines.interface import YES, Support, no
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.record import Miss
@@ -22,6 +21,7 @@ from gepass.lang.eval.matcher import find_candidates
 from gepass.lang.eval.matches import Bound, Decide, Failure, Match, compile_rule
 from gepass.lang.library.context import Context, Dependencies, Fault
 from gepass.lang.program import Program, Rule
+from gepass.support.diagnostics import GepassError
 
 
 class Interpreter:

@@ -8,7 +8,6 @@ from typing import Any
 
 from attrs import define, evolve
 
-from gepass.diagnostics import GepassError, Span
 from gepass.lang.actions import Action
 from gepass.lang.check.actions import Argument, Distinct, Message
 from gepass.lang.check.rules import Rule
@@ -18,6 +17,7 @@ from gepass.lang.eval.compiler import Compiler
 from gepass.lang.library.context import Context
 from gepass.lang.library.display import is_known, plain, written
 from gepass.lang.library.types import SIMPLE
+from gepass.support.diagnostics import GepassError, Span
 
 Bound = tuple[Any, ...]
 """A candidate: the nodes of a pattern's names in order, one kernel, or nothing."""

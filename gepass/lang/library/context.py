@@ -8,9 +8,9 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from gepass.diagnostics import GepassError, InputError, PlanError, Span
 from gepass.ir import NOTHING, EngineSpec, Node, Plan
 from gepass.lang import limits
+from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
 
 _Key = TypeVar("_Key")
 _MOST_UNFILED = 1 << 22

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Final
 
-from gepass.diagnostics import printable
 from gepass.ir import Copy, Event
+from gepass.support.diagnostics import printable
 
 ABSENT: Final = object()
 """In a list of tensors, an optional one that is left out. It keeps its index, but is no item."""

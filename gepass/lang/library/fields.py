@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from gepass.engines.catalog import backends_for
+from gepass.backends.catalog import backends_for
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Tensor
 from gepass.ir.phases import GROUPED, PLACED, Phase
 from gepass.lang import limits

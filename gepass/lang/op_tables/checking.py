@@ -9,7 +9,6 @@ from pathlib import Path
 
 from attrs import evolve
 
-from gepass.diagnostics import InputError, Source, Span, did_you_mean
 from gepass.ir.phases import GRAPH_KNOWN
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
@@ -22,6 +21,7 @@ from gepass.lang.op_tables.reading import WrittenRow, read_rows
 from gepass.lang.op_tables.table import OpRow, OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import InputError, Source, Span, did_you_mean
 from gepass.targets import ONNX
 
 _OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_]\w*(?:[.-]\w+)*)")

@@ -12,10 +12,10 @@ from typing import Any
 
 from attrs import frozen
 
-from gepass.diagnostics import InputError, Source, Span, did_you_mean
-from gepass.files import read_text
 from gepass.lang import limits
 from gepass.lang.problems import Problems
+from gepass.support.diagnostics import InputError, Source, Span, did_you_mean
+from gepass.support.files import read_text
 
 COLUMNS = ("op", "domain", "dtypes", "max_rank", "static", "where")
 _COLUMN_OF = {column.replace("_", ""): column for column in COLUMNS} | {

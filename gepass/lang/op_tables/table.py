@@ -7,9 +7,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.diagnostics import Span
 from gepass.ir import Node
 from gepass.lang.check.terms import Term
+from gepass.support.diagnostics import Span
 from gepass.targets import target_of
 
 Holds = Callable[[Term, Node], bool | None]

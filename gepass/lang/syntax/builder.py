@@ -8,11 +8,11 @@ from typing import Any
 from attrs import evolve
 from lark import Token, Tree
 
-from gepass.diagnostics import Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.tree import Expr, Word
+from gepass.support.diagnostics import Source, Span
 
 LANGUAGE_VERSION = 1
 

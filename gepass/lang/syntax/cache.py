@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Collection
 from typing import Any
 
-from gepass.disk_cache import DiskCache
+from gepass.support.disk_cache import DiskCache
 
 SYNTAX_CACHE = DiskCache("syntax", max_entries=500)
 

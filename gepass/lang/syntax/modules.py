@@ -9,13 +9,13 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from gepass import shipped
-from gepass.diagnostics import InputError, Source
-from gepass.files import read_text
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.shipped_trees import syntax_tree
+from gepass.support import shipped
+from gepass.support.diagnostics import InputError, Source
+from gepass.support.files import read_text
 
 
 @frozen(eq=False)

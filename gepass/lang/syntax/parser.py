@@ -7,7 +7,6 @@ from typing import Any
 
 from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from gepass.diagnostics import Diagnostic, InputError, Source, Span
 from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import recovery
@@ -15,6 +14,7 @@ from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.builder import TreeBuilder
 from gepass.lang.syntax.recovery import CLAUSES, DECLARATIONS, ParseError
 from gepass.lang.syntax.tables import lark_parser
+from gepass.support.diagnostics import Diagnostic, InputError, Source, Span
 
 
 def parse_file(source: Source, problems: Problems) -> syntax.File:

@@ -8,9 +8,9 @@ import unicodedata
 from attrs import define
 from lark import Token
 
-from gepass.diagnostics import Diagnostic, Source, Span, did_you_mean
 from gepass.lang.actions import ACTIONS
 from gepass.lang.syntax.tables import lark_parser
+from gepass.support.diagnostics import Diagnostic, Source, Span, did_you_mean
 
 DECLARATIONS = ("import", "param", "let", "def", "function", "engine", "rule", "test")
 CLAUSES = ("priority", "optional", "match", "let", "where", *ACTIONS)

@@ -11,12 +11,12 @@ from typing import Any
 
 from attrs import astuple
 
-from gepass.diagnostics import InputError, Source, Span
-from gepass.disk_cache import digest
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.cache import SYNTAX_CACHE, DataUnpickler
-from gepass.shipped import GRAMMAR_FOLDER, RULES_FOLDER
+from gepass.support.diagnostics import InputError, Source, Span
+from gepass.support.disk_cache import digest
+from gepass.support.shipped import GRAMMAR_FOLDER, RULES_FOLDER
 
 _CLASSES = {
     Span,

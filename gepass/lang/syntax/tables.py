@@ -10,9 +10,9 @@ from typing import Any
 
 import lark
 
-from gepass.disk_cache import digest
 from gepass.lang.syntax.cache import SYNTAX_CACHE, DataUnpickler
-from gepass.shipped import GRAMMAR_FOLDER
+from gepass.support.disk_cache import digest
+from gepass.support.shipped import GRAMMAR_FOLDER
 
 _OPTIONS: dict[str, Any] = {
     "parser": "lalr",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from attrs import fields, frozen
 
-from gepass.diagnostics import Span
+from gepass.support.diagnostics import Span
 
 
 @frozen(eq=False)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gepass.diagnostics import Diagnostic, GepassError
 from gepass.lang.check.cases import TestCase
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.library.display import written
 from gepass.lang.syntax.tree import ExpectMessage
+from gepass.support.diagnostics import Diagnostic, GepassError
 
 
 def judge(

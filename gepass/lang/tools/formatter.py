@@ -9,10 +9,10 @@ from itertools import pairwise
 
 from lark import Token
 
-from gepass.diagnostics import Source
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.parser import file_tokens, parse_file
+from gepass.support.diagnostics import Source
 
 _INDENT = 2
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")

@@ -6,7 +6,6 @@ from typing import Any
 
 from attrs import frozen
 
-from gepass.diagnostics import Source
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.rules import check_rule
@@ -17,6 +16,7 @@ from gepass.lang.problems import Problems
 from gepass.lang.program import Program
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.parser import parse_query
+from gepass.support.diagnostics import Source
 
 
 @frozen

@@ -7,11 +7,11 @@ from typing import Any, Generic, TypeVar
 
 from attrs import define
 
-from gepass.diagnostics import PlanError
 from gepass.ir import Node, Origin, Remark
 from gepass.ir.phases import Phase
 from gepass.lang.actions import Action, NodeAction
 from gepass.planner.decisions.log import DecisionLog
+from gepass.support.diagnostics import PlanError
 
 Key = TypeVar("Key", bound=Hashable)
 Kind = TypeVar("Kind", bound=NodeAction)

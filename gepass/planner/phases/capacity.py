@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gepass.diagnostics import PlanError, counted
 from gepass.ir import EngineSpec, Node, Plan, Tensor
 from gepass.ir.graph import file_order
 from gepass.planner.phases.constrain import Constraints, Refusal
+from gepass.support.diagnostics import PlanError, counted
 
 
 def ban_overflow(plan: Plan, constraints: Constraints) -> bool:

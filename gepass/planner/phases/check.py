@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gepass.diagnostics import Diagnostic, did_you_mean, one_of
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally
 from gepass.ir.phases import Phase
@@ -14,6 +13,7 @@ from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
+from gepass.support.diagnostics import Diagnostic, did_you_mean, one_of
 from gepass.targets import target_of
 
 

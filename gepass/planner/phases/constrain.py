@@ -7,13 +7,13 @@ from itertools import product
 
 from attrs import frozen
 
-from gepass.diagnostics import PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Origin, Plan, Remark
 from gepass.ir.phases import Phase
 from gepass.lang import actions
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.planner.decisions.log import DecisionLog
+from gepass.support.diagnostics import PlanError
 from gepass.targets import target_of
 
 Unit = tuple[Node, ...]

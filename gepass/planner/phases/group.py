@@ -11,11 +11,11 @@ from gepass.ir.graph import file_order
 from gepass.ir.phases import Phase
 from gepass.lang import actions
 from gepass.lang.library.display import show
+from gepass.partition.copies import find_copies
+from gepass.partition.kernels import SplitRequests
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.decisions.priorities import Claim, Resolver, about_node, record_claims
-from gepass.planner.partition.copies import find_copies
-from gepass.planner.partition.kernels import SplitRequests
 from gepass.targets import target_of
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from gepass.diagnostics import PlanError, counted
 from gepass.engines.interface import AcceptedLoss, Support
 from gepass.ir import EngineSpec, Node, Origin, Plan
 from gepass.planner.phases.constrain import Constraints, Refusal, Unit
+from gepass.support.diagnostics import PlanError, counted
 
 
 @frozen

@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterable, Iterator
 
 from attrs import evolve
 
-from gepass.diagnostics import Diagnostic, PlanError
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Origin, Plan
 from gepass.ir.phases import Phase
@@ -21,6 +20,7 @@ from gepass.lang.actions import Action, Expand, NodeAction, Rewriting
 from gepass.lang.eval.matches import Match
 from gepass.planner.decisions.log import DecisionLog, Firing
 from gepass.planner.decisions.rewrites import BodyChooser, Candidate, candidates_of, resolve
+from gepass.support.diagnostics import Diagnostic, PlanError
 from gepass.targets import target_of
 
 

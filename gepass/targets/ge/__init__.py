@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node, Plan, Scope, Split
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge.engines import BACKENDS, ENGINES
 from gepass.targets.ge.root import root_of
 from gepass.targets.ge.vocabulary import SUFFIXES
@@ -16,7 +16,7 @@ from gepass.targets.sizes import Sizes
 
 if TYPE_CHECKING:
     from gepass.engines.registry import EngineRegistry
-    from gepass.planner.partition.kernels import SplitRequests
+    from gepass.partition.kernels import SplitRequests
 
 _ALIGNMENT = 32
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from gepass.diagnostics import Diagnostic, InputError
 from gepass.ir import Node
 from gepass.ir.record import BuiltKernel
+from gepass.support.diagnostics import Diagnostic, InputError
 from gepass.targets.ge.attributes import Attributes
 from gepass.targets.ge.encoding import load_model
 from gepass.targets.ge.root import GeRoot

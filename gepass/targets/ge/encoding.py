@@ -8,8 +8,8 @@ from pathlib import Path
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from gepass.diagnostics import Diagnostic, InputError, Source, Span
-from gepass.files import MAX_BINARY_BYTES, read_text, reading, writing
+from gepass.support.diagnostics import Diagnostic, InputError, Source, Span
+from gepass.support.files import MAX_BINARY_BYTES, read_text, reading, writing
 from gepass.targets.ge import protoc
 from gepass.targets.ge.schema import Message, ModelDef
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gepass.diagnostics import Diagnostic
 from gepass.ir import Plan
+from gepass.support.diagnostics import Diagnostic
 from gepass.targets.ge.attributes import Attributes, changes_of
 from gepass.targets.ge.edits import Edit, Edits
 from gepass.targets.ge.root import root_of

@@ -9,9 +9,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from gepass.diagnostics import Diagnostic, InputError, PlanError, counted, did_you_mean
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.orderings import Cycle
+from gepass.support.diagnostics import Diagnostic, InputError, PlanError, counted, did_you_mean
 from gepass.targets.ge import vocabulary
 from gepass.targets.ge.attributes import Attributes, changes_of, encode
 from gepass.targets.ge.built import read_built_kernels

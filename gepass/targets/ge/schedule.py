@@ -6,10 +6,10 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node
 from gepass.ir.graph import file_order
 from gepass.ir.orderings import topological_order
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge.vocabulary import NO_STREAM, RECVS, SENDS, STORAGE, SUPER_KERNEL
 
 # TensorFlow's old loops close a cycle through these, on purpose.

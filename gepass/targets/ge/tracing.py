@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gepass.diagnostics import Diagnostic, InputError
 from gepass.ir import Graph, Node
+from gepass.support.diagnostics import Diagnostic, InputError
 from gepass.targets.ge.root import GeRoot, Trace, root_of
 from gepass.targets.ge.schedule import all_nodes
 from gepass.targets.ge.schema import op_def

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gepass.diagnostics import counted
+from gepass.support.diagnostics import counted
 
 SUFFIXES = (".air", ".txt", ".pbtxt")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gepass.diagnostics import InputError, counted
 from gepass.ir import Node, Plan, Scope
+from gepass.support.diagnostics import InputError, counted
 from gepass.targets.ge.attributes import encode
 from gepass.targets.ge.edits import Edit, Edits
 from gepass.targets.ge.encoding import save_model

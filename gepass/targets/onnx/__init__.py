@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gepass.diagnostics import InputError, Span
 from gepass.ir import EngineSpec, Graph, Node, Plan, Split, Tensor
 from gepass.ir.record import Rewrite
 from gepass.ir.replacement import Replacement
-from gepass.planner.partition.kernels import SplitRequests, has_lowerable_bodies
+from gepass.partition.kernels import SplitRequests, has_lowerable_bodies
+from gepass.support.diagnostics import InputError, Span
 from gepass.targets.interface import Target
 from gepass.targets.sizes import Sizes
 
@@ -52,7 +52,7 @@ class OnnxTarget(Target):
     def form_kernels(
         self, plan: Plan, splits: SplitRequests, registry: EngineRegistry, taken_out: list[Split]
     ) -> None:
-        from gepass.planner.partition import convex, events
+        from gepass.partition import convex, events
 
         convex.form_kernels(plan, splits, registry, taken_out)
         plan.events = events.find_events(plan)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from gepass.diagnostics import PlanError, did_you_mean
 from gepass.ir import Graph, Node
+from gepass.support.diagnostics import PlanError, did_you_mean
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.operations import attribute_kind, operation_of
 from gepass.targets.onnx.source import NodeSource, graph_source, model_source, node_source

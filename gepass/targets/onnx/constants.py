@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.types import DTYPE_NAMES
 from gepass.targets.onnx.weights import Weights
 from gepass.targets.onnx.wire import LARGE

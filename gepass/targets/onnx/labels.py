@@ -9,9 +9,9 @@ from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 from onnx import ModelProto
 
-from gepass.diagnostics import InputError, counted
-from gepass.files import writing
 from gepass.ir import Plan
+from gepass.support.diagnostics import InputError, counted
+from gepass.support.files import writing
 from gepass.targets.onnx.loading import TEXT_FORMS
 from gepass.targets.onnx.pieces import nested_nodes, weightless_model
 from gepass.targets.onnx.providers import CPU_PROVIDER, session_entries, used_engines

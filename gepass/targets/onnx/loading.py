@@ -12,8 +12,8 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
-from gepass.diagnostics import InputError
-from gepass.files import MAX_BINARY_BYTES, read_text, reading
+from gepass.support.diagnostics import InputError
+from gepass.support.files import MAX_BINARY_BYTES, read_text, reading
 from gepass.targets.onnx.source import ModelSource
 from gepass.targets.onnx.weights import Store, Weights, stamp
 from gepass.targets.onnx.wire import without_weights

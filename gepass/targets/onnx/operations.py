@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from onnx import AttributeProto, NodeProto, defs
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.source import ModelSource, Operation, plain_domain
 from gepass.targets.onnx.weights import stored_tensors
 

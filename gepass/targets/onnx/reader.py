@@ -7,9 +7,9 @@ from pathlib import Path
 from attrs import evolve
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
-from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.orderings import Cycle, topological_order
+from gepass.support.diagnostics import InputError, did_you_mean
 from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.inference.inputs import needs_loosening

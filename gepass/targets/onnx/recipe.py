@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gepass.diagnostics import InputError
 from gepass.ir import EngineSpec, Plan
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.loading import TEXT_FORMS
 from gepass.targets.onnx.providers import (
     CPU_PROVIDER,

@@ -11,9 +11,9 @@ from typing import Any
 from attrs import asdict
 from onnx import ModelProto, shape_inference
 
-from gepass.diagnostics import InputError, counted
-from gepass.files import read_text, writing
 from gepass.ir import Graph, Kernel, Plan
+from gepass.support.diagnostics import InputError, counted
+from gepass.support.files import read_text, writing
 from gepass.targets.onnx.pieces import constants_model, weightless_kernel
 from gepass.targets.onnx.providers import (
     CPU_PROVIDER,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from gepass.files import reading, writing
+from gepass.support.files import reading, writing
 from gepass.targets.onnx.weights import Extent, Weights
 from gepass.targets.onnx.wire import LARGE, refer
 

@@ -16,9 +16,9 @@ from attrs import frozen
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from gepass.diagnostics import InputError
-from gepass.files import reading
 from gepass.ir import byte_size
+from gepass.support.diagnostics import InputError
+from gepass.support.files import reading
 from gepass.targets.onnx.types import DTYPE_NAMES
 from gepass.targets.onnx.wire import EMBEDDED
 

@@ -8,7 +8,7 @@ from attrs import evolve
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from gepass.ir import Event, Node, Plan, Tensor
-from gepass.planner.partition.kernels import make_kernel, set_outputs
+from gepass.partition.kernels import make_kernel, set_outputs
 from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.source import model_source, node_source

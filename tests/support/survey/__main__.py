@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import click
 
-from gepass.engines.native.trace.ops import OPS
+from gepass.backends.native.trace.ops import OPS
 from tests.support.survey.forms import seeds
 from tests.support.survey.search import survey
 from tests.support.survey.subjects import SUBJECTS

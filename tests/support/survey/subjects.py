@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from gepass.engines.host import engine as host
-from gepass.engines.host.task import node_function
-from gepass.engines.native.compiler import Compiler
-from gepass.engines.native.engine import NativeEngine
-from gepass.engines.native.runtime.launches import allocate
-from gepass.engines.openvino import engine as openvino
-from gepass.engines.openvino import guard
-from gepass.engines.openvino.refusals import known_fault
-from gepass.engines.openvino.task import OpenVinoTask
+from gepass.backends.host import engine as host
+from gepass.backends.host.task import node_function
+from gepass.backends.native.compiler import Compiler
+from gepass.backends.native.engine import NativeEngine
+from gepass.backends.native.runtime.launches import allocate
+from gepass.backends.openvino import engine as openvino
+from gepass.backends.openvino import guard
+from gepass.backends.openvino.refusals import known_fault
+from gepass.backends.openvino.task import OpenVinoTask
 from gepass.ir import EngineSpec
-from gepass.planner.partition.kernels import make_kernel
+from gepass.partition.kernels import make_kernel
 from gepass.targets.onnx.traits import untyped
 
 _ORDER_DECIDES_FROM = {

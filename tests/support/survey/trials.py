@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from gepass.diagnostics import GepassError
-from gepass.engines.coverage.forms import circumstances, features
-from gepass.engines.coverage.table import is_placeholder, limit_key
-from gepass.engines.ort.stock import StockSession
+from gepass.backends.coverage.forms import circumstances, features
+from gepass.backends.coverage.table import is_placeholder, limit_key
+from gepass.backends.ort.stock import StockSession
+from gepass.support.diagnostics import GepassError
 from gepass.targets.onnx.reader import read_onnx
 from gepass.targets.onnx.traits import is_random
 from gepass.targets.onnx.types import numpy_dtype

@@ -5,7 +5,7 @@ import pytest
 from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
-from gepass.shipped import default_rules
+from gepass.support.shipped import default_rules
 from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings

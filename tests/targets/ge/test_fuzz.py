@@ -7,11 +7,11 @@ import re
 
 import pytest
 
-from gepass.diagnostics import GepassError
 from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
-from gepass.shipped import RULES_FOLDER
+from gepass.support.diagnostics import GepassError
+from gepass.support.shipped import RULES_FOLDER
 from gepass.targets.ge.attributes import encode
 from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.write import write_ge

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge import encoding, protoc
 from tests.support.ge_graphs import Dump
 

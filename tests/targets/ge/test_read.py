@@ -1,7 +1,7 @@
 import numpy
 import pytest
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge import encoding
 from gepass.targets.ge.read import read_ge
 from tests.support.ge_graphs import CASES, Dump

@@ -11,7 +11,7 @@ import pytest
 
 import gepass
 from gepass.cli import main
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge.read import read_ge
 from tests.support.ge_compiler import LABEL, SCOPE, compile_to
 from tests.support.ge_graphs import Dump, cores

@@ -1,6 +1,6 @@
 import pytest
 
-from gepass.diagnostics import InputError, PlanError
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.write import write_ge
 from tests.support.ge_graphs import CASES, Dump, outline, pieces, plan_of

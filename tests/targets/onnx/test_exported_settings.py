@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from gepass.diagnostics import InputError
 from gepass.ir import EngineSpec
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.labels import write_onnx
 from gepass.targets.onnx.providers import provider_options
 from gepass.targets.onnx.split import write_split

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx import split, storing
 from gepass.targets.onnx.example import example_model
 from gepass.targets.onnx.labels import write_onnx

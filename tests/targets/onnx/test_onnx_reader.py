@@ -4,9 +4,9 @@ import onnx
 import pytest
 from google.protobuf import text_format
 
-from gepass.diagnostics import GepassError, InputError, PlanError
 from gepass.ir import EngineSpec
-from gepass.planner.partition.kernels import make_kernel
+from gepass.partition.kernels import make_kernel
+from gepass.support.diagnostics import GepassError, InputError, PlanError
 from gepass.targets.onnx.attributes import apply_attributes
 from gepass.targets.onnx.example import example_model
 from gepass.targets.onnx.pieces import kernel_model

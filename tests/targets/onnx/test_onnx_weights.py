@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from gepass.diagnostics import InputError
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx import loading
 from gepass.targets.onnx.reader import read_onnx
 from gepass.targets.onnx.source import input_files

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from gepass.diagnostics import InputError
 from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
+from gepass.support.diagnostics import InputError
 from gepass.targets.ge.engines.op_table import OpTables, table_files
 from gepass.targets.ge.vocabulary import COLLECTIVE, ELIGIBLE, SUPER_KERNEL, VIEW_OPS, number_of
 

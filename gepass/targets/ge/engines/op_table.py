@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gepass.diagnostics import InputError
 from gepass.engines.interface import YES, OpInfo, Support, no
-from gepass.files import read_text
 from gepass.ir import Node
+from gepass.support.diagnostics import InputError
+from gepass.support.files import read_text
 from gepass.targets.ge.engines.ports import Port, Ports, bind_ports
 from gepass.targets.ge.tensors import dtype_name
 from gepass.targets.ge.vocabulary import text_of

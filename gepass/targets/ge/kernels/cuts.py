@@ -8,10 +8,10 @@ from itertools import pairwise
 
 from attrs import frozen
 
-from gepass.diagnostics import counted
 from gepass.engines.interface import Support
 from gepass.ir import Graph, Node, Origin, Scope, Split
-from gepass.planner.partition.kernels import SplitRequests
+from gepass.partition.kernels import SplitRequests
+from gepass.support.diagnostics import counted
 from gepass.targets.ge.kernels.stream_steps import Lane, Schedule, StreamStep, by_position
 from gepass.targets.ge.root import root_of
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from gepass.diagnostics import PlanError
 from gepass.engines.interface import Support
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Scope, Split
 from gepass.ir.graph import file_order
-from gepass.planner.partition.kernels import SplitRequests, adopt, make_kernel
-from gepass.planner.partition.strict import strict_diagnostic
+from gepass.partition.kernels import SplitRequests, adopt, make_kernel
+from gepass.partition.strict import strict_diagnostic
+from gepass.support.diagnostics import PlanError
 from gepass.targets.ge.engines.engine import NOT_COMPILED
 from gepass.targets.ge.kernels.circular_wait import DryRun, split_at_events
 from gepass.targets.ge.kernels.cores import KINDS, Demands

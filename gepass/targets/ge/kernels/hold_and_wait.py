@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from attrs import define, evolve, field, frozen
 
-from gepass.diagnostics import counted
 from gepass.ir import Split
+from gepass.support.diagnostics import counted
 from gepass.targets.ge.kernels.circular_wait import describe_wait, split_at
 from gepass.targets.ge.kernels.cores import Demands, Profile
 from gepass.targets.ge.kernels.stream_steps import Lane, Piece, StreamStep, needs

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from gepass.diagnostics import PlanError
 from gepass.ir import Graph, Node, Plan, Scope
+from gepass.support.diagnostics import PlanError
 from gepass.targets.ge.root import root_of
 from gepass.targets.ge.vocabulary import SCOPE, SCOPE_OPTIONS, STRICT_OPTION, parse_options, text_of
 

@@ -9,7 +9,7 @@ from itertools import count
 from attrs import evolve
 
 from gepass.ir import Event, Graph, Node, Plan
-from gepass.planner.partition.merge import merge_kernels
+from gepass.partition.merge import merge_kernels
 from gepass.targets.ge.kernels.stream_steps import Piece, Schedule, StreamStep
 from gepass.targets.ge.schedule import all_nodes, event_key
 from gepass.targets.ge.vocabulary import SENDS

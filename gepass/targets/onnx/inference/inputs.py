@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gepass.diagnostics import InputError, did_you_mean
 from gepass.ir import Graph, Shape, Tensor
+from gepass.support.diagnostics import InputError, did_you_mean
 from gepass.targets.onnx.source import graph_source
 from gepass.targets.onnx.types import ValueType, read_type, type_of
 from gepass.targets.sizes import Sizes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from gepass.diagnostics import Diagnostic
 from gepass.ir import Graph, Node, Tensor
+from gepass.support.diagnostics import Diagnostic
 from gepass.targets.onnx.inference import backends
 from gepass.targets.onnx.inference.contents import (
     FOLLOWED_OPS,

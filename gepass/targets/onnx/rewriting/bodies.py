@@ -8,10 +8,10 @@ from itertools import count
 
 from onnx import FunctionProto
 
-from gepass.diagnostics import PlanError
 from gepass.ir import Dim, Node, Tensor
 from gepass.ir.record import Rewrite
 from gepass.ir.replacement import value_key
+from gepass.support.diagnostics import PlanError
 from gepass.targets.onnx.inference.contents import INTEGERS, is_small
 from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.folding import fold

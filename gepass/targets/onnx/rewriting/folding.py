@@ -23,8 +23,8 @@ from onnx import (
     numpy_helper,
 )
 
-from gepass.diagnostics import InputError
 from gepass.ir import Graph, Node, Tensor
+from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference.contents import FOLLOWED_OPS
 from gepass.targets.onnx.inference.walk import Walk

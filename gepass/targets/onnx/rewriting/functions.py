@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs, parser
 
-from gepass.diagnostics import Diagnostic, InputError, Span, did_you_mean
 from gepass.ir import Node
 from gepass.ir.replacement import Replacement
+from gepass.support.diagnostics import Diagnostic, InputError, Span, did_you_mean
 from gepass.targets.onnx.pieces import nested_nodes
 from gepass.targets.onnx.source import node_source, plain_domain
 from gepass.targets.onnx.types import type_of, type_proto

@@ -10,9 +10,9 @@ from attrs import evolve
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from gepass.diagnostics import InputError, PlanError
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.record import Rewrite
+from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets.onnx.pieces import called_functions, nested_nodes
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.rewriting.bodies import body_of, operands_of

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from gepass.diagnostics import GepassError, InputError, PlanError
 from gepass.engines.interface import OpInfo
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec
+from gepass.support.diagnostics import GepassError, InputError, PlanError
 from gepass.targets.ge.engines import BACKENDS
 from gepass.targets.ge.engines.engine import AscendEngine
 from tests.support.ge_graphs import Dump

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gepass.diagnostics import PlanError
+from gepass.support.diagnostics import PlanError
 from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import CASES, outline, plan_of

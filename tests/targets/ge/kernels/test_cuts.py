@@ -2,8 +2,8 @@
 
 import pytest
 
-from gepass.diagnostics import PlanError
 from gepass.engines.interface import YES, no
+from gepass.support.diagnostics import PlanError
 from gepass.targets.ge.engines.engine import AscendEngine
 from tests.support.ge_graphs import Dump, pieces
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gepass.lang.program import load_program
-from gepass.shipped import RULES_FOLDER
+from gepass.support.shipped import RULES_FOLDER
 from tests.support.ge_graphs import Dump
 
 SMALL = {"shape": (2,), "dtype": "DT_INT32"}

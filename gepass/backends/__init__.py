@@ -1,0 +1,1 @@
+"""What runs kernels. Each backend implements the contract of `gepass.engines`."""

@@ -1,0 +1,100 @@
+"""From a kernel and a launch's feeds to a program: trace, schedule, generate and link."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gepass.backends.native.codegen.cpu import host_cpu
+from gepass.backends.native.runtime.binaries import compile_lock
+from gepass.backends.native.runtime.launches import Arrays, Program, allocate
+from gepass.backends.native.schedule.constants import Constants
+from gepass.backends.native.schedule.stages import schedule
+from gepass.backends.native.sizes import Symbols
+from gepass.backends.native.trace.primitives import Value
+from gepass.backends.native.trace.tracer import Trace, Tracer
+from gepass.engines.executable import Binding, is_long
+from gepass.engines.workers import interruptibly
+from gepass.ir import Kernel
+from gepass.support.collector import collector_paused
+
+_MAX_PROGRAMS = 32
+
+
+class Compiler:
+    """A kernel's bins share one, and so its programs and packed weights."""
+
+    def __init__(self, kernel: Kernel, threads: int, *, exact: bool = False) -> None:
+        self._kernel, self._exact = kernel, exact
+        self._cpu = host_cpu()
+        self._threads = threads
+        self._constants: Constants | None = None
+        self._programs: Sequence[Program] = ()
+        self._linked: WeakSet[Program] = WeakSet()
+        """Also those that have left `_programs`, but that a binding still holds."""
+        self._users: set[int] = set()
+
+    def retain(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def release(self, user: object) -> None:
+        """The last user's release frees the weights at once, without the cycle collector."""
+        self._users.discard(id(user))
+        if not self._users:
+            for program in self._linked:
+                program.unload()
+            self._constants, self._programs = None, ()
+
+    def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
+        """It traces only if no program's guards admit the feeds."""
+        found = _first_fit(self._programs, feeds)
+        if found is None:
+            with compile_lock(), collector_paused():
+                found = _first_fit(self._programs, feeds)
+                if found is None:
+                    self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])
+                    found = _first_fit(self._programs, feeds)
+        assert found is not None, "a trace's guards hold for the launch that was traced"
+        return found
+
+    def _compile(self, feeds: Arrays) -> Program:
+        symbols = Symbols()
+        tracer = Tracer(self._kernel, feeds, symbols, partial(self._compute, symbols, feeds))
+        return self._program(tracer.trace(exact=self._exact), symbols, len(feeds), fold=True)
+
+    def _program(self, trace: Trace, symbols: Symbols, feeds: int, *, fold: bool) -> Program:
+        flags = [flag for flag, _ in trace.faults]
+        if self._constants is None:
+            weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
+            compute = partial(self._compute, Symbols(), ())
+            self._constants = Constants(weights, self._cpu.panel, compute)
+        planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
+        program = Program(planned, trace, symbols, self._cpu, self._threads)
+        self._linked.add(program)
+        return program
+
+    def _compute(self, symbols: Symbols, feeds: Arrays, value: Value) -> NDArray[Any]:
+        """Here and now: a value that is the same in every launch, or one that decides a shape."""
+        binding = self._program(Trace([value]), symbols, len(feeds), fold=False).bind(feeds)
+        assert binding is not None
+        dense = [np.require(array, None, ["C", "A"]) for array in feeds]
+        outputs, workspace = allocate(binding, [value.dtype])
+        launch = partial(binding.launch, dense, outputs, workspace)
+        if is_long(binding.launch):
+            interruptibly(launch)
+        else:
+            launch(None)
+        return outputs[0]
+
+
+def _first_fit(programs: Sequence[Program], feeds: Arrays) -> tuple[Program, Binding] | None:
+    for program in programs:
+        binding = program.bind(feeds)
+        if binding is not None:
+            return program, binding
+    return None

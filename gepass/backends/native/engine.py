@@ -1,0 +1,94 @@
+"""The engine's answers to the planner and the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from gepass.backends.coverage.fallback import Fallback
+from gepass.backends.native.handover import Doubted, handed_over
+from gepass.backends.native.trace.ops import OPS
+from gepass.backends.native.trace.primitives import TYPES
+from gepass.backends.native.trace.tracer import value_feeds
+from gepass.engines.executable import Bin, Binding, Executable, Value
+from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.ir import EngineSpec, Kernel, Node
+
+if TYPE_CHECKING:
+    from gepass.backends.native.compiler import Compiler
+
+
+class NativeEngine(Engine):
+    _compiles_executables = True
+
+    def __init__(self, spec: EngineSpec, threads: int) -> None:
+        super().__init__(spec, threads)
+        self.many_bins = spec.bins != "any"
+        self._compilers: WeakValueDictionary[Kernel, Compiler] = WeakValueDictionary()
+        self._fallbacks: WeakValueDictionary[Kernel, Fallback] = WeakValueDictionary()
+
+    def ops(self) -> Iterable[OpInfo]:
+        return [OpInfo(name, op.dtypes) for name, op in sorted(OPS.items())]
+
+    def supports(self, node: Node) -> Support:
+        op = None if node.domain else OPS.get(node.op)
+        if op is None:
+            return no("it generates no code for this op")
+        if node.version < op.since:
+            return no(f"it takes {node.op} from opset {op.since} on")
+        for tensor in node.tensors:
+            if tensor.containers:
+                return no(f"it takes no {tensor.containers[0].partition(':')[0]} values")
+            if tensor.dtype is None:
+                return no("the type of an input or output is unknown")
+            if tensor.dtype not in TYPES:
+                return no(f"it takes no {tensor.dtype}")
+        first = node.inputs[0] if node.inputs else None
+        if first is None:
+            return no("the first input is missing")
+        if first.dtype not in op.dtypes:
+            return no(f"it takes no {first.dtype} for {node.op}")
+        objection = op.objection and op.objection(node)
+        return no(objection) if objection else YES
+
+    def can_fold(self, node: Node) -> bool:
+        return True
+
+    def compile(self, kernel: Kernel, bin: Bin | None) -> Executable:
+        from gepass.backends.native.compiler import Compiler  # Planning alone loads no LLVM.
+
+        fresh = Compiler(kernel, self.threads, exact=self.spec.bins == "exact")
+        fallback = Fallback(kernel.members, kernel.feeds, kernel.outputs, self.threads)
+        return NativeExecutable(
+            kernel,
+            self._compilers.setdefault(kernel, fresh),
+            self._fallbacks.setdefault(kernel, fallback),
+        )
+
+
+class NativeExecutable(Executable):
+    """Its loops depend on the shapes, so it generates code when it is bound."""
+
+    def __init__(self, kernel: Kernel, compiler: Compiler, fallback: Fallback) -> None:
+        self.value_feeds = value_feeds(kernel)
+        self.compiles = 0
+        self._compiler = compiler
+        self._fallback = fallback
+        self._binaries: set[int] = set()
+        compiler.retain(self)
+
+    def unload(self) -> None:
+        self._compiler.release(self)
+        self._fallback.unload()
+
+    def bind(self, feeds: Sequence[Value]) -> Binding:
+        try:
+            program, binding = self._compiler.bind(feeds)
+        except Exception as error:  # LLVM and the system raise errors of several kinds.
+            return handed_over(self._fallback, error)
+        self._binaries.add(program.signature)
+        self.compiles = len(self._binaries)
+        if doubts := program.trace.doubts:
+            return binding._replace(launch=Doubted(binding.launch, doubts, self._fallback))
+        return binding

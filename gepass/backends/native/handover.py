@@ -1,0 +1,57 @@
+"""The launches that `native` leaves to ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from attrs import frozen
+
+from gepass.backends.coverage.fallback import Fallback
+from gepass.engines.executable import Binding, Launch, OnStop, Value, is_long
+from gepass.support.diagnostics import GepassError, LaunchError
+
+
+def handed_over(fallback: Fallback, error: Exception) -> Binding:
+    """For feeds that could not be bound. `error` stands if ONNX Runtime refuses them too."""
+    # The error itself would keep a whole trace alive.
+    problem = (
+        error.diagnostics if isinstance(error, GepassError) else f"{type(error).__name__}: {error}"
+    )
+
+    def launch(feeds: Sequence[Value], *_: object) -> Sequence[Value]:
+        results = fallback.launch(feeds)
+        if results is None:
+            raise LaunchError(problem)
+        return results
+
+    return Binding(launch)
+
+
+@frozen
+class Doubted:
+    """A launch whose code reports the values on which it may differ from ONNX Runtime."""
+
+    launch: Launch
+    doubts: Collection[str]
+    fallback: Fallback
+
+    @property
+    def is_long(self) -> bool:
+        return is_long(self.launch)
+
+    def __call__(
+        self,
+        feeds: Sequence[Value],
+        outputs: Sequence[Value],
+        workspace: Value,
+        on_stop: OnStop | None,
+    ) -> Sequence[Value]:
+        try:
+            return self.launch(feeds, outputs, workspace, on_stop)
+        except LaunchError as error:
+            if error.diagnostics[0].message not in self.doubts:
+                raise
+            # Where it has no kernel for these types, there is nothing to differ from.
+            for output, result in zip(outputs, self.fallback.launch(feeds) or outputs, strict=True):
+                output[...] = result
+            return outputs

@@ -1,0 +1,115 @@
+"""The arrays that all of a kernel's schedules share: weights, packed panels and folded values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import fields
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from gepass.backends.native.schedule.records import BLOCK
+from gepass.backends.native.sizes import concrete
+from gepass.backends.native.trace.primitives import (
+    Concat,
+    Literal,
+    Reshape,
+    Value,
+    View,
+    Weight,
+    ancestry,
+)
+from gepass.backends.native.trace.tracer import read_constant
+
+Array = NDArray[Any]
+_LINE = 64
+
+
+class Constants:
+    """A weight is read when it is needed, and only the form that the code reads is kept."""
+
+    def __init__(self, weight_bytes: int, panel: int, compute: Callable[[Value], Array]) -> None:
+        self.panel = panel
+        """The columns of a register tile."""
+        self._compute = compute
+        self._arrays: dict[Hashable, Array] = {}
+        self._identities: dict[Hashable, int] = {}
+        self._arena_bytes = weight_bytes
+        self._free: Array = np.empty(0, np.uint8)
+
+    def plain(self, value: Value) -> Array:
+        key = self._identity(value)
+        if key not in self._arrays:
+            self._arrays[key] = np.require(self._evaluate(value), value.dtype, ["C", "A"])
+        return self._arrays[key]
+
+    def packed(self, matrices: Sequence[Value]) -> Array:
+        """As [block, matrix, panel, row, column], which is the order in which they are read."""
+        key = tuple([self._identity(matrix) for matrix in matrices])
+        if key not in self._arrays:
+            width = self.panel
+            depth, columns = map(concrete, matrices[0].shape)
+            blocks, panels = -(-columns // BLOCK), BLOCK // width
+            packed = self._allocate((blocks, len(matrices), panels, depth, width))
+            for number, matrix in enumerate(matrices):
+                source, whole = self._evaluate(matrix), columns // BLOCK
+                target = packed[:, number].transpose(2, 0, 1, 3)
+                target[:, :whole] = source[:, : whole * BLOCK].reshape(depth, whole, panels, width)
+                if whole < blocks:
+                    rest = np.pad(source[:, whole * BLOCK :], ((0, 0), (0, -columns % BLOCK)))
+                    target[:, whole] = rest.reshape(depth, panels, width)
+            self._arrays[key] = packed
+        return self._arrays[key]
+
+    def _allocate(self, shape: tuple[int, ...]) -> Array:
+        """From one large array, for which NumPy asks the system for huge pages."""
+        size = math.prod(shape) * 4
+        if size > self._free.size:
+            arena = np.empty(max(size, self._arena_bytes) + _LINE, np.uint8)
+            self._free = arena[-arena.ctypes.data % _LINE :]
+        taken, self._free = self._free[:size], self._free[size:]
+        return taken.view(np.float32).reshape(shape)
+
+    def _evaluate(self, value: Value) -> Array:
+        """Movement needs no generated code, and a view of a weight no copy."""
+        shape = tuple(map(concrete, value.shape))
+        if not math.prod(shape):
+            return np.empty(shape, value.dtype)
+        match value:
+            case Weight():
+                return read_constant(value.tensor)
+            case Literal():
+                return np.full(shape, value.number, value.dtype)
+            case Reshape():
+                return self._evaluate(value.source).reshape(shape)
+            case Concat():
+                return np.concatenate([self._evaluate(part) for part in value.parts], value.axis)
+            case View():
+                source, strides = self._evaluate(value.source), [0] * len(shape)
+                for (_, steps), stride in zip(value.picks, source.strides, strict=True):
+                    for dim, step in steps:
+                        strides[dim] += concrete(step) * stride
+                corner: Any = (*[slice(concrete(start), None) for start, _ in value.picks], ...)
+                return as_strided(source[corner], shape, strides, writeable=False)
+        return self._compute(value)
+
+    def _identity(self, wanted: Value) -> int:
+        """A number that equal values have, though each trace makes new ones."""
+        numbers: dict[Value, int] = {}
+        for value in ancestry([wanted]):
+            own = [getattr(value, each.name) for each in fields(type(value)) if each.init]
+            key = (
+                type(value).__name__,
+                value.tensor if isinstance(value, Weight) else None,
+                repr([part for part in own if not _holds_values(part)]),
+                tuple([numbers[source] for source in value.sources]),
+            )
+            numbers[value] = self._identities.setdefault(key, len(self._identities))
+        return numbers[wanted]
+
+
+def _holds_values(part: object) -> bool:
+    return isinstance(part[0] if isinstance(part, tuple) and part else part, Value)

@@ -1,0 +1,328 @@
+"""Decides which values go through memory. All others are computed where they are used."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from gepass.backends.native.schedule.nests import cost_of
+from gepass.backends.native.sizes import agree, concrete, is_one, same
+from gepass.backends.native.trace.primitives import (
+    Apply,
+    Concat,
+    Feed,
+    Lookup,
+    Product,
+    Ramp,
+    Reduce,
+    Reshape,
+    Scan,
+    Value,
+    View,
+    Weight,
+    along,
+    ancestry,
+    flat,
+    is_stretched,
+)
+
+_CHEAP = 2
+"""Up to this cost, computing a value again is quicker than a trip through memory."""
+_HEAVY = 16
+_MAX_HEIGHT = 64
+_MAX_EPILOGUE = 48
+_LEAST_PACKED_COLUMNS = 16
+
+
+@frozen
+class Fused:
+    """The products that one task computes, block by block, on its way to a stored value."""
+
+    products: tuple[Product, ...]
+    """One, or two of one left operand, as in a gated layer."""
+    scores: Product | None = None
+    """For attention, the product that the left operand is made of, row by row."""
+    reductions: frozenset[Value] = frozenset()
+    """Those between the scores and the left operand."""
+
+
+class _Use(NamedTuple):
+    """Where a value that is not stored would be computed."""
+
+    site: object
+    """A stored value with the last view on the way to it, or None if there are several."""
+    repeated: bool = False
+    in_window: bool = False
+    """The site sees only parts of rows."""
+    needs_memory: bool = False
+    height: int = 0
+
+
+def is_permutation(value: Value) -> bool:
+    """Whether it reorders all of its source's axes but the last."""
+    return (
+        isinstance(value, View)
+        and len(value.picks) == len(value.shape) > 0
+        and all(
+            same(start, 0)
+            and len(steps) == 1
+            and is_one(steps[0][1])
+            and same(size, value.shape[steps[0][0]])
+            for (start, steps), size in zip(value.picks, value.source.shape, strict=True)
+        )
+        and value.picks[-1][1][0][0] == len(value.shape) - 1
+        and not is_one(value.shape[-1])
+    )
+
+
+class Fusion:
+    def __init__(self, outputs: Sequence[Value], *, fold: bool) -> None:
+        """Without `fold`, only weights count as constant: that is how the others are computed."""
+        self._values = ancestry(outputs)
+        self.stored = set(outputs)
+        self.fused: dict[Value, Fused] = {}
+        self.constant: set[Value] = set()
+        """Those that are the same in every launch."""
+        self._readers: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._taken: dict[Value, Value] = {}
+        """The values between products and what their task stores, each with the latter."""
+        for value in self._values:
+            for source in dict.fromkeys(value.sources):
+                self._readers[source].append(value)
+            if isinstance(value, Weight) or (
+                fold and self.constant.issuperset(value.sources) and _is_fixed(value)
+            ):
+                self.constant.add(value)
+        for value in reversed(self._values):
+            if isinstance(value, Product) and value not in self.constant:
+                self._fuse(value)
+        self._store_what_is_shared()
+
+    def is_packed(self, product: Product) -> bool:
+        right = product.right
+        return (
+            right in self.constant
+            and len(right.shape) == 2
+            and concrete(right.shape[1]) >= _LEAST_PACKED_COLUMNS
+        )
+
+    def packed_transpose(self, weight: Value) -> Value | None:
+        """The weight's transpose, if a product packs it alone, as with a tied embedding."""
+        for view in self._readers[weight]:
+            if isinstance(view, View) and view.picks == (along(1), along(0)):
+                for product in self._readers[view]:
+                    if (
+                        view.shape == weight.shape[::-1]
+                        and isinstance(product, Product)
+                        and product.right is view
+                        and product in self._taken
+                        and self.fused[self._taken[product]].products == (product,)
+                        and self.is_packed(product)
+                    ):
+                        return view
+        return None
+
+    def _fuse(self, product: Product) -> None:
+        if not self._fuse_attention(product):
+            *_, (top, members) = self._closed_regions(product, by_rows=False)
+            joined = self._taken.get(top)
+            if joined is not None:
+                self.fused[joined] = Fused((product, *self.fused[joined].products))
+            else:
+                reader = self._only_reader(top)
+                joined = reader if reader and is_permutation(reader) else top
+                self.fused[joined] = Fused((product,))
+                self.stored.add(joined)
+            self._taken.update(dict.fromkeys(members, joined))
+
+    def _fuse_attention(self, scores: Product) -> bool:
+        if self.is_packed(scores) or scores.window.taps > 1:
+            return False
+        for top, members in self._closed_regions(scores, by_rows=True):
+            second = self._only_reader(top)
+            if not (isinstance(second, Product) and second in self._taken):
+                continue
+            root = self._taken[second]
+            if (
+                second.left is top is not second.right
+                and self.fused.get(root) == Fused((second,))
+                and not self.is_packed(second)
+                and second.window.taps == 1
+                and agree(second.shape[-1], second.right.shape[-1])
+                and agree(scores.shape[-1], scores.right.shape[-1])
+                and agree(top.shape[-2], scores.shape[-2])
+                and _is_aligned(scores, top)
+            ):
+                reductions = frozenset([value for value in members if isinstance(value, Reduce)])
+                self.fused[root] = evolve(self.fused[root], scores=scores, reductions=reductions)
+                self._taken.update(dict.fromkeys(members, root))
+                return True
+        return False
+
+    def _only_reader(self, value: Value) -> Value | None:
+        readers = self._readers[value]
+        return readers[0] if len(readers) == 1 and value not in self.stored else None
+
+    def _closed_regions(
+        self, product: Product, *, by_rows: bool
+    ) -> Iterator[tuple[Value, list[Value]]]:
+        """Ever larger regions after the product, each with the one member that others read.
+
+        Members keep each element's position. With `by_rows` they may also reduce whole rows.
+        """
+        members: list[Value] = []
+        whole: set[Value] = set()
+        """The members that have an element for each of the product's."""
+        frontier: list[tuple[int, Value]] = [(product.serial, product)]
+        seen: set[Value] = set()
+        while frontier and len(members) < _MAX_EPILOGUE:
+            _, value = heapq.heappop(frontier)
+            if value in self._taken:
+                if not (by_rows or frontier) and self._can_join(product, value, whole):
+                    yield value, members
+                return
+            if value is product or _keeps_positions(value, whole):
+                whole.add(value)
+            elif not (by_rows and _works_by_rows(value, whole)):
+                return
+            members.append(value)
+            if not frontier:
+                yield value, members[:]
+            if value in self.stored:
+                return
+            for reader in self._readers[value]:
+                if reader not in seen:
+                    seen.add(reader)
+                    heapq.heappush(frontier, (reader.serial, reader))
+
+    def _can_join(self, product: Product, value: Value, whole: set[Value]) -> bool:
+        fused = self.fused[self._taken[value]]
+        [other, *more] = fused.products
+        return (
+            not more
+            and self.is_packed(product)
+            and self.is_packed(other)
+            and flat(product.left) is flat(other.left)
+            and all(map(same, product.shape, other.shape))
+            and _keeps_positions(value, whole)
+        )
+
+    def _store_what_is_shared(self) -> None:
+        costs: dict[Value, int] = {}
+        after_reduction: set[Value] = set()
+        for value in self._values:
+            own = cost_of(value.op) if isinstance(value, Apply) else 4 * isinstance(value, Lookup)
+            inlined = {source for source in value.sources if source not in self.stored}
+            if isinstance(value, Reduce) or not after_reduction.isdisjoint(inlined):
+                after_reduction.add(value)
+            behind = [costs[source] for source in inlined if not isinstance(source, Reduce | Scan)]
+            costs[value] = min(own + sum(behind), _HEAVY)
+        uses: dict[Value, _Use] = {}
+        for value in reversed(self._values):
+            readers = self._readers[value]
+            use = _merged([self._use(value, reader, uses[reader]) for reader in readers])
+            if costs[value] == _HEAVY and value not in after_reduction:
+                # Even once per row is too often, since rows may be short.
+                stretched = any(_outgrows(reader, value) for reader in readers)
+                use = use._replace(repeated=use.repeated or stretched)
+            if value in self._taken:
+                use = _Use((self._taken[value], None), in_window=True)
+            elif value in self.stored or self._is_stored(value, use, costs[value] > _CHEAP):
+                self.stored.add(value)
+                use = _Use((value, None))
+            uses[value] = use
+
+    def _use(self, value: Value, reader: Value, use: _Use) -> _Use:
+        if isinstance(reader, Product):
+            return _Use((reader, value), in_window=True, needs_memory=value is reader.left)
+        if isinstance(reader, Scan) or (isinstance(reader, Lookup) and value is reader.table):
+            return _Use((reader, value), needs_memory=True)
+        site = use.site
+        if isinstance(site, tuple) and isinstance(reader, View | Concat):
+            site = site[0], reader
+        return _Use(
+            site,
+            use.repeated or _is_repeated(value, reader),
+            use.in_window,
+            use.needs_memory and isinstance(reader, View | Reshape),
+            use.height + 1,
+        )
+
+    def _is_stored(self, value: Value, use: _Use, costly: bool) -> bool:
+        if not value.sources or not value.size:
+            return False
+        if isinstance(value, Product | Scan) or use.height > _MAX_HEIGHT:
+            return True
+        if isinstance(value, View | Reshape):
+            return False
+        if value in self.constant:
+            read_at_launch = not self.constant.issuperset(self._readers[value])
+            return use.needs_memory or (read_at_launch and (costly or isinstance(value, Reduce)))
+        if isinstance(value, Reduce):
+            return use.site is None or use.repeated or use.in_window or use.needs_memory
+        return use.needs_memory or (costly and (use.site is None or use.repeated))
+
+
+def _merged(uses: Sequence[_Use]) -> _Use:
+    if len(uses) < 2:
+        return uses[0] if uses else _Use(None)
+    sites, repeated, in_window, needs_memory, heights = zip(*uses, strict=True)
+    site = sites[0] if len(set(sites)) == 1 else None
+    return _Use(site, any(repeated), any(in_window), any(needs_memory), max(heights))
+
+
+def _is_fixed(value: Value) -> bool:
+    numbers = list(value.shape)
+    if isinstance(value, View):
+        numbers += [size for start, steps in value.picks for size in (start, *dict(steps).values())]
+    elif isinstance(value, Ramp):
+        numbers += value.start, value.step
+    elif isinstance(value, Product):
+        numbers.append(value.window.padding)
+    elif isinstance(value, Feed):
+        return False
+    return all(isinstance(number, int) for number in numbers)
+
+
+def _is_aligned(value: Value, reader: Value) -> bool:
+    return (
+        bool(value.shape and reader.shape)
+        and agree(value.size, reader.size)
+        and agree(value.shape[-1], reader.shape[-1])
+    )
+
+
+def _keeps_positions(value: Value, whole: set[Value]) -> bool:
+    inside = whole.intersection(value.sources)
+    return (
+        isinstance(value, Apply | Reshape)
+        and bool(inside)
+        and all(_is_aligned(source, value) for source in inside)
+    )
+
+
+def _works_by_rows(value: Value, whole: set[Value]) -> bool:
+    if isinstance(value, Reduce):
+        return value.source in whole and value.axes == (len(value.shape) - 1,)
+    return isinstance(value, Apply) and whole.isdisjoint(value.sources)
+
+
+def _is_repeated(value: Value, reader: Value) -> bool:
+    """Whether the reader would compute each element twice or more, and not just once per row."""
+    once_per_row = isinstance(reader, Apply) and (
+        not value.shape or is_stretched(value.shape[-1], reader.shape[-1])
+    )
+    return not once_per_row and _outgrows(reader, value)
+
+
+def _outgrows(reader: Value, value: Value) -> bool:
+    """The real sizes decide, so this leaves a guard."""
+    return (
+        isinstance(reader, Apply | View)
+        and not same(value.size, reader.size)
+        and reader.size >= 2 * value.size
+    )

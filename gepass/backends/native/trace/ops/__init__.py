@@ -1,0 +1,24 @@
+"""What each ONNX op means, in terms of `primitives`. A new op is one function under `@op`."""
+
+from gepass.backends.native.trace.ops import (
+    attention,
+    elementwise,
+    generators,
+    lookups,
+    movement,
+    products,
+    reductions,
+)
+from gepass.backends.native.trace.ops.table import OPS, Call
+
+__all__ = [
+    "OPS",
+    "Call",
+    "attention",
+    "elementwise",
+    "generators",
+    "lookups",
+    "movement",
+    "products",
+    "reductions",
+]

@@ -1,0 +1,208 @@
+"""Matrix products and 1-D convolutions, all as the one `Product` primitive."""
+
+from __future__ import annotations
+
+from gepass.backends.native.sizes import Size, ceil_div, fixed, greatest, is_one, product
+from gepass.backends.native.trace.ops.table import Call, op
+from gepass.backends.native.trace.primitives import (
+    Apply,
+    Literal,
+    Product,
+    ShapeError,
+    Value,
+    Window,
+    along,
+    broadcast,
+    crop,
+    pad,
+    permute,
+    reshape,
+    stretch,
+    transposed,
+    view,
+)
+from gepass.ir import Node
+
+FLOAT32 = ("float32",)
+_POINTWISE = Window()
+_SKIPS = "it takes no `auto_pad` with a stride that is 2 or more above the kernel's size"
+
+
+def _product(left: Value, right: Value, columns: Size, window: Window = _POINTWISE) -> Value:
+    batch = broadcast(left.shape[:-2], right.shape[:-2])
+    shape = (*batch, left.shape[-2], columns)
+    if not (left.size and right.size):
+        return Literal(left.dtype, shape, 0)
+    left, right = (stretch(x, (*batch, *x.shape[-2:])) for x in (left, right))
+    return Product(left.dtype, shape, left, right, window)
+
+
+def multiply(left: Value, right: Value) -> Value:
+    """Matrices, or batches of them that broadcast."""
+    if left.shape[-1] != right.shape[-2]:
+        raise ShapeError(f"the shapes {list(left.shape)} and {list(right.shape)} do not multiply")
+    columns = right.shape[-1]
+    if not all(map(is_one, right.shape[:-2])):
+        return _product(left, right, columns)
+    # One matrix for the whole batch: the batch becomes rows.
+    batch = broadcast(left.shape[:-2], right.shape[:-2])
+    rows = reshape(left, (product(left.shape[:-1]), left.shape[-1]))
+    flat = _product(rows, reshape(right, right.shape[-2:]), columns)
+    return reshape(flat, (*batch, left.shape[-2], columns))
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    """Exporters scale queries and keys apart. Scaling the product leaves both where they lie."""
+    if isinstance(value, Apply) and value.op == "mul":
+        for factor, rest in (value.operands, value.operands[::-1]):
+            # Nearer the ends of the range, moving the factor could move an overflow.
+            if isinstance(factor, Literal) and 1 / 64 <= factor.number <= 1:
+                return stretch(rest, value.shape), factor.number
+    return value, 1
+
+
+@op("MatMul", FLOAT32)
+def matrix_product(call: Call) -> Value:
+    left, right, scale = call[0], call[1], 1.0
+    if not (left.shape and right.shape):
+        raise ShapeError("it takes no scalars")
+    if len(right.shape) > 2:
+        (left, first), (right, second) = _unscaled(left), _unscaled(right)
+        scale = first * second
+    result = multiply(
+        left if len(left.shape) > 1 else reshape(left, (1, *left.shape)),
+        right if len(right.shape) > 1 else reshape(right, (*right.shape, 1)),
+    )
+    *shape, rows, columns = result.shape
+    shape += [rows] * (len(left.shape) > 1) + [columns] * (len(right.shape) > 1)
+    return reshape(result if scale == 1 else result * scale, shape)
+
+
+def _gemm_objection(node: Node) -> str | None:
+    batched = any(tensor and (tensor.rank or 0) > 2 for tensor in node.inputs)
+    return "it takes Gemm only of matrices" if batched else None
+
+
+@op("Gemm", FLOAT32, since=7, objection=_gemm_objection)
+def general_product(call: Call) -> Value:
+    left, right, bias = call[0], call[1], call.optional(2)
+    if len(left.shape) != 2 or len(right.shape) != 2:
+        raise ShapeError(f"the shapes {list(left.shape)} and {list(right.shape)} are no matrices")
+    result = multiply(
+        transposed(left) if call.attr("transA") else left,
+        transposed(right) if call.attr("transB") else right,
+    )
+    alpha, beta = call.attr("alpha", 1.0), call.attr("beta", 1.0)
+    if bias is not None and broadcast(result.shape, bias.shape) != result.shape:
+        raise ShapeError(f"the shape {list(bias.shape)} does not fit {list(result.shape)}")
+    result = result if alpha == 1 else result * alpha
+    if bias is None or not beta:
+        return result
+    return result + (bias if beta == 1 else bias * beta)
+
+
+def _convolution_objection(node: Node) -> str | None:
+    weights = node.inputs[1] if len(node.inputs) > 1 else None
+    if weights is None or weights.shape is None or len(weights.shape) != 3:
+        return "it takes only 1-D convolutions"
+    if node.op == "ConvTranspose" and (
+        "output_shape" in node.attrs or node.attrs.get("auto_pad", "NOTSET").startswith("SAME")
+    ):
+        return "it takes ConvTranspose only with explicit pads"
+    taps = weights.shape[-1]
+    return _SKIPS if isinstance(taps, int) and _skips_elements(node, taps) else None
+
+
+def _skips_elements(node: Node, taps: int) -> bool:
+    """The padding may then be -2 or less, and ONNX Runtime starts at a later element."""
+    stride: int = max(node.attrs.get("strides") or [1])
+    return node.attrs.get("auto_pad", "NOTSET").startswith("SAME") and stride > taps + 1
+
+
+def _geometry(call: Call) -> tuple[int, int, int, int]:
+    """The groups, taps, stride and dilation, once all of them are seen to fit."""
+    x, weights, groups = call[0], call[1], call.attr("group", 1)
+    settings = [call.attr(name) or [1] for name in ("strides", "dilations")]
+    taps = fixed(weights.shape[-1]) if weights.shape else 0
+    if not (
+        len(x.shape) == len(weights.shape) == 3
+        and all(len(each) == 1 and each[0] > 0 for each in (*settings, [groups], [taps]))
+        and list(call.attr("kernel_shape") or [taps]) == [taps]
+        and len(call.attr("pads") or [0, 0]) == 2
+        and min(call.attr("pads") or [0]) >= 0
+        and weights.shape[0] % groups == 0
+        and x.shape[1]
+        == (weights.shape[1] * groups if call.node.op == "Conv" else weights.shape[0])
+    ):
+        shapes = f"{list(x.shape)} and {list(weights.shape)}"
+        raise ShapeError(f"the shapes {shapes} do not fit each other, or its attributes")
+    return groups, taps, settings[0][0], settings[1][0]
+
+
+def _with_bias(call: Call, result: Value, channels: Size, length: Size) -> Value:
+    result, bias = reshape(result, (call[0].shape[0], channels, length)), call.optional(2)
+    if bias is None:
+        return result
+    if bias.shape != (channels,):
+        raise ShapeError(f"the bias {list(bias.shape)} does not fit {channels} channels")
+    return result + reshape(bias, (channels, 1))
+
+
+@op("Conv", FLOAT32, objection=_convolution_objection)
+def convolution(call: Call) -> Value:
+    groups, taps, stride, dilation = _geometry(call)
+    (batch, _, length), (channels, depth, _) = call[0].shape, call[1].shape
+    reach, mode = (taps - 1) * dilation + 1, call.attr("auto_pad", "NOTSET")
+    before, after = call.attr("pads") or (0, 0) if mode == "NOTSET" else (0, 0)
+    if _skips_elements(call.node, taps):
+        raise ShapeError(_SKIPS)
+    if mode.startswith("SAME"):
+        total = greatest((ceil_div(length, stride) - 1) * stride + reach - length, 0)
+        before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        after = total - before
+    if length + before + after < reach:
+        raise ShapeError(f"a length of {length} is too short for a kernel that spans {reach}")
+    columns = (length + before + after - reach) // stride + 1
+    x = reshape(call[0], (batch, groups, depth, length))
+    weights = reshape(call[1], (groups, channels // groups, depth * taps))
+    if stride == 1:
+        result = _product(weights, x, columns, Window(taps, dilation, before))
+    else:
+        picks = [along(0), along(1), along(2), (0, ((3, dilation), (4, stride)))]
+        patches = view(pad(x, 3, before, after), (batch, groups, depth, taps, columns), picks)
+        result = _product(
+            weights, reshape(patches, (batch, groups, depth * taps, columns)), columns
+        )
+    return _with_bias(call, result, channels, columns)
+
+
+@op("ConvTranspose", FLOAT32, objection=_convolution_objection)
+def transposed_convolution(call: Call) -> Value:
+    """Each of the `stride` phases of the output is a plain convolution with some of the taps."""
+    groups, taps, stride, dilation = _geometry(call)
+    # With a size of the input in it, the weights' new form would be no constant.
+    (batch, _, length), (inputs, outputs, _) = call[0].shape, call[1].shape
+    before, after = call.attr("pads") or (0, 0)
+    (extra,) = call.attr("output_padding") or (0,)
+    reach = (taps - 1) * dilation + 1
+    wanted = (length - 1) * stride + reach + extra - before - after
+    if wanted <= 0 or not length or not 0 <= extra < max(stride, dilation):
+        raise ShapeError(f"a length of {length} does not fit its pads")
+    depth, turns = inputs // groups, -(-reach // stride)
+    # Zeros stand past the ends of the input and in the gaps of the kernel, and 0 * inf is NaN.
+    call.expect_finite(1)
+    if turns * stride > taps:
+        call.expect_finite(0)
+
+    spread = pad(reshape(call[1], (inputs, outputs, taps, 1)), 3, 0, dilation - 1)
+    dense = crop(reshape(spread, (inputs, outputs, taps * dilation)), {2: (0, 1, reach)})
+    whole = pad(dense, 2, 0, turns * stride - reach)
+    phases = reshape(whole, (groups, depth, outputs, turns, stride))
+    backwards = permute(crop(phases, {3: (turns - 1, -1, turns)}), [0, 2, 4, 1, 3])
+    weights = reshape(backwards, (groups, outputs * stride, depth * turns))
+
+    x, columns = reshape(call[0], (batch, groups, depth, length)), ceil_div(before + wanted, stride)
+    result = _product(weights, x, columns, Window(turns, 1, turns - 1))
+    by_phase = reshape(result, (batch, groups * outputs, stride, columns))
+    woven = reshape(permute(by_phase, [0, 1, 3, 2]), (batch, groups * outputs, columns * stride))
+    return _with_bias(call, crop(woven, {2: (before, 1, wanted)}), groups * outputs, wanted)

@@ -1,0 +1,1 @@
+"""Measuring a plan: benchmarks, profiles, and the search for a better policy."""
