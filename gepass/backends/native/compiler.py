@@ -15,12 +15,12 @@ from gepass.backends.native.runtime.binaries import compile_lock
 from gepass.backends.native.runtime.launches import Arrays, Program, allocate
 from gepass.backends.native.schedule.constants import Constants
 from gepass.backends.native.schedule.stages import schedule
-from gepass.backends.native.sizes import Symbols
 from gepass.backends.native.trace.primitives import Value
 from gepass.backends.native.trace.tracer import Trace, Tracer
 from gepass.engines.executable import Binding, is_long
 from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
+from gepass.ir.sizes import Symbols
 from gepass.support.collector import collector_paused
 
 _MAX_PROGRAMS = 32

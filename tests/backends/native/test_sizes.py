@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from gepass.backends.native.sizes import Symbols, concrete, greatest, least, quotient
+from gepass.ir.sizes import Symbols, concrete, greatest, least, quotient
 from gepass.support.diagnostics import LaunchError
 from tests.support.native_kernels import NativeKernel, assert_same, parse, stock
 

@@ -20,11 +20,11 @@ from gepass.backends.native.schedule.buffers import LINE
 from gepass.backends.native.schedule.nests import Code, Routine
 from gepass.backends.native.schedule.records import Header
 from gepass.backends.native.schedule.stages import Schedule
-from gepass.backends.native.sizes import Expr, Size, Symbols
 from gepass.backends.native.trace.tracer import Trace
 from gepass.engines.executable import Binding, OnStop
 from gepass.engines.workers import interruptibly
 from gepass.ir import Node
+from gepass.ir.sizes import Expr, Size, Symbols
 from gepass.support.diagnostics import LaunchError
 
 Arrays = Sequence[NDArray[Any]]

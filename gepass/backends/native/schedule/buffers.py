@@ -10,8 +10,8 @@ from attrs import define
 
 from gepass.backends.native.schedule.constants import Array, Constants
 from gepass.backends.native.schedule.fusion import Fusion
-from gepass.backends.native.sizes import Shape, Size, concrete, greatest, round_up, same
 from gepass.backends.native.trace.primitives import Feed, Lookup, Value, Weight, apply, flat
+from gepass.ir.sizes import Shape, Size, concrete, greatest, round_up, same
 
 WORKSPACE = 0
 """The first slot. The feeds follow, then the outputs, then the constants."""

@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gepass.backends.native.schedule.records import BLOCK
-from gepass.backends.native.sizes import concrete
 from gepass.backends.native.trace.primitives import (
     Concat,
     Literal,
@@ -23,6 +22,7 @@ from gepass.backends.native.trace.primitives import (
     ancestry,
 )
 from gepass.backends.native.trace.tracer import read_constant
+from gepass.ir.sizes import concrete
 
 Array = NDArray[Any]
 _LINE = 64

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from gepass.backends.native.schedule.nests import cost_of
-from gepass.backends.native.sizes import agree, concrete, is_one, same
 from gepass.backends.native.trace.primitives import (
     Apply,
     Concat,
@@ -29,6 +28,7 @@ from gepass.backends.native.trace.primitives import (
     flat,
     is_stretched,
 )
+from gepass.ir.sizes import agree, concrete, is_one, same
 
 _CHEAP = 2
 """Up to this cost, computing a value again is quicker than a trip through memory."""

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from attrs import define, frozen
 
-from gepass.backends.native.sizes import Shape, Size, agree, concrete, is_one, quotient, same
 from gepass.backends.native.trace.primitives import Concat, Value, View, is_stretched
+from gepass.ir.sizes import Shape, Size, agree, concrete, is_one, quotient, same
 
 
 @define(eq=False)

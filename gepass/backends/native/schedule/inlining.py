@@ -12,7 +12,6 @@ from gepass.backends.native.schedule import indexing
 from gepass.backends.native.schedule.buffers import Buffer, Storage
 from gepass.backends.native.schedule.indexing import Axis, Cut, Domain, Form, Index, Refine
 from gepass.backends.native.schedule.nests import Instruction, Stride
-from gepass.backends.native.sizes import Shape, Size, is_one, same
 from gepass.backends.native.trace.primitives import (
     FLOATS,
     Apply,
@@ -25,6 +24,7 @@ from gepass.backends.native.trace.primitives import (
     Value,
     View,
 )
+from gepass.ir.sizes import Shape, Size, is_one, same
 
 # Past either limit a value goes through memory, so that code grows no faster than the kernel.
 _MAX_RECOMPUTATIONS = 8

@@ -19,7 +19,8 @@ from gepass.backends.native.schedule.records import (
     Record,
     SweepField,
 )
-from gepass.backends.native.sizes import (
+from gepass.backends.native.trace.primitives import Concat, Reduce, Reshape, Value, View
+from gepass.ir.sizes import (
     Shape,
     Size,
     greatest,
@@ -29,7 +30,6 @@ from gepass.backends.native.sizes import (
     round_up,
     same,
 )
-from gepass.backends.native.trace.primitives import Concat, Reduce, Reshape, Value, View
 
 Loop = tuple[Size, list[Size]]
 """A size, and the stride of each access."""

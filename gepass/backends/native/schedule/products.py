@@ -27,8 +27,8 @@ from gepass.backends.native.schedule.records import (
     TaskField,
 )
 from gepass.backends.native.schedule.tasks import Task
-from gepass.backends.native.sizes import Size, ceil_div, greatest, least, product, round_up
 from gepass.backends.native.trace.primitives import Product, Reshape, Value, View, flat
+from gepass.ir.sizes import Size, ceil_div, greatest, least, product, round_up
 
 _FLOAT = 4
 _MAX_BLOCK_ROWS = 256

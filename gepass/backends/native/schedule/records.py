@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 from gepass.backends.native.schedule.nests import Code, Nest
-from gepass.backends.native.sizes import Size
+from gepass.ir.sizes import Size
 
 Entry = Size | Code
 """Code stands for its address."""

@@ -13,8 +13,8 @@ from gepass.backends.native.schedule.loops import loop_nests, targets
 from gepass.backends.native.schedule.products import product_task
 from gepass.backends.native.schedule.records import Header, Record, StageField
 from gepass.backends.native.schedule.tasks import LoopTask, ScanTask, Task, buffers_of
-from gepass.backends.native.sizes import Size, greatest, round_up
 from gepass.backends.native.trace.primitives import Product, Scan, Value, flat
+from gepass.ir.sizes import Size, greatest, round_up
 
 
 @frozen

@@ -9,8 +9,8 @@ from gepass.backends.native.schedule.buffers import Buffer
 from gepass.backends.native.schedule.loops import LoopNest
 from gepass.backends.native.schedule.nests import Routine
 from gepass.backends.native.schedule.records import BLOCK, TURNED_ROWS, Record, ScanField, TaskField
-from gepass.backends.native.sizes import Size, ceil_div, greatest, least, product, round_up
 from gepass.backends.native.trace.primitives import Scan, Value
+from gepass.ir.sizes import Size, ceil_div, greatest, least, product, round_up
 
 UNIT_COST = 1 << 17
 """A few microseconds: long beside taking a unit, and short beside waiting for the last one."""

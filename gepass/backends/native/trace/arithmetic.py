@@ -10,7 +10,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gepass.backends.native.sizes import Expr, Size, Symbols, concrete, fixed, greatest, least
 from gepass.backends.native.trace.primitives import (
     FLOATS,
     Apply,
@@ -25,6 +24,7 @@ from gepass.backends.native.trace.primitives import (
     View,
     Weight,
 )
+from gepass.ir.sizes import Expr, Size, Symbols, concrete, fixed, greatest, least
 
 _MAX_ELEMENTS = 256
 _LIMITS = {"int32": 2**31, "int64": 2**63, "float32": 2**24, "float64": 2**53, "bool": 2}

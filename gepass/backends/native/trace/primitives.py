@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from attrs import define, field
 
-from gepass.backends.native.sizes import Shape, Size, agree, concrete, is_one, product, same
 from gepass.ir import Tensor
+from gepass.ir.sizes import Shape, Size, agree, concrete, is_one, product, same
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")

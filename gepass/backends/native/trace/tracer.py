@@ -9,7 +9,6 @@ from typing import Any
 from attrs import define, field
 from numpy.typing import NDArray
 
-from gepass.backends.native.sizes import Size, Symbols
 from gepass.backends.native.trace.arithmetic import SizeArithmetic
 from gepass.backends.native.trace.ops import OPS, Call
 from gepass.backends.native.trace.primitives import (
@@ -23,6 +22,7 @@ from gepass.backends.native.trace.primitives import (
     reduce,
 )
 from gepass.ir import Kernel, Node, Tensor
+from gepass.ir.sizes import Size, Symbols
 from gepass.support.diagnostics import LaunchError
 
 # Far above any memory, and low enough that no offset overflows 64 bits.

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from gepass.backends.native.sizes import Size, fixed
 from gepass.backends.native.trace.ops.generators import diagonals
 from gepass.backends.native.trace.ops.lookups import take
 from gepass.backends.native.trace.ops.products import FLOAT32, multiply
@@ -29,6 +28,7 @@ from gepass.backends.native.trace.primitives import (
     where,
 )
 from gepass.ir import Node
+from gepass.ir.sizes import Size, fixed
 
 _ATTRIBUTES = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softcap"}
 _HIDDEN = float(np.finfo(np.float32).min)

@@ -6,7 +6,6 @@ import math
 
 from onnx import numpy_helper
 
-from gepass.backends.native.sizes import Size, ceil_div, fixed
 from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (
     INTEGERS,
@@ -26,6 +25,7 @@ from gepass.backends.native.trace.primitives import (
     stretch,
     where,
 )
+from gepass.ir.sizes import Size, ceil_div, fixed
 from gepass.targets.onnx.source import node_source
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from gepass.backends.native.sizes import Shape, Size, fixed, product
 from gepass.backends.native.trace.ops.movement import without_axes
 from gepass.backends.native.trace.ops.table import Call, axis_within, op
 from gepass.backends.native.trace.primitives import (
@@ -21,6 +20,7 @@ from gepass.backends.native.trace.primitives import (
     resized,
     where,
 )
+from gepass.ir.sizes import Shape, Size, fixed, product
 
 
 def _strides(shape: Shape) -> Shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.sizes import Size, ceil_div, product
 from gepass.backends.native.trace.ops.table import Call, axis_within, op
 from gepass.backends.native.trace.primitives import (
     TYPES,
@@ -20,6 +19,7 @@ from gepass.backends.native.trace.primitives import (
     stretch,
     view,
 )
+from gepass.ir.sizes import Size, ceil_div, product
 from gepass.targets.onnx.slicing import OPEN_ENDS
 
 

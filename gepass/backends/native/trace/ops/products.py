@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.sizes import Size, ceil_div, fixed, greatest, is_one, product
 from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (
     Apply,
@@ -22,6 +21,7 @@ from gepass.backends.native.trace.primitives import (
     view,
 )
 from gepass.ir import Node
+from gepass.ir.sizes import Size, ceil_div, fixed, greatest, is_one, product
 
 FLOAT32 = ("float32",)
 _POINTWISE = Window()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from gepass.backends.native.sizes import product
 from gepass.backends.native.trace.ops.movement import without_axes
 from gepass.backends.native.trace.ops.table import Call, Objection, axis_within, op
 from gepass.backends.native.trace.primitives import (
@@ -27,6 +26,7 @@ from gepass.backends.native.trace.primitives import (
     where,
 )
 from gepass.ir import Node
+from gepass.ir.sizes import product
 
 Axes = Sequence[int]
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from attrs import define, field, frozen
 
-from gepass.backends.native.sizes import Size, agree, fixed
 from gepass.backends.native.trace.primitives import ShapeError, Value, not_finite
 from gepass.ir import Node
+from gepass.ir.sizes import Size, agree, fixed
 
 
 @define
