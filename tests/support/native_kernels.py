@@ -11,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from gepass.backends.native import compiler
-from gepass.backends.native.codegen.cpu import Cpu, host_cpu
+from gepass.backends.native.cpu import Cpu, host_cpu
 from gepass.backends.native.engine import NativeEngine
 from gepass.backends.native.schedule.nests import Nest
 from gepass.ir import EngineSpec

@@ -1,4 +1,4 @@
-"""Derives the numbers in native's `formats.py`. Run it as a module to print them."""
+"""Derives the numbers in native's `coefficients.py`. Run it as a module to print them."""
 
 import numpy as np
 from mpmath import mp

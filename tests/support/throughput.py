@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 import onnxruntime
 
 from gepass.backends.native.codegen.builder import Function
-from gepass.backends.native.codegen.cpu import host_cpu
+from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.runtime.binaries import object_code
 
 CHAINS, TURNS = 12, 20_000_000
@@ -28,7 +28,7 @@ def peak_flops(threads):
     sums = [function.variable(place.load("float", cpu.lanes)) for place in places]
     with function.span(0, function.constant(TURNS)):
         for total in sums:
-            total.set(total.get().times_plus(0.5, 1))
+            total.set(total.get().fma(0.5, 1))
     for place, total in zip(places, sums, strict=True):
         place.store(total.get())
     builder = llvm.JITLibraryBuilder().add_object_img(object_code(function.text("spin"), cpu))

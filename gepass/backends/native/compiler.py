@@ -10,7 +10,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.backends.native.codegen.cpu import host_cpu
+from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.runtime.binaries import compile_lock
 from gepass.backends.native.runtime.launches import Arrays, Program, allocate
 from gepass.backends.native.schedule.constants import Constants

@@ -9,7 +9,7 @@ SCENARIO = """
 import ctypes, mmap, resource, sys
 import llvmlite.binding as llvm
 from gepass.backends.native.codegen import exports, module_text
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.runtime import binaries
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -52,7 +52,7 @@ assert list((ctypes.c_int64 * 2).from_address(table)) == [1, 2]
 if abs(table - start) >= 4 << 30:
     sys.exit(3)
 
-for unit in ("team", "products"):
+for unit in ("team", "matmuls"):
     code = binaries.object_code(module_text(unit, cpu), cpu)
     builder = llvm.JITLibraryBuilder().add_object_img(code)
     for name in exports(unit):

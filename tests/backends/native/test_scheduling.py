@@ -152,7 +152,7 @@ def test_sweeps_of_one_row_share_what_is_costly():
     )
     feeds = feeds_of(model, 70)
     kernel = check_against_stock(model, feeds)
-    assert (costs(kernel, feeds, "sin"), costs(kernel, feeds, "decay")) == ([1], [2])
+    assert (costs(kernel, feeds, "sin"), costs(kernel, feeds, "exp_ftz")) == ([1], [2])
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -208,7 +208,7 @@ def test_short_rows_are_gathered_once():
     [nest] = check_against_stock(model, feeds).nests(feeds)
     steps = [step for sweep in nest.sweeps for step in sweep.steps]
     assert [step.op for step in steps if step.stride == "any"] == ["load", "store"]
-    assert [step.op for step in steps].count("decay") == 1
+    assert [step.op for step in steps].count("exp_ftz") == 1
 
 
 def repeated(count, *steps):

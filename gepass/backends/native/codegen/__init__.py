@@ -3,14 +3,14 @@
 A model's own code is its nests. The libraries around them are the same for every model.
 """
 
-from gepass.backends.native.codegen import products, scans, team
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.codegen import matmuls, scans, team
 from gepass.backends.native.codegen.loops import nest_text
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.nests import Nest
 
 _LIBRARIES = {
     "team": (team.library_text, ("launch", "serve", "dismiss", "loops")),
-    "products": (products.library_text, ("packed", "streamed")),
+    "matmuls": (matmuls.library_text, ("packed", "streamed")),
     "scans": (scans.library_text, scans.DTYPES),
 }
 

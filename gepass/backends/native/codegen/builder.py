@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from attrs import define, field, frozen
 
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 
 ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64", "bool": "i1"}
 BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i32": 32, "i64": 64}
@@ -135,7 +135,7 @@ class Register:
         arguments = ", ".join(str(self.like(operand)) for operand in (self, *others))
         return self.derive(f"call {self.type} @llvm.{name}.{self.suffix}({arguments})")
 
-    def times_plus(self, factor: Operand, addend: Operand) -> Register:
+    def fma(self, factor: Operand, addend: Operand) -> Register:
         """With one rounding where the CPU can, and two where not."""
         name = "fma" if self.function.cpu.fuses_multiply_add else "fmuladd"
         return self.intrinsic(name, factor, addend)

@@ -14,7 +14,6 @@ from gepass.backends.native.codegen.calls import (
     offsets_at,
     stoppable_loop,
 )
-from gepass.backends.native.codegen.cpu import Cpu
 from gepass.backends.native.codegen.sweeps import (
     Pointers,
     SweepWriter,
@@ -22,6 +21,7 @@ from gepass.backends.native.codegen.sweeps import (
     interleaving,
     spans,
 )
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule import records
 from gepass.backends.native.schedule.nests import Instruction, Nest, Place, Sweep
 from gepass.backends.native.schedule.records import (

@@ -6,69 +6,69 @@ import math
 from collections.abc import Sequence
 
 from gepass.backends.native.codegen.builder import Register
-from gepass.backends.native.codegen.formats import DOUBLE, FLOAT, Format
+from gepass.backends.native.codegen.coefficients import DOUBLE, FLOAT, Coefficients
 
 # Past this, the pieces of pi are too few, and the C library takes over.
 _SINE_LIMIT = 2.0**17
 
 
-def _format(x: Register) -> Format:
+def _coefficients(x: Register) -> Coefficients:
     return FLOAT if x.element == "float" else DOUBLE
 
 
 def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = result.times_plus(x, coefficient)
+        result = result.fma(x, coefficient)
     return result
 
 
 def _nearest(x: Register, factor: float, shift: float = 0) -> tuple[Register, Register]:
     """`x * factor + shift` rounded to a whole number, and bits that end with that number's."""
-    magic = 1.5 * 2.0 ** _format(x).fraction_bits
-    pushed = x.times_plus(factor, shift) + magic if shift else x.times_plus(factor, magic)
+    magic = 1.5 * 2.0 ** _coefficients(x).fraction_bits
+    pushed = x.fma(factor, shift) + magic if shift else x.fma(factor, magic)
     return pushed - magic, pushed.bits()
 
 
-def _power_of_two(exponent: Register, form: Format) -> Register:
+def _power_of_two(exponent: Register, form: Coefficients) -> Register:
     return ((exponent + form.bias) << form.fraction_bits).as_float()
 
 
 def _exp_parts(x: Register, extra: Register | None = None) -> tuple[Register, Register]:
     """p and n such that exp(x + extra) is (1 + p) * 2**n. Only the low bits of n count."""
-    form = _format(x)
+    form = _coefficients(x)
     whole, bits = _nearest(x, 1 / math.log(2))
-    rest = whole.times_plus(-form.ln2[1], whole.times_plus(-form.ln2[0], x))
+    rest = whole.fma(-form.ln2[1], whole.fma(-form.ln2[0], x))
     if extra is not None:
         rest = rest + extra
-    return (rest * rest).times_plus(_polynomial(rest, form.exp), rest), bits
+    return (rest * rest).fma(_polynomial(rest, form.exp), rest), bits
 
 
 def exp(x: Register, extra: Register | None = None) -> Register:
-    form = _format(x)
+    form = _coefficients(x)
     # Lanes that will be 0 compute exp(0) instead, since CPUs are slow to underflow.
     vanishes = x < form.exp_range[0]
     part, bits = _exp_parts(vanishes.select(0, x.at_most(form.exp_range[1])), extra)
     # Two factors, so that the result can overflow or be subnormal.
     half = bits >> 1
     first = _power_of_two(half, form)
-    return vanishes.select(0, part.times_plus(first, first) * _power_of_two(bits - half, form))
+    return vanishes.select(0, part.fma(first, first) * _power_of_two(bits - half, form))
 
 
-def decay(x: Register) -> Register:
+def exp_ftz(x: Register) -> Register:
     """Softmax's exp, of what is not positive. It gives 0 for subnormals, on which CPUs are slow."""
-    form = _format(x)
+    form = _coefficients(x)
     vanishes = x < (1.1 - form.bias) * math.log(2)
     part, bits = _exp_parts(vanishes.select(0, x))
     scale = _power_of_two(bits, form)
-    return vanishes.select(0, part.times_plus(scale, scale))
+    return vanishes.select(0, part.fma(scale, scale))
 
 
 def tanh(x: Register) -> Register:
-    form, size = _format(x), abs(x)
+    form, size = _coefficients(x), abs(x)
     part, bits = _exp_parts((size + size).at_most(form.fraction_bits))
     scale = _power_of_two(bits, form)
-    grown = part.times_plus(scale, scale - 1)
+    grown = part.fma(scale, scale - 1)
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -78,18 +78,18 @@ def sigmoid(x: Register) -> Register:
 
 
 def erf(x: Register) -> Register:
-    form = _format(x)
+    form = _coefficients(x)
     size = abs(x).at_most(form.erf_limit)
-    near = size.times_plus(_polynomial(size * size, form.erf_near), size)
+    near = size.fma(_polynomial(size * size, form.erf_near), size)
     part, bits = _exp_parts(_polynomial(size - 1, form.erf_far))
     scale = _power_of_two(bits, form)
-    far = 1 - part.times_plus(scale, scale)
+    far = 1 - part.fma(scale, scale)
     return (size < 1).select(near, far).intrinsic("copysign", x)
 
 
 def _log_parts(x: Register) -> tuple[Register, Register]:
     """f and k such that a positive x is (1 + f) * 2**k, with 1 + f within a factor √2 of 1."""
-    form = _format(x)
+    form = _coefficients(x)
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = subnormal.select(x * 2.0**form.fraction_bits, x).bits()
     exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> form.fraction_bits
@@ -104,11 +104,11 @@ def _log_edges(x: Register, result: Register) -> Register:
 
 
 def log(x: Register) -> Register:
-    form = _format(x)
+    form = _coefficients(x)
     fraction, whole = _log_parts(x)
     curve = _polynomial(fraction, (-0.5, *form.log))
-    small = (fraction * fraction).times_plus(curve, whole * form.ln2[1]) + fraction
-    return _log_edges(x, whole.times_plus(form.ln2[0], small))
+    small = (fraction * fraction).fma(curve, whole * form.ln2[1]) + fraction
+    return _log_edges(x, whole.fma(form.ln2[0], small))
 
 
 def _upper_half(x: Register) -> Register:
@@ -128,11 +128,11 @@ def _double_power(x: Register, y: Register) -> Register:
     high, first_error = _sum_and_error(whole * DOUBLE.ln2[0], fraction)
     high, second_error = _sum_and_error(high, upper * upper * -0.5)
     low = (fraction - upper) * (fraction + upper) * -0.5 + whole * DOUBLE.ln2[1]
-    low = (fraction * fraction * fraction).times_plus(_polynomial(fraction, DOUBLE.log), low)
+    low = (fraction * fraction * fraction).fma(_polynomial(fraction, DOUBLE.log), low)
     high, low = _sum_and_error(high, low + (first_error + second_error))
     rough = y * _log_edges(x, high)
     upper, upper_y = _upper_half(high), _upper_half(y)
-    extra = (y - upper_y).times_plus(upper, y * (high - upper + low))
+    extra = (y - upper_y).fma(upper, y * (high - upper + low))
     in_range = abs(rough) < 1000
     return exp(in_range.select(upper_y * upper, rough), in_range.select(extra, 0))
 
@@ -163,16 +163,16 @@ def cos(x: Register) -> Register:
 
 def _sine(name: str, x: Register, turns: Register, parity: Register) -> Register:
     """sin(x - turns * pi), negated where `parity` is odd."""
-    function, form = x.function, _format(x)
+    function, form = x.function, _coefficients(x)
     # Without a fused multiply-add, only a double holds the products exactly.
     wide = x.element if function.cpu.fuses_multiply_add else "double"
     rest, turns = x.convert("fpext", wide), turns.convert("fpext", wide)
-    for piece in _format(rest).pi:
-        rest = turns.times_plus(-piece, rest)
+    for piece in _coefficients(rest).pi:
+        rest = turns.fma(-piece, rest)
     rest = rest.convert("fptrunc", x.element)
     rest = (rest.bits() ^ (parity << (form.bits - 1))).as_float()
     square = rest * rest
-    result = function.variable((square * rest).times_plus(_polynomial(square, form.sin), rest))
+    result = function.variable((square * rest).fma(_polynomial(square, form.sin), rest))
     huge = abs(x) > _SINE_LIMIT
     any_huge = function.emit(f"call i1 @llvm.vector.reduce.or.{huge.suffix}({huge})", "i1")
     with function.when(any_huge, rarely=True):

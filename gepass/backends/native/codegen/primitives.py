@@ -88,7 +88,7 @@ _PRIMITIVES: dict[str, Callable[..., Register]] = {
     "round": lambda x: x.intrinsic("rint"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "exp": maths.exp,
-    "decay": maths.decay,
+    "exp_ftz": maths.exp_ftz,
     "log": maths.log,
     "tanh": maths.tanh,
     "sigmoid": maths.sigmoid,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gepass.backends.native.codegen.builder import ELEMENTS, Function
 from gepass.backends.native.codegen.calls import Unit, buffer_at
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.records import ScanField, TaskField
 from gepass.backends.native.trace.primitives import NUMBERS
 

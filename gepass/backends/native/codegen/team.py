@@ -20,7 +20,7 @@ from gepass.backends.native.codegen.calls import (
     is_stopped,
     leave_if_stopped,
 )
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.buffers import WORKSPACE
 from gepass.backends.native.schedule.records import Header, StageField, TaskField
 

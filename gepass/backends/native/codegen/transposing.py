@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gepass.backends.native.codegen.builder import Function, Register
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 
 
 def call(*arguments: Register) -> None:

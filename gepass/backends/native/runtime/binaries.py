@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from gepass.backends import native
 from gepass.backends.native.codegen import exports, module_text
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.nests import Code, Nest, Routine
 from gepass.support.diagnostics import LaunchError
 from gepass.support.disk_cache import DiskCache, digest

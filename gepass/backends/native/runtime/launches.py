@@ -13,7 +13,7 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import NDArray
 
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.runtime.binaries import obtain
 from gepass.backends.native.runtime.team import shared_team
 from gepass.backends.native.schedule.buffers import LINE

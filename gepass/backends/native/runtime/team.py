@@ -9,8 +9,8 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from gepass.backends.native.codegen.cpu import Cpu
 from gepass.backends.native.codegen.team import SeatField, TeamField
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.runtime.binaries import compile_lock, obtain
 from gepass.backends.native.schedule.nests import Routine
 from gepass.engines import workers

@@ -66,7 +66,7 @@ class Target:
 class Tiles:
     """What sets a product's prologue or epilogue apart. Its last axis is that of the tiles."""
 
-    products: Sequence[Value] = ()
+    contractions: Sequence[Value] = ()
     reductions: Collection[Value] = ()
     """Those that it can compute itself, because it sees whole rows."""
 
@@ -130,7 +130,7 @@ class Inliner:
         if step is None:
             step = self._recall(value, index, into)
         if step is None:
-            is_tile = self.tiles is not None and value in self.tiles.products
+            is_tile = self.tiles is not None and value in self.tiles.contractions
             if not is_tile and (value in self.storage or self._costs_too_much(value)):
                 step = self._load(value, value.shape, index, into)
             else:
@@ -161,8 +161,8 @@ class Inliner:
 
     def _compute(self, value: Value, index: Index, into: Pass) -> int:
         self.computed[value] += 1
-        if self.tiles is not None and value in self.tiles.products:
-            number = self.tiles.products.index(value)
+        if self.tiles is not None and value in self.tiles.contractions:
+            number = self.tiles.contractions.index(value)
             return into.add(Instruction("load", value.dtype, (), number, "unit", "tile"))
         match value:
             case Apply():

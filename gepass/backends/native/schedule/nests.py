@@ -10,7 +10,7 @@ Place = Literal["buffer", "tile", "row", "turned"]
 """A tile is a block of a product. A row holds what one sweep keeps for later ones. A turned access
 runs down a buffer's columns, so some rows at a time are transposed into scratch memory first."""
 
-_COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "decay": 10, "literal": 0, "result": 0}
+_COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "exp_ftz": 10, "literal": 0, "result": 0}
 _COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "sigmoid", "erf"), 16)
 
 

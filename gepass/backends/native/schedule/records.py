@@ -53,7 +53,7 @@ class TaskField(IntEnum):
     NEST = 7
 
 
-class ProductField(IntEnum):
+class MatMulField(IntEnum):
     DEPTH = 8
     LEFT_SLOT = 9
     LEFT_OFFSET = 10

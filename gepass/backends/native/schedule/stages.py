@@ -10,7 +10,7 @@ from gepass.backends.native.schedule.buffers import LINE, WORKSPACE, Buffer, Sto
 from gepass.backends.native.schedule.constants import Array, Constants
 from gepass.backends.native.schedule.fusion import Fused, Fusion
 from gepass.backends.native.schedule.loops import loop_nests, targets
-from gepass.backends.native.schedule.products import product_task
+from gepass.backends.native.schedule.matmuls import matmul_task
 from gepass.backends.native.schedule.records import Header, Record, StageField
 from gepass.backends.native.schedule.tasks import LoopTask, ScanTask, Task, buffers_of
 from gepass.backends.native.trace.primitives import Product, Scan, Value, flat
@@ -85,7 +85,7 @@ def _tasks(value: Value, buffer: Buffer, storage: Storage, threads: int) -> Iter
     if not value.size:
         return
     if own and fused is not None:
-        yield product_task(value, fused, buffer, storage, threads)
+        yield matmul_task(value, fused, buffer, storage, threads)
     elif own and isinstance(value, Scan):
         yield ScanTask(buffer, value, storage.buffer_of(flat(value.source)))
     else:

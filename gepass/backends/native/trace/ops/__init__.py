@@ -5,8 +5,8 @@ from gepass.backends.native.trace.ops import (
     elementwise,
     generators,
     lookups,
+    matmuls,
     movement,
-    products,
     reductions,
 )
 from gepass.backends.native.trace.ops.table import OPS, Call
@@ -18,7 +18,7 @@ __all__ = [
     "elementwise",
     "generators",
     "lookups",
+    "matmuls",
     "movement",
-    "products",
     "reductions",
 ]

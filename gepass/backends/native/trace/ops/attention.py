@@ -8,7 +8,7 @@ import numpy as np
 
 from gepass.backends.native.trace.ops.generators import diagonals
 from gepass.backends.native.trace.ops.lookups import take
-from gepass.backends.native.trace.ops.products import FLOAT32, multiply
+from gepass.backends.native.trace.ops.matmuls import FLOAT32, multiply
 from gepass.backends.native.trace.ops.reductions import probabilities
 from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (

@@ -109,11 +109,11 @@ def softmax(call: Call) -> Value:
     if x.dtype == "float64":
         call.expect_finite(0)  # In ONNX Runtime, an infinity's place in its row matters.
     shifted = x - reduce("max", x, axes)
-    return shifted - apply("log", _sum(apply("decay", shifted), axes))
+    return shifted - apply("log", _sum(apply("exp_ftz", shifted), axes))
 
 
 def probabilities(scores: Value, axes: Axes) -> Value:
-    weights = apply("decay", scores - reduce("max", scores, axes))
+    weights = apply("exp_ftz", scores - reduce("max", scores, axes))
     return weights * apply("div", 1, _sum(weights, axes))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gepass.backends.native.codegen.builder import Function, Register
-from gepass.backends.native.codegen.cpu import Cpu
+from gepass.backends.native.cpu import Cpu
 
 _LINE = 64
 
@@ -98,7 +98,7 @@ def _tile(cpu: Cpu, rows: int, vectors: int) -> str:
             for row, start in enumerate(starts):
                 factor = start.offset("float", depth.get()).load("float").splat(lanes)
                 for vector, values in enumerate(loaded):
-                    sums[row, vector].set(factor.times_plus(values, sums[row, vector].get()))
+                    sums[row, vector].set(factor.fma(values, sums[row, vector].get()))
             for line in range(fetches):
                 ahead.get().offset("i8", line * _LINE).prefetch(2)
             ahead.set(ahead.get().offset("i8", given.ahead_step))

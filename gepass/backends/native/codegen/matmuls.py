@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.codegen import tiles
+from gepass.backends.native.codegen import microkernel
 from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.codegen.calls import (
     Range,
@@ -11,13 +11,13 @@ from gepass.backends.native.codegen.calls import (
     leave_if_stopped,
     offsets_at,
 )
-from gepass.backends.native.codegen.cpu import Cpu
-from gepass.backends.native.codegen.tiles import Operands, multiply
+from gepass.backends.native.codegen.microkernel import Operands, multiply
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.records import (
     BLOCK,
     STRIP,
+    MatMulField,
     OperandField,
-    ProductField,
     TaskField,
 )
 
@@ -29,17 +29,17 @@ Left = tuple[Register, Register, Register]
 
 
 def library_text(cpu: Cpu) -> str:
-    return "\n".join([tiles.library_text(cpu), _packed(cpu), _streamed(cpu)])
+    return "\n".join([microkernel.library_text(cpu), _packed(cpu), _streamed(cpu)])
 
 
 def _left(unit: Unit, matrix: Register, row: Register) -> Left:
     task = unit.task
-    axes, rank = task.follow(ProductField.BATCH_AXES), task.field(ProductField.BATCH_RANK)
-    slot, offset = task.field(ProductField.LEFT_SLOT), task.field(ProductField.LEFT_OFFSET)
-    stride = task.field(ProductField.LEFT_ROW_STRIDE)
+    axes, rank = task.follow(MatMulField.BATCH_AXES), task.field(MatMulField.BATCH_RANK)
+    slot, offset = task.field(MatMulField.LEFT_SLOT), task.field(MatMulField.LEFT_OFFSET)
+    stride = task.field(MatMulField.LEFT_ROW_STRIDE)
     moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
     start = buffer_at(unit.buffers, slot, offset).offset("float", moved)
-    return start, stride, task.field(ProductField.LEFT_DEPTH_STRIDE)
+    return start, stride, task.field(MatMulField.LEFT_DEPTH_STRIDE)
 
 
 def _packed(cpu: Cpu) -> str:
@@ -49,10 +49,10 @@ def _packed(cpu: Cpu) -> str:
     down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
     block = unit.number / down
     rows, columns = unit.rows(unit.number % down), unit.columns(block)
-    depth, matrices = task.field(ProductField.DEPTH), task.field(ProductField.MATRICES)
+    depth, matrices = task.field(MatMulField.DEPTH), task.field(MatMulField.MATRICES)
     left, row_stride, depth_stride = _left(unit, zero, rows[0])
-    weights = buffer_at(unit.buffers, task.field(ProductField.RIGHT))
-    tile = unit.scratch.offset("i8", task.field(ProductField.TILE))
+    weights = buffer_at(unit.buffers, task.field(MatMulField.RIGHT))
+    tile = unit.scratch.offset("i8", task.field(MatMulField.TILE))
     slab = depth.ceil_div(depth.ceil_div(_SLAB))
     with function.span(0, matrices * panels) as panel:
         width = (columns[1] - columns[0] - panel % panels * cpu.panel).at_most(cpu.panel)
@@ -88,9 +88,9 @@ def _streamed(cpu: Cpu) -> str:
     across = unit.blocks(TaskField.COLUMNS, TaskField.BLOCK_COLUMNS)
     matrix, block = unit.number / down / across, unit.number / down % across
     rows, columns = unit.rows(unit.number % down), unit.columns(block)
-    first = _Operand(unit, ProductField.RIGHT, task.field(ProductField.DEPTH))
-    second = _Operand(unit, ProductField.VALUES, task.field(TaskField.COLUMNS))
-    attends = task.field(ProductField.VALUES).differs(0)
+    first = _Operand(unit, MatMulField.RIGHT, task.field(MatMulField.DEPTH))
+    second = _Operand(unit, MatMulField.VALUES, task.field(TaskField.COLUMNS))
+    attends = task.field(MatMulField.VALUES).differs(0)
 
     # The thread's scratch memory still holds the operands of its previous unit.
     previous = unit.previous / down
@@ -109,7 +109,7 @@ def _streamed(cpu: Cpu) -> str:
 
 
 class _Operand:
-    def __init__(self, unit: Unit, pointer: ProductField, depth: Register) -> None:
+    def __init__(self, unit: Unit, pointer: MatMulField, depth: Register) -> None:
         self._unit, self._depth = unit, depth
         self._record = unit.task.follow(pointer)
         self.field = self._record.field

@@ -10,7 +10,7 @@ Numbers = tuple[float, ...]
 
 
 @frozen
-class Format:
+class Coefficients:
     bits: int
     fraction_bits: int
     bias: int
@@ -33,7 +33,7 @@ class Format:
     """log(1 - erf(x)) in powers of x - 1, from there to the limit."""
 
 
-FLOAT = Format(
+FLOAT = Coefficients(
     bits=32,
     fraction_bits=23,
     bias=127,
@@ -74,7 +74,7 @@ FLOAT = Format(
     ),
 )
 
-DOUBLE = Format(
+DOUBLE = Coefficients(
     bits=64,
     fraction_bits=52,
     bias=1023,

@@ -21,8 +21,8 @@ from gepass.backends.native.schedule.nests import Routine
 from gepass.backends.native.schedule.records import (
     BLOCK,
     STRIP,
+    MatMulField,
     OperandField,
-    ProductField,
     Record,
     TaskField,
 )
@@ -41,9 +41,7 @@ _STREAMING_COST = 1 << 13
 """Of starting on one matrix, about 0.1 µs. In a batch of tiny ones it is most of the time."""
 
 
-def product_task(
-    value: Value, fused: Fused, output: Buffer, storage: Storage, threads: int
-) -> Task:
+def matmul_task(value: Value, fused: Fused, output: Buffer, storage: Storage, threads: int) -> Task:
     [(result, target, own)] = targets(value, output, storage)
     [epilogue] = loop_nests(result, target, storage, own=own, tiles=Tiles(fused.products))
     last = fused.products[0]
@@ -76,18 +74,18 @@ class _Product(Task):
         *batch, row, depth = self._domain.axes
         slot, offset = self._left.buffer.address(self._left.offset)
         loops = merged(batch, [self._left])
-        record = Record(TaskField, ProductField)
+        record = Record(TaskField, MatMulField)
         record.set(
             {
-                ProductField.DEPTH: self._depth,
-                ProductField.LEFT_SLOT: slot,
-                ProductField.LEFT_OFFSET: offset,
-                ProductField.LEFT_ROW_STRIDE: self._left.strides.get(row, 0),
-                ProductField.LEFT_DEPTH_STRIDE: self._left.strides.get(depth, 0),
-                ProductField.BATCH_RANK: len(loops),
+                MatMulField.DEPTH: self._depth,
+                MatMulField.LEFT_SLOT: slot,
+                MatMulField.LEFT_OFFSET: offset,
+                MatMulField.LEFT_ROW_STRIDE: self._left.strides.get(row, 0),
+                MatMulField.LEFT_DEPTH_STRIDE: self._left.strides.get(depth, 0),
+                MatMulField.BATCH_RANK: len(loops),
             }
         )
-        record.attach(ProductField.BATCH_AXES, listed(loops))
+        record.attach(MatMulField.BATCH_AXES, listed(loops))
         return record
 
     def _share_rows(self, units: int, most: Size) -> None:
@@ -101,7 +99,7 @@ class _Product(Task):
 class _Packed(_Product):
     """The right operands are constants, laid out once in the order in which they are read."""
 
-    routine = Routine("products", "packed")
+    routine = Routine("matmuls", "packed")
 
     def __init__(
         self,
@@ -122,8 +120,8 @@ class _Packed(_Product):
 
     def _own_fields(self) -> Record:
         record = self._left_fields()
-        record.set({ProductField.RIGHT: self._slot, ProductField.MATRICES: self._matrices})
-        record[ProductField.TILE] = self._tile
+        record.set({MatMulField.RIGHT: self._slot, MatMulField.MATRICES: self._matrices})
+        record[MatMulField.TILE] = self._tile
         record.attach(TaskField.NEST, self._epilogue.record())
         return record
 
@@ -175,7 +173,7 @@ def _row_floats(columns: Size) -> Size:
 class _Streamed(_Product):
     """A convolution, or a product of two computed values. With two operands it is attention."""
 
-    routine = Routine("products", "streamed")
+    routine = Routine("matmuls", "streamed")
 
     def __init__(
         self, output: Buffer, operands: Sequence[_Operand], storage: Storage, threads: int
@@ -206,7 +204,7 @@ class _Streamed(_Product):
     def _own_fields(self) -> Record:
         record = self._left_fields()
         for pointer, operand in zip(
-            (ProductField.RIGHT, ProductField.VALUES), self._operands, strict=False
+            (MatMulField.RIGHT, MatMulField.VALUES), self._operands, strict=False
         ):
             record.attach(pointer, operand.record())
         return record
