@@ -47,7 +47,7 @@ def test_what_the_table_covers_agrees_with_stock(engine, shard):
 @wrong_in_older_stock("has other values at the edges", (1, 32))
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_what_native_does_not_hand_over_agrees_with_stock(shard):
-    ops = [op for op in OPS if op in seeds()][shard::SHARDS]
+    ops = [op for _, op in OPS if op in seeds()][shard::SHARDS]
     with closing(Runner("native")) as runner:
         trials = [trial for op in ops for trial in survey(runner, op, 1, rounds=0)]
     assert list(wrong_values(trials)) == []

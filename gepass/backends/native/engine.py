@@ -29,10 +29,12 @@ class NativeEngine(Engine):
         self._fallbacks: WeakValueDictionary[Kernel, Fallback] = WeakValueDictionary()
 
     def ops(self) -> Iterable[OpInfo]:
-        return [OpInfo(name, op.dtypes) for name, op in sorted(OPS.items())]
+        return [
+            OpInfo(name, op.dtypes, domain=domain) for (domain, name), op in sorted(OPS.items())
+        ]
 
     def supports(self, node: Node) -> Support:
-        op = None if node.domain else OPS.get(node.op)
+        op = OPS.get((node.domain, node.op))
         if op is None:
             return no("it generates no code for this op")
         if node.version < op.since:
@@ -49,8 +51,8 @@ class NativeEngine(Engine):
             return no("the first input is missing")
         if first.dtype not in op.dtypes:
             return no(f"it takes no {first.dtype} for {node.op}")
-        objection = op.objection and op.objection(node)
-        return no(objection) if objection else YES
+        unsupported_reason = op.unsupported_reason and op.unsupported_reason(node)
+        return no(unsupported_reason) if unsupported_reason else YES
 
     def can_fold(self, node: Node) -> bool:
         return True

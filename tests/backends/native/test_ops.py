@@ -51,7 +51,7 @@ def check_all(ops, *arrays, opset=21, **tolerances):
     for entry in ops:
         op, attrs = (entry, {}) if isinstance(entry, str) else entry
         node = helper.make_node(op, list(feeds), [f"{op}{len(nodes)}"], **attrs)
-        if arrays[0].dtype.name in OPS[op].dtypes:
+        if arrays[0].dtype.name in OPS["", op].dtypes:
             try:
                 stock(model_of([node], feeds, node.output, opset=opset), feeds)
             except (ort_errors.NotImplemented, ort_errors.InvalidGraph):
@@ -142,7 +142,7 @@ def test_the_least_integer_divided_by_minus_one(dtype):
         NativeKernel(model).run(feeds)
 
 
-REDUCTIONS = [op for op in OPS if op.startswith("Reduce")]
+REDUCTIONS = [op for _, op in OPS if op.startswith("Reduce")]
 
 
 WRAPS = wrong_in_older_stock("lets an integer sum wrap", (1, 30))
@@ -339,7 +339,9 @@ def test_what_stock_refuses_is_an_error_that_names_the_node(model, feeds):
 def test_the_manual_lists_exactly_the_ops():
     page = (Path(__file__).parents[3] / "docs" / "native.md").read_text(encoding="utf-8")
     rows = page.partition("| Kind | Ops |")[2].partition("\n\n")[0].splitlines()[2:]
-    assert {op for row in rows for op in row.split("|")[2].strip().split(", ")} == set(OPS)
+    assert {op for row in rows for op in row.split("|")[2].strip().split(", ")} == {
+        op for _, op in OPS
+    }
 
 
 def test_a_feed_of_another_type_is_refused():

@@ -17,7 +17,7 @@ from tests.support.survey.trials import Runner
 def _has_wrong_values(engine, ops, rounds):
     found = False
     with closing(Runner(engine)) as runner:
-        for op in ops or filter(OPS.__contains__, seeds()):
+        for op in ops or [op for op in seeds() if ("", op) in OPS]:
             trials = survey(runner, op, SUBJECTS[engine].effort, rounds)
             wrong = list(wrong_values(trials))
             click.echo(

@@ -27,7 +27,7 @@ from gepass.backends.native.schedule.nests import Instruction, Nest, Place, Swee
 from gepass.backends.native.schedule.records import (
     BLOCK,
     MOST_LANES,
-    TURNED_ROWS,
+    TRANSPOSED_ROWS,
     AccessField,
     NestField,
     SweepField,
@@ -68,8 +68,8 @@ class _NestWriter:
                     self._add_access(step, buffers)
                 if step.place == "tile":
                     self._tiles.add(step.detail)
-                elif step.place == "turned":
-                    before = nest.rows + TURNED_ROWS * len(self.turned)
+                elif step.place == "transposed":
+                    before = nest.rows + TRANSPOSED_ROWS * len(self.turned)
                     rows = scratch.offset("i8", self._row_bytes * before)
                     self.turned.append((step.detail, number, rows))
 
@@ -120,8 +120,8 @@ class _NestWriter:
                     corner = (row - begin) * self._tile_stride - self._columns[0] + tile * BLOCK
                     pointers["tile", tile] = self._tile.offset("float", corner)
                 if self.turned:
-                    self._turn(pointers, (row - start) & (TURNED_ROWS - 1), stop - row)
-                if self._nest.vertical:
+                    self._turn(pointers, (row - start) & (TRANSPOSED_ROWS - 1), stop - row)
+                if self._nest.outer_vectorised:
                     self._columns_at_once(pointers)
                 else:
                     self._row(pointers, strides)
@@ -133,9 +133,9 @@ class _NestWriter:
             (first, stop), stride = self._extent(sweep), self._strides[access]
             with self._function.when(phase.equals(0)):
                 source = pointers["buffer", access].offset("float", first * stride)
-                height = left.at_most(TURNED_ROWS)
+                height = left.at_most(TRANSPOSED_ROWS)
                 transposing.call(source, stride, height, stop - first, rows, self._row_bytes)
-            pointers["turned", access] = rows.offset("i8", phase * self._row_bytes - first * 4)
+            pointers["transposed", access] = rows.offset("i8", phase * self._row_bytes - first * 4)
 
     def _segments(self, number: int, pointers: Pointers) -> Iterator[Pointers]:
         """Writes the loop over a sweep's outer axes, if it has any, around the caller's body."""
@@ -186,7 +186,7 @@ class _NestWriter:
             for number, sweep in enumerate(sweeps):
                 writer = SweepWriter(function, sweep, self._strides, ahead, results)
                 writer.begin(span.lanes)
-                moving = {x.detail for x in sweep.steps if x.is_access}.difference(sweep.still)
+                moving = {x.detail for x in sweep.steps if x.is_access}.difference(sweep.invariant)
                 still = writer.hoist(pointers, span, partial(_moves, moving))
                 for segment in self._segments(number, pointers):
                     first, stop = self._extent(number)

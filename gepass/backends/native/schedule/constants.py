@@ -89,10 +89,10 @@ class Constants:
                 return np.concatenate([self._evaluate(part) for part in value.parts], value.axis)
             case View():
                 source, strides = self._evaluate(value.source), [0] * len(shape)
-                for (_, steps), stride in zip(value.picks, source.strides, strict=True):
+                for (_, steps), stride in zip(value.index_map, source.strides, strict=True):
                     for dim, step in steps:
                         strides[dim] += concrete(step) * stride
-                corner: Any = (*[slice(concrete(start), None) for start, _ in value.picks], ...)
+                corner: Any = (*[slice(concrete(start), None) for start, _ in value.index_map], ...)
                 return as_strided(source[corner], shape, strides, writeable=False)
         return self._compute(value)
 

@@ -26,7 +26,7 @@ from gepass.backends.native.trace.primitives import (
     along,
     ancestry,
     flat,
-    is_stretched,
+    is_broadcast,
 )
 from gepass.ir.sizes import agree, concrete, is_one, same
 
@@ -66,15 +66,15 @@ def is_permutation(value: Value) -> bool:
     """Whether it reorders all of its source's axes but the last."""
     return (
         isinstance(value, View)
-        and len(value.picks) == len(value.shape) > 0
+        and len(value.index_map) == len(value.shape) > 0
         and all(
             same(start, 0)
             and len(steps) == 1
             and is_one(steps[0][1])
             and same(size, value.shape[steps[0][0]])
-            for (start, steps), size in zip(value.picks, value.source.shape, strict=True)
+            for (start, steps), size in zip(value.index_map, value.source.shape, strict=True)
         )
-        and value.picks[-1][1][0][0] == len(value.shape) - 1
+        and value.index_map[-1][1][0][0] == len(value.shape) - 1
         and not is_one(value.shape[-1])
     )
 
@@ -113,7 +113,7 @@ class Fusion:
     def packed_transpose(self, weight: Value) -> Value | None:
         """The weight's transpose, if a product packs it alone, as with a tied embedding."""
         for view in self._readers[weight]:
-            if isinstance(view, View) and view.picks == (along(1), along(0)):
+            if isinstance(view, View) and view.index_map == (along(1), along(0)):
                 for product in self._readers[view]:
                     if (
                         view.shape == weight.shape[::-1]
@@ -227,8 +227,8 @@ class Fusion:
             use = _merged([self._use(value, reader, uses[reader]) for reader in readers])
             if costs[value] == _HEAVY and value not in after_reduction:
                 # Even once per row is too often, since rows may be short.
-                stretched = any(_outgrows(reader, value) for reader in readers)
-                use = use._replace(repeated=use.repeated or stretched)
+                broadcast = any(_outgrows(reader, value) for reader in readers)
+                use = use._replace(repeated=use.repeated or broadcast)
             if value in self._taken:
                 use = _Use((self._taken[value], None), in_window=True)
             elif value in self.stored or self._is_stored(value, use, costs[value] > _CHEAP):
@@ -278,7 +278,9 @@ def _merged(uses: Sequence[_Use]) -> _Use:
 def _is_fixed(value: Value) -> bool:
     numbers = list(value.shape)
     if isinstance(value, View):
-        numbers += [size for start, steps in value.picks for size in (start, *dict(steps).values())]
+        numbers += [
+            size for start, steps in value.index_map for size in (start, *dict(steps).values())
+        ]
     elif isinstance(value, Ramp):
         numbers += value.start, value.step
     elif isinstance(value, Product):
@@ -314,7 +316,7 @@ def _works_by_rows(value: Value, whole: set[Value]) -> bool:
 def _is_repeated(value: Value, reader: Value) -> bool:
     """Whether the reader would compute each element twice or more, and not just once per row."""
     once_per_row = isinstance(reader, Apply) and (
-        not value.shape or is_stretched(value.shape[-1], reader.shape[-1])
+        not value.shape or is_broadcast(value.shape[-1], reader.shape[-1])
     )
     return not once_per_row and _outgrows(reader, value)
 

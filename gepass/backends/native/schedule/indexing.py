@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import define, frozen
 
-from gepass.backends.native.trace.primitives import Concat, Value, View, is_stretched
+from gepass.backends.native.trace.primitives import Concat, Value, View, is_broadcast
 from gepass.ir.sizes import Shape, Size, agree, concrete, is_one, quotient, same
 
 
@@ -122,7 +122,7 @@ def through_broadcast(result: Value, operand: Value, index: Index) -> Index:
     extra = len(index) - len(operand.shape)
     return tuple(
         [
-            ZERO if is_stretched(size, result.shape[dim]) else index[dim]
+            ZERO if is_broadcast(size, result.shape[dim]) else index[dim]
             for dim, size in enumerate(operand.shape, extra)
         ]
     )
@@ -132,7 +132,7 @@ def through_view(view: View, index: Index) -> Index:
     return tuple(
         [
             combined(start, [(index[dim], step) for dim, step in steps])
-            for start, steps in view.picks
+            for start, steps in view.index_map
         ]
     )
 

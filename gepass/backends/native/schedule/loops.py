@@ -14,7 +14,7 @@ from gepass.backends.native.schedule.inlining import WORTH_KEEPING, Access, Inli
 from gepass.backends.native.schedule.nests import Instruction, Nest, Stride, Sweep
 from gepass.backends.native.schedule.records import (
     MOST_LANES,
-    TURNED_ROWS,
+    TRANSPOSED_ROWS,
     NestField,
     Record,
     SweepField,
@@ -45,7 +45,7 @@ class LoopNest:
 
     _row_bytes: Size = 0
 
-    def __init__(self, inliner: Inliner, *, vertical: bool = False) -> None:
+    def __init__(self, inliner: Inliner, *, outer_vectorised: bool = False) -> None:
         self.values = inliner.computed.keys()
         self.accesses = accesses = inliner.accesses
         axes, row_axes = inliner.domain.axes, inliner.row_axes
@@ -55,13 +55,13 @@ class LoopNest:
             self._sweeps = [[rows.pop(0)]]
         else:
             self._sweeps = [merged(sweep.axes, accesses) for sweep in inliner.passes]
-            lanes = rows.pop(0) if vertical else None
+            lanes = rows.pop(0) if outer_vectorised else None
         self._rows, self._lanes = rows or merged((), accesses), lanes
         self.rows = product([size for size, _ in self._rows])
         self.columns = self._sweeps[0][0][0] if len(self._sweeps) == 1 else lanes[0] if lanes else 1
         pairs = zip(inliner.passes, self._sweeps, strict=True)
         sweeps = tuple([self._sweep(made.steps, made.reduction, loops) for made, loops in pairs])
-        self.code = Nest(sweeps, len(accesses), len(inliner.kept), vertical)
+        self.code = Nest(sweeps, len(accesses), len(inliner.kept), outer_vectorised)
         self.cost: Size = (lanes[0] if lanes else 1) * sum(
             product([size for size, _ in loops]) * (2 + sum([step.cost for step in sweep.steps]))
             for sweep, loops in zip(sweeps, self._sweeps, strict=True)
@@ -80,31 +80,33 @@ class LoopNest:
                 placed[at] = step._replace(stride=kind)
                 plain = step[:3] == ("load", "float32", ()) and len(loops) == 1 and not self._lanes
                 if plain and kind == "any" and is_one(self._rows[0][1][step.detail]):
-                    placed[at] = step._replace(stride="unit", place="turned")
-        still = [
+                    placed[at] = step._replace(stride="unit", place="transposed")
+        invariant = [
             step.detail
             for step in steps
             if self._lanes
             and step.is_access
             and all(same(each[step.detail], 0) for _, each in loops)
         ]
-        return Sweep(tuple(placed), reduction, len(loops) > 1, tuple(still))
+        return Sweep(tuple(placed), reduction, len(loops) > 1, tuple(invariant))
 
     @property
     def transposes(self) -> bool:
         return any(
-            x.place == "turned" or (x.stride == "any" and x.op != "index") for x in self._steps
+            x.place == "transposed" or (x.stride == "any" and x.op != "index") for x in self._steps
         )
 
     def scratch(self, columns: Size) -> Size:
         """The bytes that it needs for windows of up to so many columns. `record` relies on it."""
-        rows = self.code.rows + TURNED_ROWS * sum(step.place == "turned" for step in self._steps)
+        rows = self.code.rows + TRANSPOSED_ROWS * sum(
+            step.place == "transposed" for step in self._steps
+        )
         if rows:
             lengths = (
                 [loops[0][0] for loops in self._sweeps] if len(self._sweeps) > 1 else [columns]
             )
             item = 8 if any(x.place == "row" and x.dtype.endswith("64") for x in self._steps) else 4
-            lanes = MOST_LANES if self.code.vertical else 1
+            lanes = MOST_LANES if self.code.outer_vectorised else 1
             self._row_bytes = row_bytes(greatest(*lengths) * item * lanes)
         return rows * self._row_bytes
 
@@ -189,7 +191,7 @@ def _rows(inliner: Inliner) -> _Rows:
     may_be_short = not isinstance(length, int) or length <= _SHORT_ROW
     if may_be_short and least(_SHORT_ROW - length, rows - _MANY_ROWS) >= 0:
         return _Rows.SHORT
-    # Where the last axis is the one reduced, the nest transposes: its loads are turned instead.
+    # Where the last axis is the one reduced, the nest transposes: its loads are transposed instead.
     loads = [inliner.accesses[step.detail] for step in first.steps if step.is_access]
     side_by_side = any(
         each.stride_along(first.axes[-1]) == "any" and each.stride_along(outer[-1]) == "unit"
@@ -213,7 +215,7 @@ def targets(value: Value, buffer: Buffer, storage: Storage) -> Iterator[tuple[Va
             dense = Target(buffer, target.offset, strides_of(value.source.shape))
             pending.append((value.source, dense, False))
         elif own and isinstance(value, View) and is_permutation(value):
-            strides = tuple([target.strides[steps[0][0]] for _, steps in value.picks])
+            strides = tuple([target.strides[steps[0][0]] for _, steps in value.index_map])
             pending.append((value.source, Target(buffer, target.offset, strides), False))
         elif own and isinstance(value, Concat):
             offset = target.offset
@@ -258,5 +260,5 @@ def loop_nests(
             if assumed is _Rows.LONG and rows is not assumed:
                 pending.append((domain, rows))
             else:
-                nests.append(LoopNest(inliner, vertical=rows is not _Rows.LONG))
+                nests.append(LoopNest(inliner, outer_vectorised=rows is not _Rows.LONG))
     return nests

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 Stride = Literal["none", "unit", "any"]
 """How far an access moves for each step of the innermost loop."""
-Place = Literal["buffer", "tile", "row", "turned"]
-"""A tile is a block of a product. A row holds what one sweep keeps for later ones. A turned access
-runs down a buffer's columns, so some rows at a time are transposed into scratch memory first."""
+Place = Literal["buffer", "tile", "row", "transposed"]
+"""A tile is a block of a product. A row holds what one sweep keeps for later ones. A transposed
+access runs down a buffer's columns, so a few rows at a time are transposed into scratch memory."""
 
 _COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "exp_ftz": 10, "literal": 0, "result": 0}
 _COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "sigmoid", "erf"), 16)
@@ -36,11 +36,11 @@ class Instruction(NamedTuple):
 
     @property
     def is_access(self) -> bool:
-        return self.op in ("index", "load", "store") and self.place in ("buffer", "turned")
+        return self.op in ("index", "load", "store") and self.place in ("buffer", "transposed")
 
     @property
     def cost(self) -> int:
-        if self.place == "turned":
+        if self.place == "transposed":
             return 6
         return 24 if self.stride == "any" and self.op != "index" else cost_of(self.op)
 
@@ -53,8 +53,8 @@ class Sweep(NamedTuple):
     """How the values of its last step are combined. None for the sweep that stores."""
     segmented: bool
     """Whether the row has several axes, so that there is a loop around the innermost."""
-    still: tuple[int, ...] = ()
-    """In a vertical nest, the accesses that do not move during the sweep."""
+    invariant: tuple[int, ...] = ()
+    """In an outer-vectorised nest, the accesses that do not move during the sweep."""
 
 
 class Nest(NamedTuple):
@@ -64,7 +64,7 @@ class Nest(NamedTuple):
     accesses: int
     rows: int
     """How many rows of scratch memory it keeps values in."""
-    vertical: bool = False
+    outer_vectorised: bool = False
     """Whether each lane has a row of its own, as suits a reduction down columns."""
 
 

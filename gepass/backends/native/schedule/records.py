@@ -23,8 +23,8 @@ STRIP = 24
 
 MOST_LANES = 64
 """The most elements that one turn of a loop takes, on any CPU."""
-TURNED_ROWS = 16
-"""How many rows of a turned access are transposed at once."""
+TRANSPOSED_ROWS = 16
+"""How many rows of a transposed access go through registers at once."""
 
 
 class Header(IntEnum):
@@ -120,7 +120,7 @@ class AccessField(IntEnum):
     STRIDE = 2
     """From lane to lane."""
     STEP = 3
-    """In a vertical nest, along the sweep."""
+    """In an outer-vectorised nest, along the sweep."""
 
 
 def sweep_entry(sweep: int) -> int:

@@ -8,7 +8,13 @@ from collections.abc import Iterable, Sequence
 from gepass.backends.native.schedule.buffers import Buffer
 from gepass.backends.native.schedule.loops import LoopNest
 from gepass.backends.native.schedule.nests import Routine
-from gepass.backends.native.schedule.records import BLOCK, TURNED_ROWS, Record, ScanField, TaskField
+from gepass.backends.native.schedule.records import (
+    BLOCK,
+    TRANSPOSED_ROWS,
+    Record,
+    ScanField,
+    TaskField,
+)
 from gepass.backends.native.trace.primitives import Scan, Value
 from gepass.ir.sizes import Size, ceil_div, greatest, least, product, round_up
 
@@ -76,7 +82,7 @@ class LoopTask(Task):
             self.block_columns = least(self.block_columns, round_up(narrow, BLOCK))
         self.block_rows = ceil_div(UNIT_COST, each * self.block_columns)
         if nest.transposes:
-            self.block_rows = round_up(self.block_rows, TURNED_ROWS)
+            self.block_rows = round_up(self.block_rows, TRANSPOSED_ROWS)
         self.scratch = nest.scratch(self.block_columns)
 
     def _own_fields(self) -> Record:

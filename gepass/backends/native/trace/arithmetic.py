@@ -133,7 +133,7 @@ class SizeArithmetic:
             case View():
                 picked = [
                     start + sum([index[dim] * step for dim, step in steps])
-                    for start, steps in value.picks
+                    for start, steps in value.index_map
                 ]
                 return self._at(value.source, picked)
             case Concat():

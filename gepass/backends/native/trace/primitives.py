@@ -19,7 +19,7 @@ TYPES = (*NUMBERS, "bool")
 
 _PREDICATES = frozenset({"eq", "ne", "lt", "le"})
 
-Pick = tuple[Size, tuple[tuple[int, Size], ...]]
+AffineExpr = tuple[Size, tuple[tuple[int, Size], ...]]
 """Where a view reads one dimension of its source: a start, plus steps along its own dimensions."""
 
 next_serial = itertools.count().__next__
@@ -116,7 +116,7 @@ class Derived(Value):
 
 @define(eq=False)
 class View(Derived):
-    picks: tuple[Pick, ...]
+    index_map: tuple[AffineExpr, ...]
 
 
 @define(eq=False)
@@ -203,7 +203,7 @@ def broadcast(first: Sequence[Size], second: Sequence[Size]) -> Shape:
     return tuple(sizes)
 
 
-def is_stretched(size: Size, result: Size) -> bool:
+def is_broadcast(size: Size, result: Size) -> bool:
     """Whether an operand's dimension is read at 0 throughout. `broadcast` has left the guards."""
     return is_one(size) or concrete(size) != concrete(result)
 
@@ -238,26 +238,26 @@ def positions(size: Size) -> Value:
     return Ramp("int64", (size,), 0, 1)
 
 
-def along(dim: int | None, step: Size = 1, start: Size = 0) -> Pick:
+def along(dim: int | None, step: Size = 1, start: Size = 0) -> AffineExpr:
     return start, () if dim is None else ((dim, step),)
 
 
-def view(source: Value, shape: Sequence[Size], picks: Iterable[Pick]) -> Value:
+def view(source: Value, shape: Sequence[Size], index_map: Iterable[AffineExpr]) -> Value:
     if isinstance(source, Literal):
         return Literal(source.dtype, tuple(shape), source.number)
-    return View(source.dtype, tuple(shape), source, tuple(picks))
+    return View(source.dtype, tuple(shape), source, tuple(index_map))
 
 
 def crop(source: Value, ranges: dict[int, tuple[Size, Size, Size]]) -> Value:
     """`ranges` gives the start, step and new size of some axes."""
     spans = [ranges.get(axis, (0, 1, size)) for axis, size in enumerate(source.shape)]
-    picks = [along(axis, step, start) for axis, (start, step, _) in enumerate(spans)]
-    return view(source, [size for _, _, size in spans], picks)
+    index_map = [along(axis, step, start) for axis, (start, step, _) in enumerate(spans)]
+    return view(source, [size for _, _, size in spans], index_map)
 
 
 def permute(source: Value, order: Sequence[int]) -> Value:
-    picks = [along(order.index(axis)) for axis in range(len(order))]
-    return view(source, [source.shape[axis] for axis in order], picks)
+    index_map = [along(order.index(axis)) for axis in range(len(order))]
+    return view(source, [source.shape[axis] for axis in order], index_map)
 
 
 def transposed(matrices: Value) -> Value:
@@ -265,13 +265,13 @@ def transposed(matrices: Value) -> Value:
     return permute(matrices, [*range(rank - 2), rank - 1, rank - 2])
 
 
-def stretch(source: Value, shape: Sequence[Size]) -> Value:
+def broadcast_to(source: Value, shape: Sequence[Size]) -> Value:
     """`source` in a shape that it broadcasts to."""
     if len(shape) == len(source.shape) and all(map(same, shape, source.shape)):
         return source
     own = enumerate(source.shape, len(shape) - len(source.shape))
-    picks = [along(None if is_stretched(size, shape[axis]) else axis) for axis, size in own]
-    return view(source, shape, picks)
+    index_map = [along(None if is_broadcast(size, shape[axis]) else axis) for axis, size in own]
+    return view(source, shape, index_map)
 
 
 def reshape(source: Value, shape: Sequence[Size]) -> Value:
@@ -306,7 +306,9 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 
 def pad(source: Value, axis: int, before: Size, after: Size, filler: Value | None = None) -> Value:
     fill = Literal(source.dtype, (), 0) if filler is None else filler
-    first, last = (stretch(fill, resized(source.shape, axis, size)) for size in (before, after))
+    first, last = (
+        broadcast_to(fill, resized(source.shape, axis, size)) for size in (before, after)
+    )
     return concat([first, source, last], axis)
 
 

@@ -51,7 +51,7 @@ def value_feeds(kernel: Kernel) -> tuple[int, ...]:
     """The positions of the feeds whose values decide shapes."""
     shaping: set[Tensor | None] = set()
     for node in reversed(kernel.members):
-        op = OPS[node.op]
+        op = OPS[node.domain, node.op]
         if op.reads_data and any(tensor in shaping for tensor in node.outputs if tensor):
             shaping.update(node.inputs)
         shaping.update(x for position, x in enumerate(node.inputs) if position in op.shape_operands)
@@ -121,7 +121,7 @@ class Tracer:
         return self._values[tensor]
 
     def _call(self, node: Node) -> Call:
-        op = OPS[node.op]
+        op = OPS[node.domain, node.op]
         operands = [None if tensor is None else self._value(tensor) for tensor in node.inputs]
         call = Call(node, operands, {})
         for position in op.shape_operands:

@@ -16,6 +16,7 @@ from gepass.backends.native.trace.primitives import (
     Value,
     apply,
     broadcast,
+    broadcast_to,
     concat,
     count,
     crop,
@@ -23,7 +24,6 @@ from gepass.backends.native.trace.primitives import (
     reduce,
     reshape,
     resized,
-    stretch,
     transposed,
     where,
 )
@@ -61,11 +61,11 @@ def _after(past: Value | None, new: Value) -> Value:
 
 def _repeated(x: Value, times: Size) -> Value:
     batch, heads, *rest = x.shape
-    each = stretch(reshape(x, (batch, heads, 1, *rest)), (batch, heads, times, *rest))
+    each = broadcast_to(reshape(x, (batch, heads, 1, *rest)), (batch, heads, times, *rest))
     return reshape(each, (batch, heads * times, *rest))
 
 
-def _attention_objection(node: Node) -> str | None:
+def _attention_unsupported_reason(node: Node) -> str | None:
     if any(node.inputs[6:]) or any(node.outputs[3:]):
         return "it takes Attention without nonpad_kv_seqlen and qk_matmul_output"
     mask = node.inputs[3] if len(node.inputs) > 3 else None
@@ -95,7 +95,7 @@ def _weights(scores: Value, mask: Value | None, seen: Value | None) -> Value:
     return where(reduce("max", shown, [len(shown.shape) - 1]), probabilities(masked, [3]), 0)
 
 
-@op("Attention", FLOAT32, since=23, objection=_attention_objection)
+@op("Attention", FLOAT32, since=23, unsupported_reason=_attention_unsupported_reason)
 def attention(call: Call) -> list[Value]:
     queries = _by_head(call[0], call.attr("q_num_heads"))
     new_keys, new_values = (_by_head(call[at], call.attr("kv_num_heads")) for at in (1, 2))
@@ -128,10 +128,14 @@ def attention(call: Call) -> list[Value]:
 def rotary_embedding(call: Call) -> Value:
     x, ids = _by_head(call[0], call.attr("num_heads")), call.optional(3)
     batch, heads, length, size = x.shape
-    turned = call.attr("rotary_embedding_dim") or size
-    half = turned // 2
+    rotated = call.attr("rotary_embedding_dim") or size
+    half = rotated // 2
     cos, sin = (call[at] if ids is None else take(call, call[at], 0, ids) for at in (1, 2))
-    if turned % 2 or not 0 < turned <= size or not cos.shape == sin.shape == (batch, length, half):
+    if (
+        rotated % 2
+        or not 0 < rotated <= size
+        or not cos.shape == sin.shape == (batch, length, half)
+    ):
         raise ShapeError(f"the angles {list(cos.shape)} do not fit {list(call[0].shape)}")
     cos, sin = (reshape(each, (batch, 1, length, half)) for each in (cos, sin))
     step, second = (2, 1) if call.attr("interleaved") else (1, half)
@@ -139,5 +143,5 @@ def rotary_embedding(call: Call) -> Value:
     parts = [cos * real - sin * imaginary, sin * real + cos * imaginary]
     if call.attr("interleaved"):
         pairs = concat([reshape(part, (*part.shape, 1)) for part in parts], 4)
-        parts = [reshape(pairs, (batch, heads, length, turned))]
-    return _like(call[0], concat([*parts, crop(x, {3: (turned, 1, size - turned)})], 3))
+        parts = [reshape(pairs, (batch, heads, length, rotated))]
+    return _like(call[0], concat([*parts, crop(x, {3: (rotated, 1, size - rotated)})], 3))

@@ -72,14 +72,14 @@ def divide(call: Call) -> Value:
     return x / y
 
 
-def _mod_objection(node: Node) -> str | None:
+def _mod_unsupported_reason(node: Node) -> str | None:
     dividend = node.inputs[0]
     if dividend is not None and dividend.dtype in FLOATS and not node.attrs.get("fmod"):
         return "it takes floats only with fmod = 1"
     return None
 
 
-@op("Mod", NUMBERS, objection=_mod_objection)
+@op("Mod", NUMBERS, unsupported_reason=_mod_unsupported_reason)
 def modulo(call: Call) -> Value:
     x, y = call[0], call[1]
     if x.dtype in INTEGERS and not (isinstance(y, Literal) and y.number):
@@ -91,7 +91,7 @@ def modulo(call: Call) -> Value:
     return where(opposite, rest + y, rest)
 
 
-def _pow_objection(node: Node) -> str | None:
+def _pow_unsupported_reason(node: Node) -> str | None:
     base, exponent = node.inputs
     if base is None or exponent is None or base.dtype in FLOATS:
         return None
@@ -102,7 +102,7 @@ def _pow_objection(node: Node) -> str | None:
     return "it raises integers only to a constant 2 or 3"
 
 
-@op("Pow", NUMBERS, since=_BROADCASTS, objection=_pow_objection)
+@op("Pow", NUMBERS, since=_BROADCASTS, unsupported_reason=_pow_unsupported_reason)
 def power(call: Call) -> Value:
     x, y = call[0], call[1]
     if isinstance(y, Literal) and y.number in (2, 3):

@@ -17,12 +17,12 @@ from gepass.backends.native.trace.primitives import (
     ShapeError,
     Value,
     apply,
+    broadcast_to,
     cast,
     concat,
     count,
     positions,
     reshape,
-    stretch,
     where,
 )
 from gepass.ir.sizes import Size, ceil_div, fixed
@@ -73,7 +73,7 @@ def arithmetic_range(call: Call) -> Value:
     if not length:
         return Literal(dtype, (0,), 0)
     # ONNX Runtime adds delta again and again, and its rounding shows in a long range.
-    steps = concat([reshape(call[0], (1,)), stretch(reshape(call[2], ()), (length - 1,))], 0)
+    steps = concat([reshape(call[0], (1,)), broadcast_to(reshape(call[2], ()), (length - 1,))], 0)
     return Scan(dtype, (length,), steps, 0)
 
 

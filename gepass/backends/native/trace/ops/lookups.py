@@ -47,9 +47,9 @@ def take(call: Call, table: Value, axis: int, indices: Value) -> Value:
     shape, strides = table.shape, _strides(table.shape)
     offset = _offset(call, table, axis, indices)
     offset = reshape(offset, (*indices.shape, *[1] * len(shape[axis + 1 :])))
-    still = [0] * len(indices.shape)
+    zeros = [0] * len(indices.shape)
     return _lookup(
-        table, resized(shape, axis, *indices.shape), offset, resized(strides, axis, *still)
+        table, resized(shape, axis, *indices.shape), offset, resized(strides, axis, *zeros)
     )
 
 
@@ -94,6 +94,6 @@ def gather_slices(call: Call) -> Value:
     ]
     offset = reshape(functools.reduce(Value.__add__, offsets), (*outer, *[1] * len(inner)))
     strides = _strides(table.shape)
-    still: list[Size] = [0] * (last - batch)
-    own = (*strides[:batch], *still, *strides[batch + depth :])
+    zeros: list[Size] = [0] * (last - batch)
+    own = (*strides[:batch], *zeros, *strides[batch + depth :])
     return _lookup(table, (*outer, *inner), offset, own)

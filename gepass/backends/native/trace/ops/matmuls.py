@@ -12,11 +12,11 @@ from gepass.backends.native.trace.primitives import (
     Window,
     along,
     broadcast,
+    broadcast_to,
     crop,
     pad,
     permute,
     reshape,
-    stretch,
     transposed,
     view,
 )
@@ -33,7 +33,7 @@ def _product(left: Value, right: Value, columns: Size, window: Window = _POINTWI
     shape = (*batch, left.shape[-2], columns)
     if not (left.size and right.size):
         return Literal(left.dtype, shape, 0)
-    left, right = (stretch(x, (*batch, *x.shape[-2:])) for x in (left, right))
+    left, right = (broadcast_to(x, (*batch, *x.shape[-2:])) for x in (left, right))
     return Product(left.dtype, shape, left, right, window)
 
 
@@ -57,7 +57,7 @@ def _unscaled(value: Value) -> tuple[Value, float]:
         for factor, rest in (value.operands, value.operands[::-1]):
             # Nearer the ends of the range, moving the factor could move an overflow.
             if isinstance(factor, Literal) and 1 / 64 <= factor.number <= 1:
-                return stretch(rest, value.shape), factor.number
+                return broadcast_to(rest, value.shape), factor.number
     return value, 1
 
 
@@ -78,12 +78,12 @@ def matrix_product(call: Call) -> Value:
     return reshape(result if scale == 1 else result * scale, shape)
 
 
-def _gemm_objection(node: Node) -> str | None:
+def _gemm_unsupported_reason(node: Node) -> str | None:
     batched = any(tensor and (tensor.rank or 0) > 2 for tensor in node.inputs)
     return "it takes Gemm only of matrices" if batched else None
 
 
-@op("Gemm", FLOAT32, since=7, objection=_gemm_objection)
+@op("Gemm", FLOAT32, since=7, unsupported_reason=_gemm_unsupported_reason)
 def general_product(call: Call) -> Value:
     left, right, bias = call[0], call[1], call.optional(2)
     if len(left.shape) != 2 or len(right.shape) != 2:
@@ -101,7 +101,7 @@ def general_product(call: Call) -> Value:
     return result + (bias if beta == 1 else bias * beta)
 
 
-def _convolution_objection(node: Node) -> str | None:
+def _convolution_unsupported_reason(node: Node) -> str | None:
     weights = node.inputs[1] if len(node.inputs) > 1 else None
     if weights is None or weights.shape is None or len(weights.shape) != 3:
         return "it takes only 1-D convolutions"
@@ -148,7 +148,7 @@ def _with_bias(call: Call, result: Value, channels: Size, length: Size) -> Value
     return result + reshape(bias, (channels, 1))
 
 
-@op("Conv", FLOAT32, objection=_convolution_objection)
+@op("Conv", FLOAT32, unsupported_reason=_convolution_unsupported_reason)
 def convolution(call: Call) -> Value:
     groups, taps, stride, dilation = _geometry(call)
     (batch, _, length), (channels, depth, _) = call[0].shape, call[1].shape
@@ -168,15 +168,15 @@ def convolution(call: Call) -> Value:
     if stride == 1:
         result = _product(weights, x, columns, Window(taps, dilation, before))
     else:
-        picks = [along(0), along(1), along(2), (0, ((3, dilation), (4, stride)))]
-        patches = view(pad(x, 3, before, after), (batch, groups, depth, taps, columns), picks)
+        index_map = [along(0), along(1), along(2), (0, ((3, dilation), (4, stride)))]
+        patches = view(pad(x, 3, before, after), (batch, groups, depth, taps, columns), index_map)
         result = _product(
             weights, reshape(patches, (batch, groups, depth * taps, columns)), columns
         )
     return _with_bias(call, result, channels, columns)
 
 
-@op("ConvTranspose", FLOAT32, objection=_convolution_objection)
+@op("ConvTranspose", FLOAT32, unsupported_reason=_convolution_unsupported_reason)
 def transposed_convolution(call: Call) -> Value:
     """Each of the `stride` phases of the output is a plain convolution with some of the taps."""
     groups, taps, stride, dilation = _geometry(call)

@@ -10,13 +10,13 @@ from gepass.backends.native.trace.primitives import (
     Value,
     along,
     broadcast,
+    broadcast_to,
     concat,
     crop,
     pad,
     permute,
     reshape,
     resized,
-    stretch,
     view,
 )
 from gepass.ir.sizes import Size, ceil_div, product
@@ -55,8 +55,8 @@ def flatten(call: Call) -> Value:
 
 def without_axes(x: Value, axes: set[int]) -> Value:
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    picks = [along(None if axis in axes else kept.index(axis)) for axis in range(len(x.shape))]
-    return view(x, [x.shape[axis] for axis in kept], picks)
+    index_map = [along(None if axis in axes else kept.index(axis)) for axis in range(len(x.shape))]
+    return view(x, [x.shape[axis] for axis in kept], index_map)
 
 
 @op("Squeeze", TYPES, shape_operands=(1,))
@@ -97,7 +97,7 @@ def expand(call: Call) -> Value:
     x, wanted = call[0], call.numbers[1]
     if any(size < 0 for size in wanted):
         raise ShapeError(f"the shape {wanted} has a negative size")
-    return stretch(x, call.settled(broadcast(x.shape, wanted)))
+    return broadcast_to(x, call.settled(broadcast(x.shape, wanted)))
 
 
 @op("Tile", TYPES, since=6, shape_operands=(1,))
@@ -106,8 +106,8 @@ def tile(call: Call) -> Value:
     if len(repeats) != len(x.shape) or any(times < 0 for times in repeats):
         raise ShapeError(f"the shape {list(x.shape)} cannot be repeated {repeats} times")
     pairs = list(zip(repeats, x.shape, strict=True))
-    picks = [along(2 * axis + 1) for axis in range(len(pairs))]
-    repeated = view(x, [size for pair in pairs for size in pair], picks)
+    index_map = [along(2 * axis + 1) for axis in range(len(pairs))]
+    repeated = view(x, [size for pair in pairs for size in pair], index_map)
     return reshape(repeated, call.settled([times * size for times, size in pairs]))
 
 
@@ -198,7 +198,9 @@ def pad_edges(call: Call) -> Value:
             # It takes all the elements, and some of the other side's padding too.
             if mode != "constant" or x.shape[axis] + before + after < 0:
                 raise ShapeError(f"the pads {pads} take more than the shape {list(x.shape)} has")
-            x = stretch(reshape(filler, ()), resized(x.shape, axis, x.shape[axis] + before + after))
+            x = broadcast_to(
+                reshape(filler, ()), resized(x.shape, axis, x.shape[axis] + before + after)
+            )
             continue
         if before < 0 or after < 0:
             x = crop(x, {axis: (-min(before, 0), 1, kept)})
@@ -222,8 +224,8 @@ def _echo(x: Value, axis: int, before: Size, after: Size, mode: str) -> Value:
         raise ShapeError(f"a size of {size} is too short to reflect {max(before, after)} elements")
     if mode == "wrap":
         turns = ceil_div(before, size) + 1 + ceil_div(after, size)
-        picks = [along(dim + (dim >= axis)) for dim in range(len(x.shape))]
-        repeated = view(x, resized(x.shape, axis, turns, size), picks)
+        index_map = [along(dim + (dim >= axis)) for dim in range(len(x.shape))]
+        repeated = view(x, resized(x.shape, axis, turns, size), index_map)
         whole = reshape(repeated, resized(x.shape, axis, turns * size))
         return crop(whole, {axis: (-before % size, 1, before + size + after)})
     first, last, step = (0, size - 1, 0) if mode == "edge" else (before, size - 2, -1)

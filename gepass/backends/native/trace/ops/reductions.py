@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from gepass.backends.native.trace.ops.movement import without_axes
-from gepass.backends.native.trace.ops.table import Call, Objection, axis_within, op
+from gepass.backends.native.trace.ops.table import Call, UnsupportedReason, axis_within, op
 from gepass.backends.native.trace.primitives import (
     FLOATS,
     NUMBERS,
@@ -75,9 +75,9 @@ def _reduction(
     name: str,
     dtypes: tuple[str, ...],
     trace: Callable[[Value, Axes], Value],
-    objection: Objection | None = None,
+    unsupported_reason: UnsupportedReason | None = None,
 ) -> None:
-    @op(name, dtypes, shape_operands=(1,), objection=objection)
+    @op(name, dtypes, shape_operands=(1,), unsupported_reason=unsupported_reason)
     def reduction(call: Call) -> Value:
         x, listed = call[0], call.listed(1, "axes")
         if not x.shape or not (listed or call.attr("noop_with_empty_axes")):
@@ -175,7 +175,7 @@ def _mixed_types(node: Node) -> str | None:
     return None
 
 
-@op("LayerNormalization", FLOATS, objection=_mixed_types)
+@op("LayerNormalization", FLOATS, unsupported_reason=_mixed_types)
 def layer_normalisation(call: Call) -> list[Value]:
     x, bias, axes = call[0], call.optional(2), _normalised_axes(call)
     mean = _mean(x, axes)
@@ -188,13 +188,13 @@ def layer_normalisation(call: Call) -> list[Value]:
     return [scaled if bias is None else scaled + bias, mean, inverse]
 
 
-@op("RMSNormalization SimplifiedLayerNormalization", FLOATS, objection=_mixed_types)
+@op("RMSNormalization SimplifiedLayerNormalization", FLOATS, unsupported_reason=_mixed_types)
 def rms_normalisation(call: Call) -> list[Value]:
     inverse = _row_factor(call[0], _normalised_axes(call), call)
     return [call[0] * inverse * call[1], inverse]
 
 
-@op("InstanceNormalization", FLOATS, objection=_mixed_types)
+@op("InstanceNormalization", FLOATS, unsupported_reason=_mixed_types)
 def instance_normalisation(call: Call) -> Value:
     x, scale, bias = call[0], call[1], call[2]
     if len(x.shape) < 3 or not scale.shape == bias.shape == x.shape[1:2]:

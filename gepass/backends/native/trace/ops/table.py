@@ -74,7 +74,7 @@ def axis_within(axis: Size, rank: int) -> int:
 
 
 Trace = Callable[[Call], Value | Sequence[Value]]
-Objection = Callable[[Node], str | None]
+UnsupportedReason = Callable[[Node], str | None]
 _Trace = TypeVar("_Trace", bound=Trace)
 
 
@@ -86,27 +86,31 @@ class Op:
     since: int
     """The first opset in which it has the meaning that is traced."""
     shape_operands: tuple[int, ...]
-    objection: Objection | None
+    unsupported_reason: UnsupportedReason | None
     """Why a node of it is declined, if it is."""
     reads_data: bool
     """False if it looks only at its operands' shapes."""
 
 
-OPS: dict[str, Op] = {}
+OPS: dict[tuple[str, str], Op] = {}
+"""By domain and name. The standard domain is the empty string."""
 
 
 def op(
     names: str,
     dtypes: tuple[str, ...],
     *,
+    domain: str = "",
     since: int = 1,
     shape_operands: tuple[int, ...] = (),
-    objection: Objection | None = None,
+    unsupported_reason: UnsupportedReason | None = None,
     reads_data: bool = True,
 ) -> Callable[[_Trace], _Trace]:
     def register(trace: _Trace) -> _Trace:
         for name in names.split():
-            OPS[name] = Op(trace, dtypes, since, shape_operands, objection, reads_data)
+            OPS[domain, name] = Op(
+                trace, dtypes, since, shape_operands, unsupported_reason, reads_data
+            )
         return trace
 
     return register
