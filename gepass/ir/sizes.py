@@ -1,23 +1,24 @@
-"""Sizes as polynomials of a launch's dimensions, so that one schedule serves many shapes.
+"""Symbolic sizes: polynomials with integer coefficients, in canonical form.
 
-An `Expr` also has a value, that of the launch being traced. Comparing one gives that launch's
-answer, and records it as a guard: the schedule serves only launches that would answer alike.
-`same` and `quotient` look at the formulas alone, and so record nothing.
+Shape inference uses them to see that two dimensions are always equal. `native` uses them so that
+one schedule serves many shapes, and gives each variable the value that it has in the launch being
+traced. Comparing an `Expr` then gives that launch's answer, and records it as a guard: the schedule
+serves only launches that would answer alike. `same` and `quotient` look at the polynomials alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
 Monomial = tuple[int, ...]
 """The numbers of the variables that are multiplied, sorted."""
 Polynomial = dict[Monomial, int]
-Evaluator = Callable[[Sequence[Any]], list[int] | None]
+Relation = Literal["==", "!=", "<", ">="]
 
 
 class Expr:
-    """A size that is not constant. Equal polynomials of one trace are one object."""
+    """A size that is not constant. Equal polynomials of one `Symbols` are one object."""
 
     __slots__ = ("symbols", "terms", "value")
     __hash__ = object.__hash__
@@ -86,60 +87,47 @@ Size = int | Expr
 Shape = tuple[Size, ...]
 
 
-class Symbols:
-    """The variables and guards of one trace, kept as the lines of a function of the feeds.
+class Call(NamedTuple):
+    """The definition of a variable that stands for what no polynomial can say."""
 
-    Only integers that gepass worked out are written into it, never a model's text.
-    """
+    function: str
+    """`floordiv`, `min` or `max`."""
+    operands: tuple[Size, ...]
+
+
+class Symbols:
+    """A set of variables, and the polynomials in them."""
 
     def __init__(self) -> None:
-        self._values: list[int] = []
-        self._variables: dict[str, Expr] = {}
-        self._lines: dict[str, None] = {}
-        self._blobs: list[bytes] = []
+        self.variables: list[Expr] = []
+        self.definitions: list[Hashable] = []
+        """By the variable's number: a `Call`, or whatever its maker knows it by."""
+        self._defined: dict[Hashable, Expr] = {}
         self._exprs: dict[frozenset[tuple[Monomial, int]], Expr] = {}
         self._sums: dict[tuple[Expr, Size], Size] = {}
         self._products: dict[tuple[Expr, Size], Size] = {}
         self._zero: dict[Expr, bool] = {}
         self._negative: dict[Expr, bool] = {}
 
-    def variable(self, formula: str, value: int) -> Expr:
-        if formula not in self._variables:
-            number = len(self._values)
-            self._values.append(value)
-            self._lines[f"v{number} = {formula}"] = None
-            self._variables[formula] = self._interned({(number,): 1})
-        return self._variables[formula]
+    def variable(self, definition: Hashable, value: int = 0) -> Expr:
+        if definition not in self._defined:
+            terms: Polynomial = {(len(self.variables),): 1}
+            expr = Expr(self, terms, value)
+            self._defined[definition] = self._exprs[frozenset(terms.items())] = expr
+            self.variables.append(expr)
+            self.definitions.append(definition)
+        return self._defined[definition]
 
-    def require(self, condition: str) -> None:
-        self._lines[f"if not ({condition}): return None"] = None
-
-    def require_shape(self, feed: int, shape: Iterable[Size]) -> None:
-        self.require(f"feeds[{feed}].shape == ({''.join(f'{formula(size)},' for size in shape)})")
-
-    def require_bytes(self, feed: int, content: bytes) -> None:
-        self.require(f"feeds[{feed}].tobytes() == blobs[{len(self._blobs)}]")
-        self._blobs.append(content)
-
-    def fix(self) -> None:
-        """Serve only launches in which every variable so far has this launch's value."""
-        for number, value in enumerate(self._values):
-            self.require(f"v{number} == {value}")
-
-    def evaluator(self, sizes: Iterable[Size]) -> Evaluator:
-        """From a launch's feeds to the values of `sizes`, or to None if a guard fails."""
-        lines = [*self._lines, f"return [{', '.join(map(formula, sizes))}]"]
-        scope: dict[str, Any] = {"blobs": self._blobs}
-        exec("\n ".join(["def evaluate(feeds):", *lines]), scope)
-        evaluate: Evaluator = scope["evaluate"]
-        return evaluate
+    def guard(self, size: Expr, relation: Relation) -> None:
+        """Records that `size` stands in this relation to 0. Only a tracer's subclass can."""
+        raise TypeError("a symbolic size cannot be compared outside a trace")
 
     def is_zero(self, size: Size) -> bool:
         if isinstance(size, int):
             return not size
         if size not in self._zero:
             self._zero[size] = not size.value
-            self.require(f"{formula(size)} {'!=' if size.value else '=='} 0")
+            self.guard(size, "!=" if size.value else "==")
         return self._zero[size]
 
     def is_negative(self, size: Size) -> bool:
@@ -147,14 +135,14 @@ class Symbols:
             return size < 0
         if size not in self._negative:
             self._negative[size] = size.value < 0
-            self.require(f"{formula(size)} {'<' if size.value < 0 else '>='} 0")
+            self.guard(size, "<" if size.value < 0 else ">=")
         return self._negative[size]
 
     def add(self, left: Expr, right: Size) -> Size:
         total = self._sums.get((left, right))
         if total is None:
             terms = dict(left.terms)
-            for monomial, factor in _terms(right).items():
+            for monomial, factor in terms_of(right).items():
                 terms[monomial] = terms.get(monomial, 0) + factor
             total = self._sums[left, right] = self.size(terms)
         return total
@@ -164,7 +152,7 @@ class Symbols:
         if result is None:
             terms: Polynomial = {}
             for first, one in left.terms.items():
-                for second, other in _terms(right).items():
+                for second, other in terms_of(right).items():
                     monomial = tuple(sorted(first + second))
                     terms[monomial] = terms.get(monomial, 0) + one * other
             result = self._products[left, right] = self.size(terms)
@@ -178,12 +166,12 @@ class Symbols:
             return exact
         whole: Size = 0
         if isinstance(divisor, int):
-            whole = self.size({m: c // divisor for m, c in _terms(dividend).items()})
+            whole = self.size({m: c // divisor for m, c in terms_of(dividend).items()})
             dividend -= whole * divisor
             if isinstance(dividend, int):
                 return whole + dividend // divisor
-        text = f"({formula(dividend)}) // ({formula(divisor)})"
-        return whole + self.variable(text, concrete(dividend) // concrete(divisor))
+        call = Call("floordiv", (dividend, divisor))
+        return whole + self.variable(call, concrete(dividend) // concrete(divisor))
 
     def size(self, terms: Polynomial) -> Size:
         terms = {monomial: factor for monomial, factor in terms.items() if factor}
@@ -195,21 +183,14 @@ class Symbols:
             value = 0
             for monomial, factor in terms.items():
                 for number in monomial:
-                    factor *= self._values[number]
+                    factor *= self.variables[number].value
                 value += factor
             self._exprs[key] = Expr(self, terms, value)
         return self._exprs[key]
 
 
-def _terms(size: Size) -> Polynomial:
+def terms_of(size: Size) -> Polynomial:
     return {(): size} if isinstance(size, int) else size.terms
-
-
-def formula(size: Size) -> str:
-    return " + ".join(
-        "*".join([f"{factor:d}", *[f"v{number}" for number in monomial]])
-        for monomial, factor in _terms(size).items()
-    )
 
 
 def concrete(size: Size) -> int:
@@ -249,13 +230,13 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
     def order(monomial: Monomial) -> tuple[int, Monomial]:
         return len(monomial), monomial[::-1]
 
-    divisors = _terms(divisor)
+    divisors = terms_of(divisor)
     leading = max(divisors, key=order)
     result: Size = 0
     rest: Size = dividend
     while not same(rest, 0):
-        top = max(_terms(rest), key=order)
-        factor, uneven = divmod(_terms(rest)[top], divisors[leading])
+        top = max(terms_of(rest), key=order)
+        factor, uneven = divmod(terms_of(rest)[top], divisors[leading])
         variables = list(top)
         for number in leading:
             if number not in variables:
@@ -299,4 +280,4 @@ def _extreme(choose: Callable[[Iterable[int]], int], sizes: Sequence[Size]) -> S
     expr = next((size for size in distinct if isinstance(size, Expr)), None)
     if expr is None or len(distinct) == 1:
         return value if expr is None else expr
-    return expr.symbols.variable(f"{choose.__name__}({', '.join(map(formula, distinct))})", value)
+    return expr.symbols.variable(Call(choose.__name__, tuple(distinct)), value)

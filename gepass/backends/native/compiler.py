@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.backends.native.cpu import host_cpu
+from gepass.backends.native.guards import Guards
 from gepass.backends.native.runtime.binaries import compile_lock
 from gepass.backends.native.runtime.launches import Arrays, Program, allocate
 from gepass.backends.native.schedule.constants import Constants
@@ -20,7 +21,6 @@ from gepass.backends.native.trace.tracer import Trace, Tracer
 from gepass.engines.executable import Binding, is_long
 from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
-from gepass.ir.sizes import Symbols
 from gepass.support.collector import collector_paused
 
 _MAX_PROGRAMS = 32
@@ -63,22 +63,22 @@ class Compiler:
         return found
 
     def _compile(self, feeds: Arrays) -> Program:
-        symbols = Symbols()
+        symbols = Guards()
         tracer = Tracer(self._kernel, feeds, symbols, partial(self._compute, symbols, feeds))
         return self._program(tracer.trace(exact=self._exact), symbols, len(feeds), fold=True)
 
-    def _program(self, trace: Trace, symbols: Symbols, feeds: int, *, fold: bool) -> Program:
+    def _program(self, trace: Trace, symbols: Guards, feeds: int, *, fold: bool) -> Program:
         flags = [flag for flag, _ in trace.faults]
         if self._constants is None:
             weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
-            compute = partial(self._compute, Symbols(), ())
+            compute = partial(self._compute, Guards(), ())
             self._constants = Constants(weights, self._cpu.panel, compute)
         planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
         program = Program(planned, trace, symbols, self._cpu, self._threads)
         self._linked.add(program)
         return program
 
-    def _compute(self, symbols: Symbols, feeds: Arrays, value: Value) -> NDArray[Any]:
+    def _compute(self, symbols: Guards, feeds: Arrays, value: Value) -> NDArray[Any]:
         """Here and now: a value that is the same in every launch, or one that decides a shape."""
         binding = self._program(Trace([value]), symbols, len(feeds), fold=False).bind(feeds)
         assert binding is not None

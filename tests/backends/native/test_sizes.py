@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from gepass.ir.sizes import Symbols, concrete, greatest, least, quotient
+from gepass.backends.native.guards import Guards
+from gepass.ir.sizes import concrete, greatest, least, quotient
 from gepass.support.diagnostics import LaunchError
 from tests.support.native_kernels import NativeKernel, assert_same, parse, stock
 
@@ -26,7 +27,7 @@ def calculate(seed, numbers, smaller=min, larger=max):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_whatever_passes_the_guards_gets_the_numbers_that_it_would_have_traced(seed):
-    symbols, numbers = Symbols(), random.Random(seed)
+    symbols, numbers = Guards(), random.Random(seed)
     sample = [numbers.randint(-2, 6) for _ in range(2)]
     variables = [symbols.variable(f"feeds[{at}]", value) for at, value in enumerate(sample)]
     results = calculate(seed, variables, least, greatest)
@@ -38,7 +39,7 @@ def test_whatever_passes_the_guards_gets_the_numbers_that_it_would_have_traced(s
 
 
 def test_a_quotient_is_one_in_every_launch():
-    symbols = Symbols()
+    symbols = Guards()
     a, b = symbols.variable("feeds[0]", 6), symbols.variable("feeds[1]", 3)
     assert quotient(4 * (a + b) * (a - 1), 2 * a + 2 * b) is 2 * a - 2
     assert quotient(a, b) is quotient(a, 2) is quotient(a * b + 1, b) is None

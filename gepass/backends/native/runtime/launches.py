@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.guards import Guards
 from gepass.backends.native.runtime.binaries import obtain
 from gepass.backends.native.runtime.team import shared_team
 from gepass.backends.native.schedule.buffers import LINE
@@ -24,7 +25,7 @@ from gepass.backends.native.trace.tracer import Trace
 from gepass.engines.executable import Binding, OnStop
 from gepass.engines.workers import interruptibly
 from gepass.ir import Node
-from gepass.ir.sizes import Expr, Size, Symbols
+from gepass.ir.sizes import Expr, Size
 from gepass.support.diagnostics import LaunchError
 
 Arrays = Sequence[NDArray[Any]]
@@ -49,7 +50,7 @@ class Program:
         self,
         schedule: Schedule,
         trace: Trace,
-        symbols: Symbols,
+        symbols: Guards,
         cpu: Cpu,
         threads: int,
     ) -> None:

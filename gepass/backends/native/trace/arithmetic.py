@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gepass.backends.native.guards import Guards
 from gepass.backends.native.trace.primitives import (
     FLOATS,
     Apply,
@@ -24,7 +25,7 @@ from gepass.backends.native.trace.primitives import (
     View,
     Weight,
 )
-from gepass.ir.sizes import Expr, Size, Symbols, concrete, fixed, greatest, least
+from gepass.ir.sizes import Expr, Size, concrete, fixed, greatest, least
 
 _MAX_ELEMENTS = 256
 _LIMITS = {"int32": 2**31, "int64": 2**63, "float32": 2**24, "float64": 2**53, "bool": 2}
@@ -68,7 +69,7 @@ _LOGIC: dict[str, Callable[..., Size]] = {
 
 
 class SizeArithmetic:
-    def __init__(self, symbols: Symbols, feeds: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, symbols: Guards, feeds: Sequence[NDArray[Any]]) -> None:
         self._symbols = symbols
         self._feeds = feeds
         self._known: dict[Value, list[Size] | None] = {}

@@ -9,6 +9,7 @@ from typing import Any
 from attrs import define, field
 from numpy.typing import NDArray
 
+from gepass.backends.native.guards import Guards
 from gepass.backends.native.trace.arithmetic import SizeArithmetic
 from gepass.backends.native.trace.ops import OPS, Call
 from gepass.backends.native.trace.primitives import (
@@ -22,7 +23,7 @@ from gepass.backends.native.trace.primitives import (
     reduce,
 )
 from gepass.ir import Kernel, Node, Tensor
-from gepass.ir.sizes import Size, Symbols
+from gepass.ir.sizes import Size
 from gepass.support.diagnostics import LaunchError
 
 # Far above any memory, and low enough that no offset overflows 64 bits.
@@ -60,7 +61,7 @@ def value_feeds(kernel: Kernel) -> tuple[int, ...]:
 
 class Tracer:
     def __init__(
-        self, kernel: Kernel, feeds: Sequence[NDArray[Any]], symbols: Symbols, compute: Compute
+        self, kernel: Kernel, feeds: Sequence[NDArray[Any]], symbols: Guards, compute: Compute
     ) -> None:
         self._kernel = kernel
         self._feeds = feeds
