@@ -5,9 +5,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from gepass.backends.coverage.table import Limit
 from gepass.backends.host.engine import HostEngine
 from gepass.backends.native.trace.ops import OPS
+from gepass.backends.openvino.coverage import Limit
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.reader import read_onnx
 from tests.support.awkward_nodes import floats, ints

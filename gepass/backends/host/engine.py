@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 
-from gepass.backends.coverage.forms import form_key
-from gepass.backends.coverage.table import Coverage
 from gepass.backends.host.loops import too_slow
 from gepass.backends.host.quick import ELEMENTWISE
 from gepass.backends.host.refusals import known_fault
 from gepass.backends.host.task import HostTask, direct_function, node_function
+from gepass.backends.openvino.coverage import Coverage
+from gepass.backends.openvino.forms import form_key
 from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task

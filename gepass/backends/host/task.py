@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gepass.backends.coverage.fallback import Fallback
-from gepass.backends.coverage.table import Coverage, Limit
 from gepass.backends.host.corrections import corrected_function
 from gepass.backends.host.loops import vectorised_function
 from gepass.backends.host.quick import Function, quick_function
+from gepass.backends.openvino.coverage import Coverage, Limit
+from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Value
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from gepass.backends.coverage.fallback import Fallback
 from gepass.backends.native.handover import Doubted, handed_over
 from gepass.backends.native.trace.ops import OPS
 from gepass.backends.native.trace.primitives import TYPES
 from gepass.backends.native.trace.tracer import value_feeds
+from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Bin, Binding, Executable, Value
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.ir import EngineSpec, Kernel, Node

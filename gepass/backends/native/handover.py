@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from attrs import frozen
 
-from gepass.backends.coverage.fallback import Fallback
+from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Binding, Launch, OnStop, Value, is_long
 from gepass.support.diagnostics import GepassError, LaunchError
 

@@ -11,10 +11,10 @@ from typing import Any
 from attrs import evolve
 from onnx import ModelProto
 
-from gepass.backends.coverage.fallback import Fallback
-from gepass.backends.coverage.table import Coverage, Limit
+from gepass.backends.openvino.coverage import Coverage, Limit
 from gepass.backends.openvino.library import claim_process
 from gepass.backends.openvino.task import OpenVinoTask
+from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Value
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from gepass.backends.coverage.fallback import Fallback
 from gepass.backends.native.runtime import launches
+from gepass.backends.ort.fallback import Fallback
 from gepass.support.diagnostics import LaunchError
 from tests.support.native_kernels import assert_same, model_of, one_node, parse, stock
 from tests.support.onnx_nodes import POLICIES

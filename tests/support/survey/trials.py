@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from gepass.backends.coverage.forms import circumstances, features
-from gepass.backends.coverage.table import is_placeholder, limit_key
+from gepass.backends.openvino.coverage import is_placeholder, limit_key
+from gepass.backends.openvino.forms import circumstances, features
 from gepass.backends.ort.stock import StockSession
 from gepass.support.diagnostics import GepassError
 from gepass.targets.onnx.reader import read_onnx

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gepass.backends.coverage.forms import circumstances, features
+from gepass.backends.openvino.forms import circumstances, features
 from gepass.engines.executable import Value
 from gepass.engines.interface import OpInfo
 from gepass.ir import Node, Tensor

@@ -1,4 +1,4 @@
-"""ONNX Runtime, for a launch whose values an engine's table does not cover."""
+"""ONNX Runtime, for a launch that another engine cannot be trusted with, or fails."""
 
 from __future__ import annotations
 
