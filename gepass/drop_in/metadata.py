@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
 import onnxruntime
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from gepass.drop_in.options import CallerOptions, initialise, load_only
 from gepass.ir import Graph
-from gepass.targets.onnx.pieces import with_weights
+from gepass.targets.onnx.pieces import feed_weights, with_weights
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.wire import LARGE
 
@@ -62,23 +63,15 @@ class Metadata:
 
 def _with_weights_as_inputs(graph: Graph) -> ModelProto:
     """The model as it was before any rule changed it."""
-    source, model = model_source(graph), ModelProto()
-    model.CopyFrom(source.as_read or source.model)
-    stored, declared = model.graph.initializer, {value.name for value in model.graph.input}
-    for position in reversed(range(len(stored))):
-        weight = stored[position]
-        if (extent := source.weights.locate(weight)) and extent.length >= LARGE:
-            if weight.name not in declared:
-                info = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
-                model.graph.input.append(info)
-            del stored[position]
+    source = model_source(graph)
+    model = deepcopy(source.as_read or source.model)
+    feed_weights(model, source.weights, lambda _, extent: extent.length >= LARGE)
     return with_weights(model, graph)
 
 
 def _declarations(whole: ModelProto) -> ModelProto:
     """The model without nodes: each output is an input too."""
-    model = ModelProto()
-    model.CopyFrom(whole)
+    model = deepcopy(whole)
     graph = model.graph
     del model.functions[:], graph.node[:], graph.value_info[:], graph.initializer[:]
     del model.opset_import[:]

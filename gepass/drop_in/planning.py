@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from gepass.api import CompiledPlan, checked_path
 from gepass.backends.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
 from gepass.backends.ort.builds import check_installation
-from gepass.backends.ort.session import config_entry
+from gepass.backends.ort.session import WEIGHTS_FOLDER, config_entry
 from gepass.backends.ort.settings import Settings as ProviderSettings
 from gepass.driver import Settings, compile_graph
 from gepass.drop_in.options import CallerOptions, cannot_honour
@@ -30,7 +30,6 @@ from gepass.targets.onnx.providers import used_engines
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.sizes import Sizes
 
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _ORT_FORMAT_MARK = b"ORTM"
 
 
@@ -96,7 +95,7 @@ class SessionArguments:
         if isinstance(self.model, Path):
             source = load_file(self.model)
         else:
-            folder = config_entry(self.options.copy(), _WEIGHTS_FOLDER)
+            folder = config_entry(self.options.copy(), WEIGHTS_FOLDER)
             source = load_bytes(self.model, Path(folder or ""))
         if self.reads_config and any(p.key == "ort_config" for p in source.model.metadata_props):
             raise cannot_honour("the options in the model's `ort_config`", "pass `sess_options`")

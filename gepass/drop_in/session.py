@@ -8,6 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
@@ -100,7 +101,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         self._metadata = Metadata(graph, self._given.options)
         self._output_names = [tensor.name for tensor in graph.outputs]
         self._named, self._planned = named, planned
-        self._loose: CompiledPlan | None = None
+        self._fallback: CompiledPlan | None = None
         _close(self._plans, but=planned.plan)
         for warning in planned.warnings:
             warnings.warn(warning.render().removeprefix("warning: "), stacklevel=3)
@@ -121,10 +122,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         if isinstance(input_feed, Mapping):
             input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
         try:
-            if shrink:
-                with shrinking_arenas():
-                    results = self._run(input_feed, observer)
-            else:
+            with shrinking_arenas() if shrink else nullcontext():
                 results = self._run(input_feed, observer)
         finally:
             if shrink or not self._given.options.has_arena:
@@ -136,7 +134,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         try:
             return self.plan._executor.run(feeds, observer)
         except BrokenHintError:
-            return self._loose_plan()._executor.run(feeds, observer)
+            return self._guard_fallback()._executor.run(feeds, observer)
 
     def _checked(self, names: Sequence[str]) -> list[str]:
         if isinstance(names, str) or not isinstance(names, Iterable):
@@ -148,12 +146,12 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
                 raise InputError(f'the model has no output "{name}"', hint=hint)
         return names
 
-    def _loose_plan(self) -> CompiledPlan:
+    def _guard_fallback(self) -> CompiledPlan:
         with self._replanning:
-            if self._loose is None:
-                self._loose = self._given.plan(self._named, loose=True).plan
-                self._plans.append(self._loose)
-            return self._loose
+            if self._fallback is None:
+                self._fallback = self._given.plan(self._named, loose=True).plan
+                self._plans.append(self._fallback)
+            return self._fallback
 
     def run_with_ort_values(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import math
 import statistics
@@ -22,7 +21,6 @@ from gepass.ir import Kernel, Plan
 from gepass.measure.profiling.documents import contents, kernel_rule
 from gepass.runtime import Executor
 from gepass.support.diagnostics import Diagnostic
-from gepass.targets.onnx.source import model_source
 from gepass.verify import verify_values
 
 STOCK = "stock ONNX Runtime"
@@ -79,10 +77,7 @@ def race(
                 _plan_side(name, compilation, cleanup.enter_context(closing(executor)), feeds)
             )
         start = time.perf_counter()
-        # The peer runs the model as it was read, whatever the rules have made of it.
-        as_read = copy.deepcopy(model_source(first.plan.graph).as_read)
-        session = StockSession(first.plan.graph, first.registry.threads, weightless=as_read)
-        stock = partial(session.run, feeds)
+        stock = partial(StockSession.as_read(first.plan.graph, first.registry.threads).run, feeds)
         stock()
         sides.insert(0, _Side(STOCK, stock, time.perf_counter() - start))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property, partial
 from itertools import product
 
@@ -15,7 +16,6 @@ from gepass.engines.executable import Value
 from gepass.ir import Graph
 from gepass.runtime.containers import map_arrays
 from gepass.support.diagnostics import LaunchError
-from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.weights import stored_tensors
 from gepass.verify.difference import Difference, compare, worst
@@ -44,15 +44,8 @@ class Baseline:
         self._repeats: list[Values] = []
         self._perturbed: dict[tuple[bool, int], Values | None] = {}
 
-    def _copy(self) -> ModelProto:
-        if self._model is None:
-            return weightless_model(self._graph)
-        copy = ModelProto()
-        copy.CopyFrom(self._model)
-        return copy
-
     def _open(self, *, optimise: bool) -> StockSession:
-        model = None if self._model is None else self._copy()
+        model = deepcopy(self._model)
         return StockSession(self._graph, self._threads, weightless=model, optimise=optimise)
 
     @cached_property
@@ -85,10 +78,10 @@ class Baseline:
     def is_random(self, name: str, judge: Judge) -> bool:
         """Whether stock disagrees with itself. A few coin tosses may agree by chance."""
         session, first = self._first
-        for turn in range(1 + _TOSSES // max(getattr(first[name], "size", _TOSSES), 1)):
-            if turn == len(self._repeats):
+        for repeat in range(1 + _TOSSES // max(getattr(first[name], "size", _TOSSES), 1)):
+            if repeat == len(self._repeats):
                 self._repeats.append(session.run(self._feeds))
-            if judge(first[name], self._repeats[turn][name]).fault:
+            if judge(first[name], self._repeats[repeat][name]).fault:
                 return True
         return False
 
@@ -119,7 +112,8 @@ class Baseline:
                 yield values
 
     def _run_perturbed(self, every_node: bool, trial: int) -> Values | None:
-        model, weights = self._copy(), model_source(self._graph).weights
+        source = model_source(self._graph)
+        model, weights = deepcopy(self._model or source.model), source.weights
         perturb = partial(perturbed, trial=trial)
         floats = [tensor for tensor in stored_tensors(model) if tensor.data_type in _FLOATS]
         elements = 0

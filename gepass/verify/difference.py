@@ -40,7 +40,7 @@ def compare(
             atol = atol(np.array(list(expected.values())))
         return worst(compare(ours[key], expected[key], rtol, atol) for key in expected)
     if any(value is None or isinstance(value, list | dict) for value in (ours, expected)):
-        return Difference() if ours is expected else _unlike(ours, expected)
+        return Difference() if ours is expected else unlike(ours, expected)
     expected = np.asarray(expected)
     atol = atol(expected) if callable(atol) else atol
     return _compare_arrays(np.asarray(ours), expected, rtol, atol)
@@ -80,7 +80,7 @@ def _is_inexact(array: Array) -> bool:
 
 def _compare_arrays(ours: Array, expected: Array, rtol: float, atol: float) -> Difference:
     if ours.shape != expected.shape or (ours.dtype != expected.dtype and ours.dtype.kind != "U"):
-        return _unlike(ours, expected)
+        return unlike(ours, expected)
     if ours.dtype.kind in "OSU":
         wrong = np.asarray(ours != expected)
         gaps = wrong.astype(np.float64)
@@ -89,24 +89,27 @@ def _compare_arrays(ours: Array, expected: Array, rtol: float, atol: float) -> D
         with np.errstate(all="ignore"):
             a, b = ours.astype(wide), expected.astype(wide)
             close = np.isclose(a, b, rtol, atol, equal_nan=True)
-            wrong, gaps = (
-                ~np.asarray(close if _is_inexact(ours) else ours == expected),
-                np.abs(a - b),
-            )
+            gaps = np.abs(a - b)
+            wrong = ~np.asarray(close if _is_inexact(ours) else ours == expected)
     finite = np.isfinite(gaps)
     error = float(np.max(gaps, where=finite, initial=0))
     rms = error and error * float(np.sqrt(np.mean(np.square(gaps / error), where=finite)))
-    if not wrong.any():
-        return Difference(error, rms=rms)
-    first = tuple(int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape))
-    fault = (
-        f"differs in {np.count_nonzero(wrong):,} of {wrong.size:,} elements, first at "
-        f"{list(first)}: {ours[first]!s}, not {expected[first]!s}"
-    )
+    fault = first_wrong(ours, expected, wrong)
     return Difference(error, fault, rms, bool((wrong & ~finite).any()))
 
 
-def _unlike(ours: Value, expected: Value) -> Difference:
+def first_wrong(ours: Array, expected: Array, wrong: Array) -> str | None:
+    """The clause that says how many elements are `wrong`, and shows the first."""
+    if not wrong.any():
+        return None
+    first = tuple(int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape))
+    return (
+        f"differs in {np.count_nonzero(wrong):,} of {wrong.size:,} elements, first at "
+        f"{list(first)}: {ours[first]!s}, not {expected[first]!s}"
+    )
+
+
+def unlike(ours: Value, expected: Value) -> Difference:
     return Difference(fault=f"is {_kind(ours)}, not {_kind(expected)}", gross=True)
 
 

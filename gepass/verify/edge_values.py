@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from gepass.ir import Dim, Tensor
+from gepass.targets.onnx.rewriting.excerpts import Excerpt
+from gepass.targets.onnx.rewriting.probing import attention_masks, numbers_in, size_operands
 from gepass.targets.onnx.types import ValueType, numpy_dtype
 
 Feeds = dict[str, NDArray[Any]]
@@ -41,28 +44,24 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    def __init__(
-        self,
-        inputs: Mapping[Tensor, ValueType],
-        *,
-        lengths: Collection[int],
-        numbers: Collection[float],
-        size_operands: Collection[str],
-        masks: Collection[str],
-        unbounded: Collection[str],
-        divides: bool,
-        attends: bool,
-    ) -> None:
-        """`lengths` and `numbers` are the known sizes and the constants of what is compared.
+    def __init__(self, excerpt: Excerpt, original: ModelProto, replacement: ModelProto) -> None:
+        """Where integers are divided, none is 0, or hardly a sample could be run.
 
-        Only the `unbounded` inputs get infinities and NaN. Where integers are divided, none is 0,
-        or hardly a sample could be run. Attention exponentiates products, so even moderate values
-        are ill-conditioned there.
+        Attention exponentiates dot products, so even moderate values are ill-conditioned there.
         """
+        inputs, ops = excerpt.inputs, {node.op_type for node in original.graph.node}
         self._types = {tensor.name: _with_rank(tensor, value) for tensor, value in inputs.items()}
-        self._lengths, self._numbers = sorted(set(lengths) - {0}), sorted(numbers)
-        self._size_operands, self._masks, self._divides = size_operands, masks, divides
-        self._unbounded, self._attends = unbounded, attends
+        known = (dim for tensor in (*inputs, *excerpt.constants) for dim in tensor.shape or ())
+        self._lengths = sorted({dim for dim in known if isinstance(dim, int)} - {0})
+        added = () if excerpt.is_expansion else numbers_in(replacement)
+        self._numbers = sorted(numbers_in(original).union(added))
+        self._size_operands = size_operands(original) | size_operands(replacement)
+        self._masks = attention_masks(original)
+        self._divides, self._attends = excerpt.divides, "Attention" in ops
+        # Stock has no one answer for an infinite query or key, or for quantising an infinity.
+        is_for_finite = excerpt.is_expansion and ops & {"Attention", "DynamicQuantizeLinear"}
+        self._unbounded = self._masks if is_for_finite else set(self._types)
+        """The inputs that get infinities and NaN."""
         self._random = np.random.default_rng(0)
         dims = [
             *(dim for value in self._types.values() for dim in value.shape or ()),
@@ -105,13 +104,10 @@ class Sampler:
         def among(*values: float) -> _Draw:
             return lambda _: random.choice(values, drawn)
 
-        def positive(_: object) -> Any:
-            return random.uniform(0.1, 8, drawn)
-
         for _ in range(-(-_LEAST_ELEMENTS // drawn)):
             ordinary = feeds(normal(1), (0, 2))
             yield Sample("ordinary values", ordinary)
-            positive_values = feeds(positive, (1, 9), 1)
+            positive_values = feeds(lambda _: random.uniform(0.1, 8, drawn), (1, 9), 1)
             yield Sample("positive values", positive_values, ill_conditioned=self._attends)
             yield Sample("tiny values", feeds(normal(1e-3), (-1, 2)))
             yield Sample("large values", feeds(normal(30), (-8, 9)), ill_conditioned=True)
@@ -190,11 +186,8 @@ class Sampler:
         yield "values with a large negative mean", "f", partial(offset, -1)
         if self._numbers:
             yield "values around its constants", "fiu", partial(beyond, slice(None), [0.9, 1, 1.5])
-            yield (
-                "values beyond its constants",
-                "fiu",
-                partial(beyond, slice(-1, None), [1.1, 2, 9]),
-            )
+            largest = slice(-1, None)
+            yield "values beyond its constants", "fiu", partial(beyond, largest, [1.1, 2, 9])
         yield "large integers", "iu", large_integers
 
     def _redrawn(self, ordinary: Feeds, kinds: str, draw: _Draw) -> Feeds:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 from gepass.backends.ort.session import RefusedError, Session, session_options
-from gepass.targets.onnx.rewriting import probing
 from gepass.targets.onnx.rewriting.excerpts import Excerpt
 from gepass.targets.onnx.source import ModelSource
 from gepass.verify.crashes import may_crash
+from gepass.verify.difference import first_wrong, magnitude, unlike
 from gepass.verify.edge_values import Feeds, Sample, Sampler, Sizes
 
 _ROUNDING = {"float16": (1e-2, 1e-3), "bfloat16": (5e-2, 1e-2)}
@@ -57,7 +57,7 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
     if reason := excerpt.why_not_comparable():
         return Unchecked(reason)
     original, replacement = excerpt.original(), excerpt.replacement()
-    sampler = _sampler(excerpt, original, replacement)
+    sampler = Sampler(excerpt, original, replacement)
     try:
         before = _session(original, excerpt.source)
         sizes = _workable_sizes(before, sampler)
@@ -98,24 +98,6 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
             else:
                 return Differs(how, gap)
     return Agrees(error, out_of_range)
-
-
-def _sampler(excerpt: Excerpt, original: ModelProto, replacement: ModelProto) -> Sampler:
-    shapes = (tensor.shape or () for tensor in (*excerpt.inputs, *excerpt.constants))
-    numbers, masks = probing.numbers_in(original), probing.attention_masks(original)
-    ops = {node.op_type for node in original.graph.node}
-    # Stock has no one answer for an infinite query or key, or for quantising an infinity.
-    is_for_finite = excerpt.is_expansion and ops & {"Attention", "DynamicQuantizeLinear"}
-    return Sampler(
-        excerpt.inputs,
-        lengths={dim for shape in shapes for dim in shape if isinstance(dim, int)},
-        numbers=numbers if excerpt.is_expansion else numbers | probing.numbers_in(replacement),
-        size_operands=probing.size_operands(original) | probing.size_operands(replacement),
-        masks=masks,
-        unbounded=masks if is_for_finite else {tensor.name for tensor in excerpt.inputs},
-        divides=excerpt.divides,
-        attends="Attention" in ops,
-    )
 
 
 def _session(model: ModelProto, source: ModelSource) -> Session:
@@ -183,24 +165,23 @@ def _sensitivity(original: Session, feeds: Feeds, output: int, expected: NDArray
             except RefusedError:
                 continue
             if moved.shape == expected.shape:
-                gaps = np.abs(moved.astype(np.float64) - expected.astype(np.float64))
-                most = max(most, float(np.max(gaps, initial=0, where=np.isfinite(gaps))))
+                gaps = moved.astype(np.float64) - expected.astype(np.float64)
+                most = max(most, magnitude(np.asarray(gaps)))
     return most
 
 
 def _compare(
     ours: NDArray[Any], expected: NDArray[Any], tolerance: float, slack: float | None = None
-) -> tuple[float, str]:
+) -> tuple[float, str | None]:
     """The largest difference, relative where the value is above 1, and what is past the limit.
 
     With a `slack`, neither a difference within it counts, nor a result that the original has lost.
     """
     if ours.shape != expected.shape or ours.dtype != expected.dtype:
-        ours_is, expected_is = (f"{array.dtype}{list(array.shape)}" for array in (ours, expected))
-        return math.inf, f"is {ours_is}, not {expected_is}"
+        return math.inf, unlike(ours, expected).fault
     gap, wrong = math.inf, np.asarray(ours != expected)
     if not wrong.any():
-        return 0, ""
+        return 0, None
     if ours.dtype.kind != "O":
         with np.errstate(all="ignore"):
             a, b = ours[wrong].astype(np.float64), expected[wrong].astype(np.float64)
@@ -218,13 +199,7 @@ def _compare(
                 gaps = np.maximum(gaps, 1)  # float64 cannot tell the largest integers apart.
             gap = float(np.max(gaps / np.maximum(sizes, 1)))
             wrong[wrong.copy()] = gaps > limits
-    if not wrong.any():
-        return gap, ""
-    at = tuple(int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape))
-    return gap, (
-        f"differs in {np.count_nonzero(wrong):,} of {wrong.size:,} elements, first at "
-        f"{list(at)}: {ours[at]!s}, not {expected[at]!s}"
-    )
+    return gap, first_wrong(ours, expected, wrong)
 
 
 def _usual_size(array: NDArray[Any]) -> float:

@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from gepass.ir import Graph
 from gepass.runtime.containers import Array
+from gepass.targets.onnx.protos import graphs_of, set_nodes
 
 _STEPS = {"float64": 8, "float32": 8, "float16": 1, "bfloat16": 1}
 """A kernel's usual rounding error, in steps of the type. The short types are summed in float32."""
@@ -49,16 +50,14 @@ def perturb_results(model: ModelProto, graph: Graph, trial: int) -> None:
 def _insert_errors(graph: GraphProto, dtypes: Mapping[str, str], draw: random.Random) -> None:
     nodes = []
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _insert_errors(attribute.g, dtypes, draw)
+        for body in graphs_of(node):
+            _insert_errors(body, dtypes, draw)
         nodes.append(node)
         for position, name in enumerate(node.output):
             if dtype := dtypes.get(name):
                 node.output[position] = f"gepass.exact/{name}"
                 nodes += _error_nodes(node, position, name, dtype, draw)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+    set_nodes(graph, nodes)
 
 
 def _error_nodes(

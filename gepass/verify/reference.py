@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+
 from onnx import ModelProto, helper
 
 from gepass.ir import Graph, Plan
 from gepass.runtime.inputs import Inputs
 from gepass.support.diagnostics import InputError
-from gepass.targets.onnx.pieces import nested_nodes, weightless_model
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.source import model_source
 from gepass.verify.baseline import Baseline, Values
 
@@ -58,8 +60,7 @@ def seeded_baseline(
     graph: Graph, feeds: Values, threads: int | None, model: ModelProto | None = None
 ) -> Baseline:
     """With a seed on each random op, so that two models draw the same numbers in a first run."""
-    seeded = ModelProto()
-    seeded.CopyFrom(model or weightless_model(graph))
+    seeded = deepcopy(model or model_source(graph).model)
     for holder in (seeded.graph, *seeded.functions):
         for node in nested_nodes(holder.node):  # type: ignore[attr-defined]
             trains = node.op_type == "Dropout" and any(node.input[2:])

@@ -13,6 +13,7 @@ from onnx import ModelProto, NodeProto
 
 from gepass.ir import Kernel, Plan, Tensor
 from gepass.targets.onnx.pieces import weightless_model
+from gepass.targets.onnx.protos import graphs_of
 from gepass.targets.onnx.source import node_source
 from gepass.targets.onnx.types import type_of, value_info
 
@@ -65,10 +66,8 @@ def _renamed(plan: Plan, kernel: Kernel, cuts: Collection[Tensor]) -> dict[str, 
 
 def _redirect(node: NodeProto, renamed: Mapping[str, str], shadowed: Collection[str]) -> None:
     node.input[:] = [name if name in shadowed else renamed.get(name, name) for name in node.input]
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            body = attribute.g
-            own = {*shadowed, *(v.name for v in body.input), *(v.name for v in body.initializer)}
-            for inner in body.node:
-                _redirect(inner, renamed, own)
-                own.update(inner.output)
+    for body in graphs_of(node):
+        own = {*shadowed, *(v.name for v in body.input), *(v.name for v in body.initializer)}
+        for inner in body.node:
+            _redirect(inner, renamed, own)
+            own.update(inner.output)

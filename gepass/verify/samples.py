@@ -85,16 +85,14 @@ def _decoder_shapes(
     # A mask that shares its length with another input, such as an encoder's result, is for that.
     foreign = {dim for t in tokens[1:] for dim in t.shape or ()} - {None, *(tokens[0].shape or ())}
     masks = [t for t in masks if t.shape and t.shape[-1] not in foreign]
-    past = size(*next(iter(caches.items())))
+    first = next(iter(caches))
+    past = size(first, caches[first])
     total = size(masks[0], -1) if masks else None
     new = size(tokens[0], 1) or (_LENGTH if total is None else max(total - (past or 0), 1))
     if past is None:
-        shares_name = any(
-            t.shape and t.shape[-1] in {*(tokens[0].shape or ())} - {None} for t in masks
-        )
-        is_empty = shares_name or needs_empty_cache(
-            next(iter(caches)), size(tokens[0], 0) or 1, new
-        )
+        own = {*(tokens[0].shape or ())} - {None}
+        shares_name = any(t.shape and t.shape[-1] in own for t in masks)
+        is_empty = shares_name or needs_empty_cache(first, size(tokens[0], 0) or 1, new)
         past = max(total - new, 0) if total else 0 if is_empty else _PAST
     wanted = [(tokens[0], 1, new), *((t, axis, past) for t, axis in caches.items())]
     shapes = {}

@@ -11,7 +11,7 @@ import hashlib
 from onnx import ModelProto, TensorProto, helper
 
 from gepass.backends.ort.providers import Provider
-from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.weights import Weights, stored_tensors
 
 _CACHING = {"CANN", "CoreML", "MIGraphX", "NvTensorRTRTX", "Tensorrt", "VitisAI"}

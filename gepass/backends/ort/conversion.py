@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -44,14 +43,17 @@ def densified(value: Any) -> Any:
     return dense
 
 
-def widen_outputs(model: ModelProto, taken: Collection[str]) -> dict[int, np.dtype[Any]]:
+def widen_outputs(model: ModelProto) -> dict[int, np.dtype[Any]]:
     """Has outputs of foreign types leave as float32, which holds each of their values exactly.
 
     Unlike `run_with_ort_values`, this also serves a model with strings or sequences at its edge.
     Returns the real types by position.
     """
-    narrow = {}
-    for position, output in enumerate(model.graph.output):
+    narrow, graph = {}, model.graph
+    taken = {value.name for value in graph.input}
+    if any(output.type.tensor_type.elem_type in FOREIGN_DTYPES for output in graph.output):
+        taken.update(name for node in graph.node for name in node.output)
+    for position, output in enumerate(graph.output):
         dtype = FOREIGN_DTYPES.get(output.type.tensor_type.elem_type)
         if dtype is not None:
             narrow[position] = dtype
@@ -59,6 +61,6 @@ def widen_outputs(model: ModelProto, taken: Collection[str]) -> dict[int, np.dty
             while name in taken:
                 name += "_"
             cast = helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT)
-            model.graph.node.append(cast)
+            graph.node.append(cast)
             output.CopyFrom(value_info(name, ValueType("float32")))
     return narrow

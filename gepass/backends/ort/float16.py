@@ -9,7 +9,8 @@ import onnx
 
 from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.ir import Graph, Node
-from gepass.targets.onnx.pieces import nested_nodes, weightless_model
+from gepass.targets.onnx.pieces import feed_weights, weightless_model
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.source import model_source
 
 
@@ -19,15 +20,7 @@ def computed_in_float32(graph: Graph) -> set[Node]:
     It saves the graph that it would run, in which it has renamed or removed what it widened.
     """
     model, weights = weightless_model(graph), model_source(graph).weights
-    initializers, inputs = model.graph.initializer, {value.name for value in model.graph.input}
-    for at, weight in reversed(list(enumerate(initializers))):
-        if weights.locate(weight) and weight.data_type == onnx.TensorProto.FLOAT16:
-            if weight.name not in inputs:
-                declared = onnx.helper.make_tensor_value_info(
-                    weight.name, weight.data_type, weight.dims
-                )
-                model.graph.input.append(declared)
-            del initializers[at]
+    feed_weights(model, weights, lambda weight, _: weight.data_type == onnx.TensorProto.FLOAT16)
     options = session_options(1, optimise=False)
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(saved := Path(folder, "model.onnx"))

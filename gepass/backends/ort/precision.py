@@ -11,7 +11,7 @@ from attrs import frozen
 from gepass.backends.ort.providers import family_of
 
 Options = Mapping[str, str]
-_PRODUCTS = frozenset(
+_MATMULS = frozenset(
     {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Attention"}
 )
 
@@ -25,8 +25,8 @@ class Loss:
 
 
 _SWITCHES: dict[str, tuple[str, frozenset[str] | None]] = {
-    "use_tf32": ("TF32", _PRODUCTS),
-    "mlas.enable_gemm_fastmath_arm64_bfloat16": ("bfloat16", _PRODUCTS),
+    "use_tf32": ("TF32", _MATMULS),
+    "mlas.enable_gemm_fastmath_arm64_bfloat16": ("bfloat16", _MATMULS),
     "trt_fp16_enable": ("float16", None),
     "trt_bf16_enable": ("bfloat16", None),
     "trt_int8_enable": ("int8", None),
@@ -53,7 +53,7 @@ def _is_on(options: Options, name: str, default: str = "0") -> bool:
 
 def _tensorrt(options: Options) -> Loss:
     # TensorRT allows TF32 unless its builder is told otherwise, and the provider never tells it.
-    return Loss("TensorRT computes float32 in TF32", _PRODUCTS)
+    return Loss("TensorRT computes float32 in TF32", _MATMULS)
 
 
 def qnn_backend(options: Options) -> str:

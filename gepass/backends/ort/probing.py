@@ -19,6 +19,7 @@ from gepass.ir.quantised import DEQUANTISE, QUANTISE, quantised_units
 from gepass.targets.onnx.pieces import extract_model
 from gepass.targets.onnx.source import model_source, signature
 from gepass.targets.onnx.traits import is_random
+from gepass.targets.onnx.types import without_symbols
 
 LEFT_TO_THE_CPU = "fallback to CPU EP has been explicitly disabled"
 """In ONNX Runtime's message when a provider does not take every node."""
@@ -38,7 +39,7 @@ def question(nodes: Sequence[Node]) -> Hashable:
 
 
 def _seen(tensor: Tensor, node: Node) -> Hashable:
-    shape = tensor.shape and tuple(dim if isinstance(dim, int) else None for dim in tensor.shape)
+    shape = without_symbols(tensor).shape
     if tensor.constant is None or not tensor.is_const:
         return shape
     is_parameter = (tensor.elements or 0) <= _PARAMETER_ELEMENTS and tensor.dtype != "string"

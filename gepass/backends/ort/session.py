@@ -22,6 +22,7 @@ from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
 SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 SHRINK_OWN_ARENA = ContextVar("SHRINK_OWN_ARENA", default=False)
 """While it is set, a session with an arena of its own shrinks it at the end of each run."""
 _ONLY_FATAL = 4
@@ -99,12 +100,7 @@ class Session:
             for port in (*graph.input, *graph.output)
         )
         """Whether all its inputs and outputs are tensors of NumPy's own numbers."""
-        self._narrow = {}
-        if widen and any(
-            value.type.tensor_type.elem_type in FOREIGN_DTYPES for value in graph.output
-        ):
-            taken = {*self.inputs, *(name for node in graph.node for name in node.output)}
-            self._narrow = widen_outputs(weightless, taken)
+        self._narrow = widen_outputs(weightless) if widen else {}
         self.outputs = [value.name for value in graph.output]
         provider = keyed_by_content(weightless, weights, provider)
         use_file = file is not None and not self._narrow
@@ -169,7 +165,5 @@ def _resolve_weights(
         for tensor, extent in external:
             location = os.path.relpath(paths[extent.store], folder)
             refer(tensor, location, extent.offset, extent.length)
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", folder
-        )
+        options.add_session_config_entry(WEIGHTS_FOLDER, folder)
     return list(borrowed.values())

@@ -7,7 +7,7 @@ from functools import cached_property
 import onnxruntime
 
 from gepass.backends.ort import CALLER_OPTIONS, DEFAULT_PROVIDER
-from gepass.backends.ort.arena import SHARING, ensure_arena
+from gepass.backends.ort.arena import SHARED_ALLOCATORS, SHARING, ensure_arena
 from gepass.backends.ort.capture import capture_switch, without_capture
 from gepass.backends.ort.cuda_arena import has_cuda_arena
 from gepass.backends.ort.libraries import check_libraries
@@ -46,7 +46,7 @@ class Settings:
     @cached_property
     def manages_allocators(self) -> bool:
         """False if the user has said whether sessions take the allocators that are registered."""
-        return self._given_entry("session.use_env_allocators") is None
+        return self._given_entry(SHARED_ALLOCATORS) is None
 
     def _given_entry(self, key: str) -> str | None:
         callers = self._spec.options.get(CALLER_OPTIONS, onnxruntime.SessionOptions)()

@@ -10,10 +10,9 @@ import re
 from collections.abc import Mapping
 from typing import cast
 
-from onnx import ModelProto
-
 from gepass.ir import Graph, Kernel, Tensor
 from gepass.support.diagnostics import InputError
+from gepass.targets.onnx.pieces import weightless_model
 from gepass.targets.onnx.providers import SHAPE_PROFILE
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.source import ModelSource, model_source
@@ -85,11 +84,9 @@ def _infer(graph: Graph, given: _Shapes) -> _Shapes:
     inputs = {t.name: given[t.name] for t in graph.inputs if t.name in given and not t.static}
     found: list[dict[str, tuple[int, ...]]] = []
     for shapes in zip(*inputs.values(), strict=False):
-        model = ModelProto()
-        model.CopyFrom(source.model)
         sizes = Sizes(input_shapes=dict(zip(inputs, shapes, strict=True)), static=True)
         try:
-            sized = read_source(ModelSource(model, source.weights, sizes=sizes))
+            sized = read_source(ModelSource(weightless_model(graph), source.weights, sizes=sizes))
         except InputError:  # A corner of the range need not be an input that the model takes.
             return {}
         tensors = (tensor for node in sized.nodes for tensor in node.tensors)

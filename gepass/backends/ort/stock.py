@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 
 from onnx import ModelProto
@@ -47,6 +48,11 @@ class StockSession:
             self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:
             raise LaunchError(f"stock ONNX Runtime cannot load the model: {refusal}") from None
+
+    @classmethod
+    def as_read(cls, graph: Graph, threads: int) -> StockSession:
+        """Of the model as it was read, whatever rules have made of it."""
+        return cls(graph, threads, weightless=deepcopy(model_source(graph).as_read))
 
     def run(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -15,7 +14,6 @@ from gepass.engines.executable import Value
 from gepass.measure.tuning import clock
 from gepass.measure.tuning.policy import Policy
 from gepass.runtime import Executor
-from gepass.targets.onnx.source import model_source
 from gepass.verify import verify_values
 
 Cases = Sequence[Mapping[str, Value]]
@@ -77,8 +75,8 @@ class Contest:
 
     def enter_stock(self) -> float:
         """The speed of the given rules over stock's, which runs the model as it was read."""
-        graph, threads = self.given.compilation.plan.graph, self.given.compilation.registry.threads
-        stock = StockSession(graph, threads, weightless=copy.deepcopy(model_source(graph).as_read))
+        given = self.given.compilation
+        stock = StockSession.as_read(given.plan.graph, given.registry.threads)
         self._turn(stock)
         self._stock = stock
         ratio = self._confirmed(self.given.executor, stock)

@@ -11,6 +11,7 @@ from gepass.ir import Graph, Node
 from gepass.support.diagnostics import PlanError, did_you_mean
 from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.operations import attribute_kind, operation_of
+from gepass.targets.onnx.protos import remove
 from gepass.targets.onnx.source import NodeSource, graph_source, model_source, node_source
 from gepass.targets.onnx.types import type_of, value_info
 
@@ -26,8 +27,6 @@ _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
 
 
 def apply_attributes(graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
-    if not changes:
-        return
     made = {
         node: [_attribute(node, name, value) for name, value in sorted(values.items())]
         for node, values in changes.items()
@@ -46,26 +45,19 @@ def apply_attributes(graph: Graph, changes: Mapping[Node, Mapping[str, object]])
     for complaint in graph.warnings:
         if complaint not in complaints_before:
             raise PlanError(f"after `set`, {complaint.message}", notes=complaint.notes)
-    _declare_anew(graph)
+    for inner in graph.graphs():
+        _declare_anew(inner)
 
 
 def _declare_anew(graph: Graph) -> None:
     """What the file says of computed values may no longer hold."""
-    for inner in graph.graphs():
-        proto = graph_source(inner).proto
-        opaque = {
-            tensor.name
-            for node in inner.nodes
-            if node_source(node).operation.schema is None
-            for tensor in node.outputs
-            if tensor is not None
-        }
-        for at in reversed(range(len(proto.value_info))):
-            if proto.value_info[at].name not in opaque:
-                del proto.value_info[at]
-        for declared, tensor in zip(proto.output, inner.outputs, strict=True):
-            if tensor.dtype is not None and not tensor.containers:
-                declared.CopyFrom(value_info(tensor.name, type_of(tensor)))
+    proto = graph_source(graph).proto
+    opaque = (node for node in graph.nodes if node_source(node).operation.schema is None)
+    kept = {tensor.name for node in opaque for tensor in node.outputs if tensor}
+    remove(proto.value_info, lambda value: value.name not in kept)
+    for declared, tensor in zip(proto.output, graph.outputs, strict=True):
+        if tensor.dtype is not None and not tensor.containers:
+            declared.CopyFrom(value_info(tensor.name, type_of(tensor)))
 
 
 def _attribute(node: Node, name: str, value: object) -> AttributeProto:

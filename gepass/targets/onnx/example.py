@@ -96,8 +96,8 @@ def _rms_norm(net: _Builder, name: str, x: str) -> str:
 def _rotate(net: _Builder, name: str, x: str, cos: str, sin: str) -> str:
     low = net.op(f"{name}/low", "Slice", x, [0], [HEAD_WIDTH // 2], [-1])
     high = net.op(f"{name}/high", "Slice", x, [HEAD_WIDTH // 2], [HEAD_WIDTH], [-1])
-    turned = net.op(f"{name}/turn", "Concat", net.op(f"{name}/negate", "Neg", high), low, axis=-1)
-    along, across = net.op(f"{name}/cos", "Mul", x, cos), net.op(f"{name}/sin", "Mul", turned, sin)
+    rotated = net.op(f"{name}/turn", "Concat", net.op(f"{name}/negate", "Neg", high), low, axis=-1)
+    along, across = net.op(f"{name}/cos", "Mul", x, cos), net.op(f"{name}/sin", "Mul", rotated, sin)
     return net.op(f"{name}/add", "Add", along, across)
 
 

@@ -13,7 +13,8 @@ from gepass.ir import Plan
 from gepass.support.diagnostics import InputError, counted
 from gepass.support.files import writing
 from gepass.targets.onnx.loading import TEXT_FORMS
-from gepass.targets.onnx.pieces import nested_nodes, weightless_model
+from gepass.targets.onnx.pieces import weightless_model
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.providers import CPU_PROVIDER, session_entries, used_engines
 from gepass.targets.onnx.recipe import engines_by_provider, session_recipe
 from gepass.targets.onnx.source import model_source

@@ -24,6 +24,7 @@ TEXT_FORMS = {
     ".textproto": "textproto",
     ".txtpb": "textproto",
 }
+PARSE_ERRORS = (onnx.parser.ParseError, ValueError, IndexError, RuntimeError)
 MAX_TEXT_BYTES = 1 << 30
 KEPT_IN_MEMORY = 16 << 20
 """Up to this size a file is read once, so nothing that happens to it later can matter."""
@@ -72,21 +73,14 @@ def parse_text(text: str, form: str, label: str) -> ModelProto:
         if form == "onnxtxt":
             return onnx.parser.parse_model(text)
         return text_format.Parse(text, ModelProto())
-    except (
-        onnx.parser.ParseError,
-        text_format.ParseError,
-        DecodeError,
-        ValueError,
-        IndexError,
-        RuntimeError,
-    ) as error:
-        said = error.args[0] if error.args else ""
-        lines = (said.decode(errors="replace") if isinstance(said, bytes) else str(said)).split(
-            "\n"
-        )
-        raise InputError(
-            f"{label} is not valid ONNX text", notes=[line[:200] for line in lines if line.strip()]
-        ) from error
+    except (*PARSE_ERRORS, text_format.ParseError, DecodeError) as error:
+        lines = [line[:200] for line in parser_message(error).split("\n") if line.strip()]
+        raise InputError(f"{label} is not valid ONNX text", notes=lines) from error
+
+
+def parser_message(error: Exception) -> str:
+    said = error.args[0] if error.args else ""
+    return said.decode(errors="replace") if isinstance(said, bytes) else str(said)
 
 
 def _parse(data: bytes | mmap.mmap, label: str) -> ModelProto:

@@ -6,9 +6,10 @@ import math
 from types import MappingProxyType
 from typing import Any, cast
 
-from onnx import AttributeProto, NodeProto, defs
+from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from gepass.support.diagnostics import InputError
+from gepass.targets.onnx.protos import graphs_of
 from gepass.targets.onnx.source import ModelSource, Operation, plain_domain
 from gepass.targets.onnx.weights import stored_tensors
 
@@ -18,7 +19,7 @@ SMALL_TENSOR = 64
 
 def operation_of(node: NodeProto, source: ModelSource) -> Operation:
     written = [a.SerializeToString() for a in node.attribute] if node.attribute else ()
-    if written and any(attribute.HasField("g") for attribute in node.attribute):
+    if written and graphs_of(node):
         return _make(node, source)  # Two nodes never share a body.
     key = (node.op_type, node.domain, node.overload, *written)
     operation = source.operations.get(key)
@@ -37,17 +38,23 @@ def _make(node: NodeProto, source: ModelSource) -> Operation:
     schema = None
     if function is None and 0 < version < 2**31 and defs.has(node.op_type, version, domain):
         schema = defs.get_schema(node.op_type, version, domain)
-    attributes = {a.name: a for a in function.attribute_proto} if function else {}
-    if schema is not None:
         _check_kinds(node, schema)
-        attributes |= {name: a.default_value for name, a in sorted(schema.attributes.items())}
-    attributes |= {attribute.name: attribute for attribute in node.attribute}
-    if not any(attribute.HasField("g") for attribute in node.attribute):
+    if not graphs_of(node):
         for tensor in stored_tensors(node):  # Those in bodies are checked as the bodies are read.
             source.weights.locate(tensor)
-    values = {name: _value(attribute, source) for name, attribute in attributes.items()}
+    values = {name: _value(a, source) for name, a in attributes_of(node, schema, function).items()}
     attrs = MappingProxyType({name: value for name, value in values.items() if value is not None})
     return Operation(node.op_type, domain, version, attrs, schema, function)
+
+
+def attributes_of(
+    node: NodeProto, schema: defs.OpSchema | None, function: FunctionProto | None
+) -> dict[str, AttributeProto]:
+    """Those that it spells out, over the defaults. One that has no value has no type."""
+    found = {a.name: a for a in function.attribute_proto} if function else {}
+    if schema is not None:
+        found |= {name: a.default_value for name, a in sorted(schema.attributes.items())}
+    return found | {attribute.name: attribute for attribute in node.attribute}
 
 
 def attribute_kind(entry: defs.OpSchema.Attribute) -> int:

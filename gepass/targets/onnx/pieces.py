@@ -5,18 +5,20 @@ In a weightless model the large weights are references, which only `Weights` can
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 
-from onnx import FunctionProto, ModelProto, NodeProto, helper
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper
 
 from gepass.ir import Graph, Kernel, Node, Tensor
 from gepass.targets.onnx.constants import StoredConstant
+from gepass.targets.onnx.protos import names_read, nested_nodes, remove
 from gepass.targets.onnx.source import ModelSource, model_source, node_source, plain_domain
 from gepass.targets.onnx.types import ValueType, type_of, value_info
-from gepass.targets.onnx.weights import stored_tensors
+from gepass.targets.onnx.weights import Extent, Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE
 
-_FIRST_IR_WITH_CONSTANTS = 4
+FIRST_IR_WITH_CONSTANTS = 4
 _FIRST_IR_WITH_FUNCTIONS = 8
 
 
@@ -32,27 +34,30 @@ def with_weights(weightless: ModelProto, graph: Graph) -> ModelProto:
 
 def weightless_model(graph: Graph) -> ModelProto:
     """The model as it stands after `set`."""
-    model = ModelProto()
-    model.CopyFrom(model_source(graph).model)
-    return model
+    return deepcopy(model_source(graph).model)
+
+
+def feed_weights(
+    model: ModelProto, weights: Weights, chosen: Callable[[TensorProto, Extent], bool]
+) -> None:
+    """Turns the chosen weights into inputs, so that a session is made without reading them."""
+    graph, inputs = model.graph, {value.name for value in model.graph.input}
+    fed = {w.name: w for w in graph.initializer if (at := weights.locate(w)) and chosen(w, at)}
+    for name, weight in fed.items():
+        if name not in inputs:
+            graph.input.append(helper.make_tensor_value_info(name, weight.data_type, weight.dims))
+    remove(graph.initializer, lambda weight: weight.name in fed)
 
 
 def drop_unread_weights(model: ModelProto) -> None:
     """ONNX Runtime drops them itself, and then refuses the arrays that it is lent for them."""
     graph = model.graph
-    read = {output.name for output in graph.output}
-    for node in nested_nodes(graph.node):
-        read.update(node.input)
-        read.update(output.name for attribute in node.attribute for output in attribute.g.output)
-    if model.ir_version >= _FIRST_IR_WITH_CONSTANTS:
+    read = {*names_read(graph.node), *(output.name for output in graph.output)}
+    if model.ir_version >= FIRST_IR_WITH_CONSTANTS:
         read.update(value.name for value in graph.input)
     unread = {weight.name for weight in graph.initializer} - read
-    for position in reversed(range(len(graph.initializer))):
-        if graph.initializer[position].name in unread:
-            del graph.initializer[position]
-    for position in reversed(range(len(graph.input))):
-        if graph.input[position].name in unread:
-            del graph.input[position]
+    remove(graph.initializer, lambda weight: weight.name in unread)
+    remove(graph.input, lambda value: value.name in unread)
 
 
 def weightless_kernel(kernel: Kernel, *, shapes: bool = True) -> ModelProto:
@@ -106,7 +111,7 @@ def empty_model(source: ModelSource, nodes: Sequence[NodeProto]) -> ModelProto:
     model.graph.node.extend(nodes)
     functions = called_functions(source, nodes)
     model.functions.extend(functions)
-    least = _FIRST_IR_WITH_FUNCTIONS if functions else _FIRST_IR_WITH_CONSTANTS
+    least = _FIRST_IR_WITH_FUNCTIONS if functions else FIRST_IR_WITH_CONSTANTS
     model.ir_version = max(source.model.ir_version, least)
     versions = {plain_domain(o.domain): o.version for f in functions for o in f.opset_import}
     versions |= source.opsets
@@ -127,12 +132,3 @@ def called_functions(source: ModelSource, nodes: Iterable[NodeProto]) -> list[Fu
                 reached.add(id(function))
                 pending.append(function.node)
     return [function for function in source.functions.values() if id(function) in reached]
-
-
-def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """The nodes, each followed by those of its bodies."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from nested_nodes(attribute.g.node)

@@ -33,10 +33,8 @@ def data_tensors(node: Node) -> list[Tensor]:
 @cache
 def _data_ports(op: str, version: int, domain: str) -> list[list[bool]]:
     schema = defs.get_schema(op, version, domain)
-    return [
-        [
-            len(p.types) > 1 and not p.types <= _INDEX_TYPES and p.name not in _NOT_DATA
-            for p in ports
-        ]
-        for ports in (schema.inputs, schema.outputs)
-    ]
+    return [list(map(_carries_data, ports)) for ports in (schema.inputs, schema.outputs)]
+
+
+def _carries_data(port: defs.OpSchema.FormalParameter) -> bool:
+    return len(port.types) > 1 and not port.types <= _INDEX_TYPES and port.name not in _NOT_DATA

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from pathlib import Path
 
 from attrs import evolve
@@ -15,6 +16,7 @@ from gepass.targets.onnx.inference import infer_types
 from gepass.targets.onnx.inference.inputs import needs_loosening
 from gepass.targets.onnx.loading import load_file, load_proto, parse_text
 from gepass.targets.onnx.operations import operation_of
+from gepass.targets.onnx.protos import remove
 from gepass.targets.onnx.source import (
     GraphSource,
     ModelSource,
@@ -51,9 +53,8 @@ def read_source(source: ModelSource) -> Graph:
 
 def read_loosely(graph: Graph) -> Graph:
     """The model as it was read, again, without the hints in its inputs' shapes."""
-    source, model = model_source(graph), ModelProto()
-    model.CopyFrom(source.as_read or source.model)
-    sizes = evolve(source.sizes, loose=True)
+    source = model_source(graph)
+    model, sizes = deepcopy(source.as_read or source.model), evolve(source.sizes, loose=True)
     return read_source(ModelSource(model, source.weights, source.path, sizes=sizes))
 
 
@@ -211,12 +212,9 @@ def _keep_last_constants(graph: GraphProto) -> None:
     last = {node.output[0]: node for _, node in constants}
     inputs = {declared.name for declared in graph.input}
     dense, sparse = graph.initializer, graph.sparse_initializer
-    for weights, names in (
-        (dense, [w.name for w in dense]),
-        (sparse, [w.values.name for w in sparse]),
-    ):
-        for at in reversed([at for at, name in enumerate(names) if name in last]):
-            del weights[at]
+    if last:
+        remove(dense, lambda weight: weight.name in last)
+        remove(sparse, lambda weight: weight.values.name in last)
     for at, node in reversed(constants):
         name = node.output[0]
         if last[name] is node and name in inputs:  # It is that input's default.

@@ -1,6 +1,6 @@
 """The int8 QuantizeLinear and DequantizeLinear pairs that a kernel's edge divides.
 
-On x86, ONNX Runtime fuses a product with its conversions only after it has turned their int8 into
+On x86, ONNX Runtime fuses a matmul with its conversions only after it has turned their int8 into
 uint8, and it does that only to a pair that it sees whole. So it is done here to the kernel's half,
 or the ops on both sides of the cut would run in float.
 """
@@ -16,6 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from gepass.engines.executable import Value
 from gepass.ir import Kernel, Node, Tensor
 from gepass.ir.quantised import DEQUANTISE, QUANTISE
+from gepass.targets.onnx.protos import set_nodes
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
@@ -56,18 +57,15 @@ def convert_inside(model: ModelProto, ports: set[Tensor]) -> None:
     for value in (value for value in graph.output if value.name in inner):
         value.type.tensor_type.elem_type = TensorProto.INT8
         after += _shifting(inner[value.name], -128, value.name, TensorProto.INT8)
-    nodes = [*before, *graph.node, *after]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+    set_nodes(graph, [*before, *graph.node, *after])
 
 
 def _shifting(source: str, offset: int, target: str, to: int) -> list[NodeProto]:
     wide, step, shifted = (f"{target}:{part}" for part in ("int32", "offset", "shifted"))
+    value = numpy_helper.from_array(np.array(offset, "i4"))
     return [
         helper.make_node("Cast", [source], [wide], to=TensorProto.INT32),
-        helper.make_node(
-            "Constant", [], [step], value=numpy_helper.from_array(np.array(offset, "i4"))
-        ),
+        helper.make_node("Constant", [], [step], value=value),
         helper.make_node("Add", [wide, step], [shifted]),
         helper.make_node("Cast", [shifted], [target], to=to),
     ]

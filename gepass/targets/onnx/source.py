@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -45,7 +46,7 @@ class ModelSource:
     custom_op_libraries: set[str] = field(factory=set)
     """Those with which an engine took one of its nodes. Stock ONNX Runtime needs them too."""
     idle_loops: dict[Node, list[tuple[int, ...] | None]] = field(factory=dict)
-    """The shapes of each Loop's outputs when it makes no turn, once a run has needed them."""
+    """The shapes of each Loop's outputs after zero iterations, once a run has needed them."""
     opsets: dict[str, int] = field(init=False)
     functions: dict[tuple[str, str, str], FunctionProto] = field(init=False)
 
@@ -59,8 +60,7 @@ class ModelSource:
         """Call this before a change to what `model` computes."""
         self.stamp = None
         if self.as_read is None:
-            self.as_read = ModelProto()
-            self.as_read.CopyFrom(self.model)
+            self.as_read = deepcopy(self.model)
 
     def faithful_file(self) -> Path | None:
         """The binary file, if it is still there and says the same as `model`."""

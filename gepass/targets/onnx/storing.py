@@ -60,9 +60,7 @@ class ContentStore:
         for path in self._created:
             path.unlink(missing_ok=True)
 
-    def put_weights(
-        self, stem: str, tensors: Sequence[TensorProto], weights: Weights
-    ) -> str | None:
+    def put_weights(self, stem: str, tensors: Sequence[TensorProto], weights: Weights) -> None:
         """Copies the large weights that `tensors` refer to into one file, and embeds the small."""
         located = [(tensor, extent) for tensor in tensors if (extent := weights.locate(tensor))]
         weights.embed(tensor for tensor, extent in located if extent.length < LARGE)
@@ -73,7 +71,7 @@ class ContentStore:
                 offsets[extent] = end
                 end += extent.length + -extent.length % _ALIGNMENT
         if not offsets:
-            return None
+            return
 
         def content() -> Iterator[bytes]:
             for extent in offsets:
@@ -84,4 +82,3 @@ class ContentStore:
         for tensor, extent in located:
             if extent in offsets:
                 refer(tensor, name, offsets[extent], extent.length)
-        return name

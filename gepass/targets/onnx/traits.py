@@ -8,7 +8,8 @@ from onnx import NodeProto
 
 from gepass.ir import Node
 from gepass.targets.onnx.inference.backends import REFUSALS, ask_schema
-from gepass.targets.onnx.pieces import called_functions, nested_nodes
+from gepass.targets.onnx.pieces import called_functions
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.types import ValueType, describe_type
 

@@ -39,6 +39,12 @@ def type_of(tensor: Tensor) -> ValueType:
     return ValueType(tensor.dtype, tensor.shape, tensor.containers)
 
 
+def without_symbols(tensor: Tensor) -> ValueType:
+    """Its type, with no claim that two open sizes are equal."""
+    shape = tensor.shape and tuple(dim if isinstance(dim, int) else None for dim in tensor.shape)
+    return type_of(tensor)._replace(shape=shape)
+
+
 def read_type(proto: TypeProto) -> ValueType:
     containers = []
     while True:

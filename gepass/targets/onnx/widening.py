@@ -10,6 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from gepass.ir import Event, Node, Plan, Tensor
 from gepass.partition.kernels import make_kernel, set_outputs
 from gepass.targets.onnx.pieces import weightless_model
+from gepass.targets.onnx.protos import graphs_of, set_nodes
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.types import type_of, value_info
@@ -57,9 +58,8 @@ def _rewrite(
     """Notes in `steps` the names of the nodes that each wide node has become."""
     rewritten = []
     for proto in graph.node:
-        for attribute in proto.attribute:
-            if attribute.HasField("g"):
-                _rewrite(attribute.g, nodes, wide, steps)
+        for body in graphs_of(proto):
+            _rewrite(body, nodes, wide, steps)
         node = nodes.get(proto.name) if proto.op_type != "Constant" else None
         if node is None or node not in wide:
             rewritten.append(proto)
@@ -72,8 +72,7 @@ def _rewrite(
             for tensor in node.outputs
             if tensor and _is_half(tensor)
         )
-    graph.ClearField("node")
-    graph.node.extend(rewritten)
+    set_nodes(graph, rewritten)
 
 
 def _with_casts(node: Node, proto: NodeProto, wide: Collection[Node]) -> list[NodeProto]:

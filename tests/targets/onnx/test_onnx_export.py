@@ -8,7 +8,7 @@ from gepass.support.diagnostics import InputError
 from gepass.targets.onnx import split, storing
 from gepass.targets.onnx.example import example_model
 from gepass.targets.onnx.labels import write_onnx
-from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.split import write_split
 from tests.support.awkward_models import AWKWARD_MODELS
 from tests.support.onnx_nodes import POLICIES, assert_same, on_stock

@@ -13,6 +13,7 @@ from gepass.ir.record import Rewrite
 from gepass.ir.replacement import value_key
 from gepass.support.diagnostics import PlanError
 from gepass.targets.onnx.inference.contents import INTEGERS, is_small
+from gepass.targets.onnx.operations import attributes_of
 from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.folding import fold
 from gepass.targets.onnx.rewriting.functions import Unfit, definition_of, function_from_text
@@ -68,11 +69,8 @@ def _expansion(node: Node, stable: bool) -> Body:
     proto, operation = node_source(node)
 
     def attributes() -> dict[str, object]:
-        defaults = operation.function.attribute_proto if operation.function else ()
-        declared = operation.schema.attributes if operation.schema else {}
-        found: dict[str, object] = {attribute.name: attribute for attribute in defaults}
-        found |= {name: a.default_value for name, a in declared.items() if a.default_value.type}
-        return found | {attribute.name: attribute for attribute in proto.attribute}
+        found = attributes_of(proto, operation.schema, operation.function)
+        return {name: attribute for name, attribute in found.items() if attribute.type}
 
     operands = list(filter(None, node.inputs))
     key = (operation, stable, *map(bool, node.inputs))

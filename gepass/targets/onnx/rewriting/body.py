@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 
 from gepass.ir import Tensor
 from gepass.targets.onnx.constants import StoredConstant
-from gepass.targets.onnx.rewriting.renaming import names_read
+from gepass.targets.onnx.protos import names_read
 
 
 @frozen

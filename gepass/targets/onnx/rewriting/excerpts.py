@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import cached_property
 
 from onnx import ModelProto, helper
@@ -14,13 +14,13 @@ from gepass.ir.record import Rewrite
 from gepass.targets.onnx.constants import StoredConstant
 from gepass.targets.onnx.inference.contents import INTEGERS, is_small
 from gepass.targets.onnx.inference.walk import Walk
-from gepass.targets.onnx.pieces import called_functions, extract_model, nested_nodes
+from gepass.targets.onnx.pieces import called_functions, extract_model
+from gepass.targets.onnx.protos import nested_nodes, renamed
 from gepass.targets.onnx.rewriting.bodies import body_of, call_types, operands_of
 from gepass.targets.onnx.rewriting.probing import force_rounding
-from gepass.targets.onnx.rewriting.renaming import renamed
 from gepass.targets.onnx.source import model_source, node_source
 from gepass.targets.onnx.traits import is_random, may_never_end
-from gepass.targets.onnx.types import ValueType, type_of, type_proto
+from gepass.targets.onnx.types import ValueType, type_of, type_proto, without_symbols
 
 _REACH = 64
 """The nodes that are searched for what ties an argument to the group's own inputs."""
@@ -34,9 +34,7 @@ class Excerpt:
         self._operands, self.is_expansion = operands_of(rewrite), rewrite.function is None
         self.source = model_source(rewrite.last.graph)
         members = dict.fromkeys([*_context(rewrite), *rewrite.replaced])
-        self._nodes = topological_order(
-            {node: [n for n in node.consumers if n in members] for node in members}
-        )
+        self._nodes = _producers_first(members)
         read = [*(tensor for node in self._nodes for tensor in node.inputs), *self._operands]
         self._read = [t for t in dict.fromkeys(read) if t and t.producer not in members]
         self.inputs = _known_types([tensor for tensor in self._read if not tensor.is_const])
@@ -106,8 +104,7 @@ class Excerpt:
         # An op that ONNX Runtime runs by its body may have one only for a known rank.
         for declared, tensor in zip(model.graph.input, self.inputs, strict=True):
             if self.is_expansion and tensor.shape is not None:
-                shape = tuple(dim if isinstance(dim, int) else None for dim in tensor.shape)
-                declared.type.CopyFrom(type_proto(type_of(tensor)._replace(shape=shape)))
+                declared.type.CopyFrom(type_proto(without_symbols(tensor)))
         return model
 
     def _halves(self) -> set[str]:
@@ -149,6 +146,10 @@ class Excerpt:
         # An expansion can fall back on float32, so it must hold where a device rounds every value.
         force_rounding(model, halves if self.is_expansion else _at_casts(model, halves))
         return model
+
+
+def _producers_first(nodes: Collection[Node]) -> list[Node]:
+    return topological_order({n: [c for c in n.consumers if c in nodes] for n in nodes})
 
 
 def _at_casts(model: ModelProto, names: set[str]) -> set[str]:
@@ -197,7 +198,7 @@ def _context(rewrite: Rewrite) -> list[Node]:
             near[node] = None
             pending += node.producers
     reached, between = set(ends), []
-    for node in topological_order({n: [c for c in n.consumers if c in near] for n in near}):
+    for node in _producers_first(near):
         if not reached.isdisjoint(node.inputs):
             between.append(node)
             reached.update(filter(None, node.outputs))

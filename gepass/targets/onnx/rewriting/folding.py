@@ -29,11 +29,10 @@ from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference.contents import FOLLOWED_OPS
 from gepass.targets.onnx.inference.walk import Walk
 from gepass.targets.onnx.operations import operation_of
-from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.protos import graphs_of, nested_nodes, renamed
 from gepass.targets.onnx.rewriting import literals
 from gepass.targets.onnx.rewriting.body import Body
 from gepass.targets.onnx.rewriting.functions import Unfit
-from gepass.targets.onnx.rewriting.renaming import graphs_of, renamed
 from gepass.targets.onnx.source import GraphSource, ModelSource, NodeSource, plain_domain
 from gepass.targets.onnx.types import DTYPE_CODES, UNKNOWN, ValueType, numpy_dtype
 

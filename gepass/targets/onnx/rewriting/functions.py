@@ -11,7 +11,8 @@ from onnx import FunctionProto, NodeProto, TypeProto, defs, parser
 from gepass.ir import Node
 from gepass.ir.replacement import Replacement
 from gepass.support.diagnostics import Diagnostic, InputError, Span, did_you_mean
-from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.loading import PARSE_ERRORS, parser_message
+from gepass.targets.onnx.protos import graphs_of, nested_nodes
 from gepass.targets.onnx.source import node_source, plain_domain
 from gepass.targets.onnx.types import type_of, type_proto
 
@@ -85,9 +86,8 @@ def parse_function(name: str, name_span: Span, text: Span) -> Replacement:
     """Raises an `InputError` with every mistake that shows without a graph."""
     try:
         function = function_from_text(text.text)
-    except (parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        said = error.args[0] if error.args else ""
-        said = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+    except PARSE_ERRORS as error:
+        said = parser_message(error)
         message = f"the function `{name}` is not valid ONNX text: {said.strip().splitlines()[-1]}"
         raise InputError(message[:300], _place_of(said, text), hint=_FORM) from None
     attributes = (*function.attribute, *(each.name for each in function.attribute_proto))
@@ -144,7 +144,7 @@ def _undefined(
         for name in node.input:
             if name and name not in defined:
                 yield name, f"`{name}` is read before it is made", did_you_mean(name, defined)
-        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        for body in graphs_of(node):
             own = {value.name for value in body.input} | {each.name for each in body.initializer}
             yield from _undefined(body.node, defined | own, [value.name for value in body.output])
         for name in filter(None, node.output):

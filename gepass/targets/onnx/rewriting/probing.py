@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from gepass.targets.onnx.pieces import nested_nodes
+from gepass.targets.onnx.protos import nested_nodes, set_nodes
 from gepass.targets.onnx.source import plain_domain
 
 _FIRST_SIZE_OPERAND = {
@@ -35,9 +35,8 @@ def size_operands(model: ModelProto) -> set[str]:
         if plain_domain(node.domain):
             found |= integers.intersection(node.input)
         found.update(node.input[_FIRST_SIZE_OPERAND.get(node.op_type, len(node.input)) :])
-        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(
-            filter(None, node.output)
-        ):
+        reads_values = node.op_type not in ("Shape", "Size")
+        if reads_values and not found.isdisjoint(filter(None, node.output)):
             found.update(node.input)
     return found
 
@@ -85,6 +84,4 @@ def force_rounding(model: ModelProto, halves: Collection[str]) -> None:
                 node.output[at] = exact = f"{name}%exact"
                 nodes.append(helper.make_node("Identity", [exact], [f"{name}%rounded"]))
                 nodes.append(helper.make_node("Identity", [f"{name}%rounded"], [name]))
-    staged = helper.make_graph(nodes, "", [], [])  # The list refers to what is about to be deleted.
-    del model.graph.node[:]
-    model.graph.node.extend(staged.node)
+    set_nodes(model.graph, nodes)

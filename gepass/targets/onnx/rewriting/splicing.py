@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 from attrs import evolve
-from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.record import Rewrite
 from gepass.support.diagnostics import InputError, PlanError
-from gepass.targets.onnx.pieces import called_functions, nested_nodes
+from gepass.targets.onnx.pieces import FIRST_IR_WITH_CONSTANTS, called_functions
+from gepass.targets.onnx.protos import (
+    graphs_of,
+    names_read,
+    nested_nodes,
+    remove,
+    renamed,
+    set_nodes,
+)
 from gepass.targets.onnx.reader import read_source
 from gepass.targets.onnx.rewriting.bodies import body_of, operands_of
 from gepass.targets.onnx.rewriting.body import Body
-from gepass.targets.onnx.rewriting.renaming import graphs_of, names_read, renamed
 from gepass.targets.onnx.source import ModelSource, model_source, node_source
-from gepass.targets.onnx.types import type_of, value_info
+from gepass.targets.onnx.types import type_of, value_info, without_symbols
 from gepass.targets.sizes import Sizes
-
-_FIRST_IR_WITH_CONSTANTS = 4
 
 
 def splice(
@@ -39,8 +43,7 @@ def splice(
         raise InputError(message, *filter(None, [span]))
 
     source = model_source(graph)
-    model = ModelProto()
-    model.CopyFrom(source.model)
+    model = deepcopy(source.model)
     splicer = _Splicer(model, bodies, taken)
     splicer.rewrite(model.graph, ChainMap())
     _drop_unread(model, set(names_read(source.model.graph.node)))
@@ -100,9 +103,7 @@ class _Splicer:
                 nodes += self._instance(rewrite, graph, constants, forwarded)
         for output in graph.output:
             output.name = forwarded.get(output.name, output.name)
-        staged = GraphProto(node=nodes)  # The list refers to what is about to be deleted.
-        del graph.node[:]
-        graph.node.extend(staged.node)
+        set_nodes(graph, nodes)
 
     def _instance(
         self,
@@ -143,11 +144,10 @@ class _Splicer:
 
     def _declare(self, graph: GraphProto, tensor: Tensor) -> None:
         if tensor.name not in self._declared:
-            shape = tensor.shape and tuple(d if isinstance(d, int) else None for d in tensor.shape)
-            graph.value_info.append(value_info(tensor.name, type_of(tensor)._replace(shape=shape)))
+            graph.value_info.append(value_info(tensor.name, without_symbols(tensor)))
 
     def _add_constant(self, graph: GraphProto, value: TensorProto, wish: str) -> str:
-        is_input_too = self._model.ir_version < _FIRST_IR_WITH_CONSTANTS
+        is_input_too = self._model.ir_version < FIRST_IR_WITH_CONSTANTS
         graph = self._model.graph if is_input_too else graph
         weight = graph.initializer.add()
         weight.CopyFrom(value)
@@ -207,14 +207,7 @@ def _drop_unread(model: ModelProto, read_before: set[str]) -> None:
 
 def _prune(graph: GraphProto, unread: set[str]) -> None:
     inputs = {value.name for value in graph.input}
-    _remove(graph.initializer, lambda weight: weight.name in unread and weight.name not in inputs)
-    _remove(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in unread)
+    remove(graph.initializer, lambda weight: weight.name in unread and weight.name not in inputs)
+    remove(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in unread)
     left = inputs.union((w.name for w in graph.initializer), *(node.output for node in graph.node))
-    _remove(graph.value_info, lambda value: value.name not in left)
-
-
-def _remove(items: RepeatedCompositeFieldContainer[Any], unwanted: Callable[[Any], bool]) -> None:
-    """One deletion at a time would move all later items each time."""
-    if count := sum(map(unwanted, items)):
-        items.sort(key=unwanted)
-        del items[-count:]
+    remove(graph.value_info, lambda value: value.name not in left)

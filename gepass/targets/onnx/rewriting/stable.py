@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 from onnx import FunctionProto, TensorProto, helper
 
 from gepass.ir import Node
+from gepass.targets.onnx.protos import renamed
 from gepass.targets.onnx.rewriting.functions import Unfit, definition_of, function_from_text
-from gepass.targets.onnx.rewriting.renaming import renamed
 from gepass.targets.onnx.source import node_source
 from gepass.targets.onnx.types import DTYPE_CODES, numpy_dtype
 
@@ -54,8 +55,7 @@ def _in_float32(function: FunctionProto, node: Node) -> FunctionProto:
     def wide(name: str) -> str:
         return f"{name}.float32" if name in inputs or name in outputs else name
 
-    result = FunctionProto()
-    result.CopyFrom(function)
+    result = deepcopy(function)
     del result.node[:]
     for name in inputs:
         result.node.append(helper.make_node("Cast", [name], [wide(name)], to=TensorProto.FLOAT))
@@ -81,8 +81,7 @@ def _with_lowest_as_masked(function: FunctionProto, node: Node) -> FunctionProto
       masked = Equal(x, lowest)  y = Where(masked, infinite, x)
     }}""")
     mask = function.input[3]
-    result = FunctionProto()
-    result.CopyFrom(function)
+    result = deepcopy(function)
     del result.node[:]
     result.input[3] = "mask.x"
     result.node.extend(
