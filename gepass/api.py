@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from gepass.backends import catalog
 from gepass.backends.ort.builds import check_installation
 from gepass.driver import Compilation, Settings, compile_graph
 from gepass.driver.guard_fallback import GuardFallback
@@ -56,7 +57,9 @@ def compile(
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
     for warning in check_installation():
         warnings.warn(warning.render().removeprefix("warning: "), stacklevel=2)
-    program = load_program(rule_paths(rules), params or {}, allow_libraries=allow_libraries)
+    program = load_program(
+        rule_paths(rules), params or {}, allow_libraries=allow_libraries, catalog=catalog
+    )
     dump = None if compiled is None else checked_path(compiled)
     compilation = compile_graph(
         lambda: read_graph(model, Sizes(dims or {}), dump),

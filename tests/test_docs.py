@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from gepass.lang.program import load_program
 from tests.support.models import real_model
+from tests.support.rules import load_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

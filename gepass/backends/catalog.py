@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
+from importlib.util import find_spec
 
 from gepass.backends import host, native, openvino, ort
 from gepass.engines.interface import Engine
 from gepass.engines.registry import Backend
-from gepass.ir import EngineSpec
+from gepass.ir import EngineSpec, Graph
 from gepass.support.diagnostics import InputError
-from gepass.targets import TARGETS, Target
+from gepass.targets import TARGETS, target_of
 
 ENTRY_POINT_GROUP = "gepass.engines"
 
@@ -41,8 +42,9 @@ def executes(spec: EngineSpec) -> bool:
     return spec.backend in _BUILT_IN or spec.backend not in _KNOWN
 
 
-def backends_for(specs: Iterable[EngineSpec], target: Target) -> dict[EngineSpec, Backend]:
-    """The engines that take the target's graphs, each with the backend that answers for it."""
+def backends_for(specs: Iterable[EngineSpec], graph: Graph) -> dict[EngineSpec, Backend]:
+    """The engines that take the graph's format, each with the backend that answers for it."""
+    target = target_of(graph)
     found = {
         spec: target.backends.get(spec.backend)
         or (target.executable and executes(spec) and find_backend(spec.backend))
@@ -64,6 +66,24 @@ def find_backend(name: str) -> Backend | None:
     if not (isinstance(engine, type) and issubclass(engine, Engine)):
         raise InputError(f'the plug-in "{name}" ({reference}) is no subclass of gepass.Engine')
     return Backend(reference, engine.options, engine.composite)
+
+
+def cpu_has(feature: str) -> bool:
+    from gepass.backends.native.codegen.cpu import host_cpu  # It loads LLVM.
+
+    return f"+{feature.lower()}" in host_cpu().features
+
+
+def worth_tuning(spec: EngineSpec) -> bool:
+    """`host` is for the sizes and the odd ops: it would use up the time."""
+    return spec.name != "host"
+
+
+def extra_engines(declared: Collection[EngineSpec]) -> dict[str, str]:
+    """A declaration of each optional backend that is installed, and that no engine uses."""
+    if find_spec("openvino") and not any("openvino" in (s.name, s.backend) for s in declared):
+        return {"openvino": 'engine openvino { backend = "openvino", cost = 100 }'}
+    return {}
 
 
 @cache

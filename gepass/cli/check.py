@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gepass.backends import catalog
 from gepass.cli.planning import RULES
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.support.diagnostics import counted
@@ -18,7 +19,7 @@ def command(paths: tuple[Path, ...]) -> None:
     """Report every mistake in the rule files, without reading a graph."""
     from gepass.lang.program import load_program
 
-    program = load_program(paths or default_rules())
+    program = load_program(paths or default_rules(), catalog=catalog)
     show_diagnostics(program.warnings)
     rules, files = counted(len(program.rules), "rule"), counted(len(program.namespaces), "file")
     say(f"no mistakes in {rules}, from {files}")

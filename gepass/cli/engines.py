@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gepass.backends import catalog
 from gepass.backends.catalog import backend_names, executes, find_backend
 from gepass.backends.ort.builds import check_installation
 from gepass.cli.planning import ALLOW_LIBRARIES, RULES
@@ -31,7 +32,7 @@ def command(paths: tuple[Path, ...], op: str | None, allow_libraries: bool) -> N
     from gepass.lang.program import load_program
 
     show_diagnostics(check_installation())
-    program = load_program(paths, allow_libraries=allow_libraries)
+    program = load_program(paths, allow_libraries=allow_libraries, catalog=catalog)
     specs = sorted(program.engines.values(), key=lambda e: (not executes(e), e.cost, e.name))
     tables = program.op_tables
     if op is not None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from attrs import evolve, fields_dict, frozen
 
+from gepass.backends import catalog
 from gepass.backends.ort.builds import check_installation
 from gepass.cli.terminal import progress, show_diagnostics
 from gepass.engines import MAX_THREADS
@@ -87,6 +88,7 @@ class Request:
             param_texts=self.params,
             disabled=self.disabled,
             allow_libraries=self.allow_libraries,
+            catalog=catalog,
         )
         if self.profile is None:
             return program

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from attrs import evolve
 
+from gepass.backends import catalog
 from gepass.cli.planning import ALLOW_LIBRARIES, RULES
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.support.diagnostics import Diagnostic, GepassError, InputError, Span
@@ -33,7 +34,7 @@ def command(paths: tuple[Path, ...], allow_libraries: bool) -> int:
     tests: list[TestCase] = []
     unfired: dict[_RuleKey, str] = {}
     for path in dict.fromkeys(paths or default_rules()):
-        program, text = load_program([path]), read_source(path).text
+        program, text = load_program([path], catalog=catalog), read_source(path).text
         tests += [test for test in program.tests if test.span.source.text == text]
         own = (rule for rule in program.rules if rule.span.source.text == text)
         unfired.update((_key(rule.span), f"{rule.name} ({rule.span})") for rule in own)
@@ -66,7 +67,9 @@ def _run(test: TestCase, allow_libraries: bool) -> tuple[list[Diagnostic], list[
     except InputError as error:
         return [evolve(d, spans=(*d.spans, test.graph_span)) for d in error.diagnostics], []
     try:
-        program = load_program([test.file], test.params, allow_libraries=allow_libraries)
+        program = load_program(
+            [test.file], test.params, allow_libraries=allow_libraries, catalog=catalog
+        )
         compilation = compile_graph(lambda: graph, program, Settings())
     except GepassError as error:
         # The rules that a conflict or a broken pin points at have fired.
@@ -81,7 +84,7 @@ def _run(test: TestCase, allow_libraries: bool) -> tuple[list[Diagnostic], list[
 def _rules_holding(test: TestCase, spans: list[Span]) -> list[_RuleKey]:
     from gepass.lang.program import load_program
 
-    rules = [_key(rule.span) for rule in load_program([test.file]).rules]
+    rules = [_key(rule.span) for rule in load_program([test.file], catalog=catalog).rules]
     holders = (
         max((rule for rule in rules if rule[0] == text and rule[1] <= start), default=None)
         for text, start in map(_key, spans)

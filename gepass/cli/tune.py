@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import time
 from contextlib import ExitStack, closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 from attrs import evolve
 
+from gepass.backends import catalog
 from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
 from gepass.cli.terminal import say, show_diagnostics
 from gepass.measure.tuning.clock import Deadline, OutOfTime
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from gepass.driver import Compilation
     from gepass.measure.tuning.contest import Standing
     from gepass.measure.tuning.policy import Writer
-
-_OPENVINO = (
-    'engine openvino { backend = "openvino", cost = 100 }  # It gets only what rules give it.'
-)
 
 
 @click.command("tune")
@@ -86,15 +82,13 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
 def _engines_and_writer(request: Request, given: Compilation) -> tuple[list[str], Writer]:
     from gepass.measure.tuning.policy import Writer
 
-    declared = request.program.engines
-    # `host` is NumPy, for the sizes and the odd ops: it would use up the time.
-    engines = [name for name, spec in declared.items() if given.registry.reads_format(spec)]
-    engines = [name for name in engines if name not in ("host", *request.excluded)]
-    declarations = {}
-    known = {word for spec in declared.values() for word in (spec.name, spec.backend)}
-    if find_spec("openvino") and "openvino" not in known:
-        engines.append("openvino")
-        declarations["openvino"] = _OPENVINO
+    declared = request.program.engines.values()
+    usable = filter(catalog.worth_tuning, filter(given.registry.reads_format, declared))
+    declarations = {
+        name: f"{text}  # It gets only what rules give it."
+        for name, text in catalog.extra_engines(declared).items()
+    }
+    engines = [*(spec.name for spec in usable if spec.name not in request.excluded), *declarations]
     alone = not any(map(is_rule_file, request.paths))
     imports = [f"{PREFIX}{path.name}" for path in default_rules() if alone]
     priority = max([0, *(rule.priority for rule in request.program.rules)]) + 1
@@ -111,6 +105,7 @@ def _plan_under(request: Request, output: Path, cleanup: ExitStack, text: str) -
         disabled=request.disabled,
         allow_libraries=request.allow_libraries,
         read=lambda path: Source(str(output), text) if path == output else read_source(path),
+        catalog=catalog,
     )
     program = evolve(program, timings=request.program.timings)
     compilation = cleanup.enter_context(request.compile(program))

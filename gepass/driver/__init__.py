@@ -90,7 +90,7 @@ def compile_graph(
             progress("lowering the plan")
             if target_of(plan.graph).executable:
                 carry_float16(plan, registry)
-            lowered = lower(plan.widened or plan, registry, settings.generators)
+            lowered = lower(plan.executed, registry, settings.generators)
         except BaseException:
             registry.close()
             raise

@@ -7,22 +7,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gepass.backends.ort import DEFAULT_PROVIDER
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import EngineSpec, Node, Plan, Tensor
+from gepass.ir import Node, Plan, Tensor
 from gepass.support.diagnostics import Diagnostic, one_of
 
 
 def carry_float16(plan: Plan, registry: EngineRegistry) -> None:
     """Sets `plan.widened` where that changes a value, and warns of the cuts that still round."""
-    edges = list(_rounding_edges(plan))
+
+    def on_cpu(*nodes: Node | None) -> bool:
+        return all(node and registry[plan.engine_of[node]].widens_float16 for node in nodes)
+
+    edges = list(_rounding_edges(plan, registry))
     wide, in_stock = set[Node](), set[Node]()
-    if any(_is_on_cpu(plan, tensor.producer, reader) for tensor, reader in edges):
+    if any(on_cpu(tensor.producer, reader) for tensor, reader in edges):
         from gepass.backends.ort.float16 import computed_in_float32
         from gepass.targets.onnx.widening import can_widen, widen
 
         in_stock = computed_in_float32(plan.graph)
-        wide = {node for node in in_stock if _is_on_cpu(plan, node) and can_widen(node)}
+        wide = {node for node in in_stock if on_cpu(node) and can_widen(node)}
         while any(wide.issuperset((tensor.producer, reader)) for tensor, reader in edges):
             twin = widen(plan, wide)
             refused = {n.name for n, e in twin.engine_of.items() if not registry.supports(e, n)}
@@ -34,7 +37,7 @@ def carry_float16(plan: Plan, registry: EngineRegistry) -> None:
     rounded = {
         tensor.name: None
         for tensor, reader in edges
-        if not _is_on_cpu(plan, tensor.producer, reader)
+        if not on_cpu(tensor.producer, reader)
         or (in_stock.issuperset(ends := (tensor.producer, reader)) and not wide.issuperset(ends))
     }
     if rounded:
@@ -43,25 +46,13 @@ def carry_float16(plan: Plan, registry: EngineRegistry) -> None:
         plan.diagnostics.append(Diagnostic("warning", message, notes=(note,)))
 
 
-def _rounding_edges(plan: Plan) -> Iterator[tuple[Tensor, Node]]:
+def _rounding_edges(plan: Plan, registry: EngineRegistry) -> Iterator[tuple[Tensor, Node]]:
     """Each float16 tensor that is stored between two nodes, with its reader."""
     for kernel in plan.kernels:
-        stores_all = kernel.engine.backend == "host"
+        stores_all = registry[kernel.engine].stores_intermediates
         if stores_all or any(tensor.dtype == "float16" for tensor in kernel.inputs):
             fed = set(kernel.inputs)
             for node in kernel.members:
                 for t in node.inputs:
                     if t and t.dtype == "float16" and t.producer and (stores_all or t in fed):
                         yield t, node
-
-
-def _is_on_cpu(plan: Plan, *nodes: Node | None) -> bool:
-    return all(node and _is_built_in_cpu(plan.engine_of[node]) for node in nodes)
-
-
-def _is_built_in_cpu(engine: EngineSpec) -> bool:
-    if engine.backend == "ort":
-        return bool(engine.options.get("provider", DEFAULT_PROVIDER) == DEFAULT_PROVIDER)
-    if engine.backend == "openvino":
-        return bool(engine.options.get("device", "CPU") == "CPU")
-    return engine.backend in ("host", "native")

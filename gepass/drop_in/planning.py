@@ -9,7 +9,8 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from gepass.api import CompiledPlan, checked_path
-from gepass.backends.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED
+from gepass.backends import catalog
+from gepass.backends.ort import CALLER_OPTIONS, DEFAULT_PROVIDER, PREFERRED, ort_provider
 from gepass.backends.ort.builds import check_installation
 from gepass.backends.ort.session import WEIGHTS_FOLDER, config_entry
 from gepass.backends.ort.settings import Settings as ProviderSettings
@@ -19,7 +20,6 @@ from gepass.drop_in.providers import (
     Providers,
     assign_engines,
     implied_engines,
-    ort_provider,
     with_options,
 )
 from gepass.ir import EngineSpec, Graph
@@ -59,12 +59,16 @@ class SessionArguments:
         warnings = list(check_installation())
         implied = implied_engines(providers)
         program = load_program(
-            self.rules, self.params, implied=implied, allow_libraries=self.allow_libraries
+            self.rules,
+            self.params,
+            implied=implied,
+            allow_libraries=self.allow_libraries,
+            catalog=catalog,
         )
         engines, serving = assign_engines(providers, program.engines, implied)
         listed = {name for names in serving.values() for name in names}
         for name, engine in engines.items():
-            if engine.backend == "ort":
+            if ort_provider(engine) is not None:
                 private = {CALLER_OPTIONS: self.options.copy, PREFERRED: name in listed}
                 engines[name] = with_options(engine, private)
         absent = {name: why for name in sorted(listed) if (why := _absence(engines[name]))}

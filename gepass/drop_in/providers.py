@@ -8,7 +8,7 @@ from typing import Any
 from attrs import evolve
 
 from gepass.backends.catalog import built_in_engines
-from gepass.backends.ort import DEFAULT_PROVIDER, with_libraries_allowed
+from gepass.backends.ort import DEFAULT_PROVIDER, ort_provider
 from gepass.ir import EngineSpec
 from gepass.ir.plan import HOST_MEMORY
 from gepass.support.diagnostics import InputError
@@ -60,12 +60,8 @@ def implied_engines(providers: Providers) -> dict[str, EngineSpec]:
             engine = EngineSpec(
                 name, "ort", memory=memory, composite=True, options=options, automatic=automatic
             )
-            engines[name] = with_libraries_allowed(engine)  # All its options are the caller's.
+            engines[name] = evolve(engine, allows_libraries=True)  # Its options are the caller's.
     return engines
-
-
-def ort_provider(engine: EngineSpec) -> str | None:
-    return engine.options.get("provider", DEFAULT_PROVIDER) if engine.backend == "ort" else None
 
 
 def assign_engines(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -15,17 +15,12 @@ Ranges = tuple[tuple[int, int | None], ...]
 """The least and greatest size of each dimension. None is no bound."""
 OnStop = Callable[[Callable[[], None]], None]
 """Takes a function that makes the launch fail soon, and that any thread may call."""
-Launch = Callable[[Sequence[Value], Sequence[Value], Value, OnStop | None], Sequence[Value]]
+LaunchFunction = Callable[[Sequence[Value], Sequence[Value], Value, OnStop | None], Sequence[Value]]
 """`launch(feeds, outputs, workspace, on_stop)` gives the values of `kernel.outputs`.
 
 Any number of threads may call it at once. `on_stop` is None unless the kernel may never end, or
-the launch `is_long`.
+the binding `is_long`.
 """
-
-
-def is_long(launch: Launch) -> bool:
-    """A launch says with an attribute `is_long` that Ctrl-C should not wait for its end."""
-    return getattr(launch, "is_long", False)
 
 
 @frozen
@@ -35,19 +30,17 @@ class Bin:
     ranges: tuple[Ranges | None, ...]
     """One entry per feed; None for a value that is no array."""
 
-    # Released plug-ins may read these two.
-    storage_ranges: ClassVar[tuple[()]] = ()
-    variant: ClassVar[None] = None
-
 
 class Binding(NamedTuple):
     """An executable with its sizes filled in. It serves every launch with those sizes."""
 
-    launch: Launch
+    launch: LaunchFunction
     output_shapes: Sequence[Sizes] | None = None
     """The launch is given `outputs` of these shapes to fill. With None it allocates its own."""
     workspace: int = 0
     """The bytes of scratch memory that the launch is given, uninitialised and aligned to 64."""
+    is_long: bool = False
+    """Whether the launch may last too long for Ctrl-C to wait for its end."""
 
 
 class Executable(ABC):
@@ -62,3 +55,22 @@ class Executable(ABC):
 
     def unload(self) -> None:  # noqa: B027
         """Called once, when it leaves the cache or the plan closes, and no launch is under way."""
+
+
+class Layout(NamedTuple):
+    output_shapes: tuple[Sizes, ...]
+
+
+ShapeFunction = Callable[[Sequence[Value]], Layout]
+
+
+class BoundShapes:
+    """Asks an executable. Only a generator that wraps it calls it: the runtime binds for itself."""
+
+    def __init__(self, compile: Callable[[], Executable]) -> None:
+        self._compile = compile
+        self._executable: Executable | None = None
+
+    def __call__(self, feeds: Sequence[Value]) -> Layout:
+        self._executable = self._executable or self._compile()
+        return Layout(tuple(self._executable.bind(feeds).output_shapes or ()))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from attrs import frozen
 
 from gepass.engines.devices import Device
-from gepass.engines.executable import Bin, Executable
-from gepass.engines.layouts import ExecutableShapes, ShapeFunction
+from gepass.engines.executable import Bin, Executable, ShapeFunction, Value
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.support.diagnostics import Diagnostic
+
+Stages = list[tuple[list[Node], float]]
+"""What a kernel does, in order: the nodes that it computes in one go, and the seconds."""
 
 
 @frozen
@@ -66,9 +68,11 @@ class Engine(ABC):
     """Whether a plug-in's unscoped nodes are grouped into kernels, unless the rules say."""
     many_bins: bool = False
     """Whether a kernel is compiled for each bin of shapes, or once for all shapes."""
-    _compiles_executables: ClassVar[bool] = False
-    """Whether `compile` gives `Executable`s, which are fed plain arrays and fill gepass's own."""
-    _copied_bytes = 0
+    stores_intermediates: bool = False
+    """Whether it rounds each value inside a kernel to its type, as if the kernel were cut there."""
+    widens_float16: bool = False
+    """Whether it may be given float32 for float16, where stock's CPU provider computes so."""
+    copied_bytes: int = 0
     """What its launches have moved between memories themselves, beside the plan's copies."""
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
@@ -107,14 +111,22 @@ class Engine(ABC):
         return ()
 
     def shape_function(self, kernel: Kernel) -> ShapeFunction | None:
-        """How the outputs' shapes follow from the feeds. None if its tasks allocate them."""
-        if self._compiles_executables:
-            return ExecutableShapes(lambda: self.compile(kernel, None))
+        """The shapes of the outputs that its `Executable` fills. None if it compiles a `Task`."""
         return None
 
-    def _remarks(self, kernels: Sequence[Kernel]) -> Iterable[Diagnostic]:
+    def plan_diagnostics(self, kernels: Sequence[Kernel]) -> Iterable[Diagnostic]:
         """What the user should know about the kernels that the final plan gives it."""
         return ()
+
+    def stock_options(self) -> Mapping[str, Any] | None:
+        """The options of an `ort` engine that stands for it in exports. None leaves it the CPU."""
+        return None
+
+    def time_stages(
+        self, kernel: Kernel, feeds: Sequence[Value], runs: int, folded: Collection[Node]
+    ) -> Stages:
+        """The medians of `runs` launches, if it can look inside. `folded` nodes are constant."""
+        return []
 
     def initialise(self) -> None:  # noqa: B027
         """Called once, before any question."""

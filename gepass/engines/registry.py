@@ -5,14 +5,15 @@ from __future__ import annotations
 import pkgutil
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
+from typing import Protocol
 
 from attrs import evolve, frozen
 
 from gepass.engines.interface import Engine, Support, no
 from gepass.engines.threads import default_threads
-from gepass.ir import EngineSpec, Node
+from gepass.ir import EngineSpec, Graph, Node
 
 
 @frozen
@@ -23,10 +24,23 @@ class Backend:
     composite: bool = False
 
 
+class Catalog(Protocol):
+    """What rule files and the planner may know of the backends. `backends.catalog` is one."""
+
+    def built_in_engines(self) -> dict[str, EngineSpec]: ...
+    def backend_names(self) -> list[str]: ...
+    def find_backend(self, name: str) -> Backend | None: ...
+    def executes(self, spec: EngineSpec) -> bool: ...
+    def backends_for(
+        self, specs: Iterable[EngineSpec], graph: Graph
+    ) -> dict[EngineSpec, Backend]: ...
+    def cpu_has(self, feature: str) -> bool: ...
+
+
 class EngineRegistry:
     def __init__(self, backends: Mapping[EngineSpec, Backend], threads: int | None = None) -> None:
         self.threads = threads or default_threads()
-        self.op_table: Callable[[EngineSpec, Node], Support | None] = lambda spec, node: None
+        self.op_table: Callable[[EngineSpec, Graph, Node], Support | None] = lambda spec, node: None
         """The answer of the engine's op table, if it has one. That may need the interpreter."""
         self._backends = backends
         self._started: dict[EngineSpec, Engine] = {}

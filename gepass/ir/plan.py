@@ -31,6 +31,8 @@ class EngineSpec:
     """False for an engine that gets nodes only by a pin or a rule."""
     capacity: int | None = None
     """The most bytes of weights that it may hold."""
+    allows_libraries: bool = False
+    """Whether its options may load native code. Only the caller can allow that, not a rule."""
 
 
 @define(eq=False)
@@ -117,6 +119,8 @@ class Plan:
     """The graph with a `SuperKernel` node in place of each kernel's members, once it is built."""
     record: Record = field(factory=Record)
     diagnostics: list[Diagnostic] = field(factory=list)
+    stock_options: dict[EngineSpec, Mapping[str, Any]] = field(factory=dict)
+    """For each engine in use that stock ONNX Runtime has a provider for, as options of `ort`."""
     widened: Plan | None = None
     """The twin that is executed in its place, if float16 values cross its cuts as float32."""
 
@@ -124,7 +128,7 @@ class Plan:
     def streams(self) -> list[int]:
         return sorted({kernel.stream for kernel in self.kernels})
 
-    def composite_of(self, node: Node) -> EngineSpec | None:
-        """The engine that launches `node` together with others, if one does."""
-        kernel = self.kernel_of[node]
-        return kernel.engine if kernel.engine.composite or kernel.scope is not None else None
+    @property
+    def executed(self) -> Plan:
+        """The plan whose kernels are launched, verified and exported."""
+        return self if self.widened is None else self.widened

@@ -7,10 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from gepass.backends.catalog import built_in_engines
-from gepass.backends.ort import with_libraries_allowed
+from gepass.engines.registry import Catalog
 from gepass.ir import NOTHING, EngineSpec
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
@@ -45,6 +44,7 @@ class Program:
     warnings: list[Diagnostic]
     namespaces: list[Namespace]
     """One for each file, where files that are alike count once."""
+    catalog: Catalog
     timings: Mapping[str, float] = NOTHING
     """The seconds of each node by name, if a profile is given."""
 
@@ -54,6 +54,7 @@ def load_program(
     paths: Sequence[Path],
     params: Mapping[str, object] = NOTHING,
     *,
+    catalog: Catalog,
     param_texts: Mapping[str, str] = NOTHING,
     disabled: Collection[str] = (),
     allow_libraries: bool = False,
@@ -69,16 +70,16 @@ def load_program(
     modules, files = load_modules(paths, problems, read)
     declared = [each for module in modules for each in module.tree.declarations]
     engines = {
-        *built_in_engines(),
+        *catalog.built_in_engines(),
         *implied,
         *(e.name.text for e in declared if isinstance(e, syntax.Engine)),
     }
-    linker = _Linker(problems, Overrides(params, param_texts, engines, problems))
+    linker = _Linker(catalog, problems, Overrides(params, param_texts, engines, problems))
     for module in modules:
         linker.check(module, observer or Observer())
     specs, tables = {**implied, **linker.engines.specs()}, linker.engines.op_tables
     if allow_libraries:
-        specs = {name: with_libraries_allowed(spec) for name, spec in specs.items()}
+        specs = {name: evolve(spec, allows_libraries=True) for name, spec in specs.items()}
     tests = [check(specs) for check in linker.tests]
     problems.raise_any()
 
@@ -97,15 +98,16 @@ def load_program(
         [*files, *named_files(specs.values()), *(table.path for table in tables.values())],
         problems.warnings,
         list(linker.namespaces.values()),
+        catalog,
     )
 
 
 class _Linker:
     """Checks the modules, each after its imports, and gathers what they declare."""
 
-    def __init__(self, problems: Problems, overrides: Overrides) -> None:
+    def __init__(self, catalog: Catalog, problems: Problems, overrides: Overrides) -> None:
         self.problems, self.overrides = problems, overrides
-        self.engines = EngineDeclarations(problems)
+        self.engines = EngineDeclarations(catalog, problems)
         self.rules: dict[tuple[str, str], Rule] = {}
         self.tests: list[Callable[[Mapping[str, EngineSpec]], TestCase]] = []
         """They are checked last, since a `with` may read an engine's settings."""

@@ -9,9 +9,8 @@ from typing import Protocol
 
 from attrs import asdict, frozen
 
-from gepass.engines.executable import Sizes, Value
+from gepass.engines.executable import BoundShapes, ShapeFunction, Sizes, Value
 from gepass.engines.interface import Engine
-from gepass.engines.layouts import ExecutableShapes, ShapeFunction
 from gepass.ir import Kernel, Tensor, byte_size
 from gepass.lowering.failures import kernel_failure
 from gepass.support.diagnostics import InputError, LaunchError
@@ -112,7 +111,7 @@ class CheckedGenerators:
             sizes = [partial(lambda size, shape: size(shape) or 0, size) for size in sizes]
         if self._allocate_output is not _allocate_output:
             allocators = list(map(_checked, allocators, outputs))
-        own = None if isinstance(function, ExecutableShapes) else function
+        own = None if isinstance(function, BoundShapes) else function
         return Allocation(own, sizes, allocators)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from gepass.backends import catalog
 from gepass.lang.check.names import Namespace, Observer
 from gepass.lang.check.terms import Term
 from gepass.lang.library.fields import FIELDS
@@ -43,7 +44,7 @@ class Analysis(Observer):
         self.errors: tuple[Diagnostic, ...] = ()
         try:
             self.source = project.read(path)
-            load_program(project.run_of(path), read=self._read, observer=self)
+            load_program(project.run_of(path), read=self._read, observer=self, catalog=catalog)
         except GepassError as error:
             self.errors = error.diagnostics
         spaces = list(self.namespaces.values())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
+from gepass.backends import catalog
 from gepass.ir import Graph, Kernel, Plan, RuleTally
 from gepass.lang.library.types import NODE, TENSOR, Type
 from gepass.lang.program import load_program
@@ -81,11 +82,11 @@ def try_rules(project: Project, path: Path) -> Trial:
     from gepass.driver import Settings, compile_graph  # The server itself never plans.
 
     paths, text = project.run_of(path), project.read(path).text
-    program = load_program(paths, read=project.read)
+    program = load_program(paths, read=project.read, catalog=catalog)
     # The settings serve every file of the workspace, and this one may lack some of the params.
     if given := {k: v for k, v in project.settings.params.items() if k in program.params}:
         texts = {name: value for name, value in given.items() if isinstance(value, str)}
-        program = load_program(paths, given, param_texts=texts, read=project.read)
+        program = load_program(paths, given, param_texts=texts, read=project.read, catalog=catalog)
     compilation = compile_graph(lambda: _read(project.settings), program, Settings())
     compilation.registry.close()
     plan = compilation.plan

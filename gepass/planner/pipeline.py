@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from gepass.backends.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Node, Plan
 from gepass.ir.phases import Phase
@@ -23,7 +22,6 @@ from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
 from gepass.planner.phases.rewrite import rewrite
 from gepass.support.diagnostics import InputError, did_you_mean
-from gepass.targets import target_of
 
 
 def run_passes(
@@ -37,7 +35,10 @@ def run_passes(
 ) -> tuple[Plan, EngineRegistry, Interpreter]:
     """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
     plan = Plan(graph, program.engines)
-    registry = EngineRegistry(backends_for(program.engines.values(), target_of(graph)), threads)
+    backends = program.catalog.backends_for(program.engines.values(), graph)
+    registry = EngineRegistry(
+        program.catalog.backends_for(program.engines.values(), graph), threads
+    )
     interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
     registry.op_table = interpreter.check_op_table
     try:
@@ -46,6 +47,9 @@ def run_passes(
         unusable = [_engine(plan, name) for name in excluded]
         warnings = rewrite(plan, log, registry, choose_body)
         _run_phases(plan, log, registry, unusable, proposers)
+        for spec in set(plan.engine_of.values()):
+            if (options := registry[spec].stock_options()) is not None:
+                plan.stock_options[spec] = options
     except BaseException:
         registry.close()
         raise

@@ -22,7 +22,7 @@ from gepass.runtime.transfers import copier
 from gepass.support.diagnostics import LaunchError
 
 
-class Routine:
+class BlockRunner:
     """A block that can be entered, from any number of runs at once."""
 
     def __init__(self, block: Block, sessions: Sessions) -> None:
@@ -146,13 +146,13 @@ class Routine:
 
     def _control(self, step: steps.Control) -> Instruction:
         node = step.kernel.members[0]
-        routines = {label: Routine(body, self._sessions) for label, body in step.bodies.items()}
+        runners = {label: BlockRunner(body, self._sessions) for label, body in step.bodies.items()}
         memory = self._sessions.memory(step.kernel.engine.memory)
         run = run_control if memory.device is None else partial(run_control_on_device, memory)
 
         def instruction(frame: Frame) -> None:
             operands = [None if b is None else frame.values[b.slot] for b in step.operands]
-            bodies = {label: partial(routine.run, frame) for label, routine in routines.items()}
+            bodies = {label: partial(runner.run, frame) for label, runner in runners.items()}
             try:
                 results = run(node, bodies, operands)
             except Malformed as error:

@@ -53,7 +53,7 @@ def _loop(node: Node, body: Body, operands: list[Value]) -> list[Value]:
 
 
 def _never_scanned(node: Node, first: int) -> list[Value]:
-    """The scan outputs of a Loop that made no turn."""
+    """The scan outputs of a Loop that made no iteration."""
     scanned = node.bodies["body"].outputs[1 + first :]
     return [
         _stack([], tensor) if shape is None else np.empty(shape, numpy_dtype(tensor.dtype))

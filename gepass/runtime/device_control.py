@@ -1,6 +1,6 @@
 """If, Loop and Scan in a device's memory.
 
-What passes from turn to turn stays there. Conditions, counters and what is sliced or stacked cross.
+Loop-carried values stay there. Conditions, counters and what is sliced or stacked cross.
 """
 
 from __future__ import annotations

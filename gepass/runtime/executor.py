@@ -13,7 +13,7 @@ from gepass.engines.executable import Value
 from gepass.engines.registry import EngineRegistry
 from gepass.lowering import ExecutionGraph, steps
 from gepass.runtime import forks
-from gepass.runtime.blocks import Routine
+from gepass.runtime.blocks import BlockRunner
 from gepass.runtime.containers import caller_owned
 from gepass.runtime.frame import Frame, Observer, live_bytes
 from gepass.runtime.inputs import Inputs
@@ -35,7 +35,7 @@ class Executor:
             registry, [s.engine for s in lowered.root.init if isinstance(s, steps.CreateSession)]
         )
         self._pool = self._sessions.pool
-        self._root = Routine(lowered.root, self._sessions)
+        self._root = BlockRunner(lowered.root, self._sessions)
         self._inputs = Inputs(graph.inputs)
         self._resident_inputs = ResidentInputs(lowered.root, self._sessions.memory)
         self._output_names = [tensor.name for tensor in graph.outputs]

@@ -10,7 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
-from gepass.engines.executable import Launch, OnStop, Value
+from gepass.engines.executable import LaunchFunction, OnStop, Value
 from gepass.engines.workers import interruptibly
 from gepass.ir import Tensor
 from gepass.lowering import steps
@@ -108,7 +108,11 @@ def _plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
 
 
 def _launch_stoppably(
-    frame: Frame, launch: Launch, feeds: Sequence[Value], outputs: Sequence[Value], workspace: Value
+    frame: Frame,
+    launch: LaunchFunction,
+    feeds: Sequence[Value],
+    outputs: Sequence[Value],
+    workspace: Value,
 ) -> Sequence[Value]:
     """Ctrl-C stops it, and so does a failure on another stream."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import define, frozen
 
 from gepass.engines.devices import Device
-from gepass.engines.executable import Launch, OnStop, Sizes, Value
+from gepass.engines.executable import LaunchFunction, OnStop, Sizes, Value
 from gepass.ir import Kernel, Tensor
 from gepass.runtime.containers import map_arrays, numpy_dtype, size_of
 from gepass.runtime.pool import Pool
@@ -65,7 +65,7 @@ class Memory:
             return value
         return self.device.download(value)
 
-    def staged(self, kernel: Kernel, launch: Launch) -> Launch:
+    def staged(self, kernel: Kernel, launch: LaunchFunction) -> LaunchFunction:
         """A launch on this memory's device, that takes and gives NumPy arrays."""
         tensors = kernel.feeds
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from attrs import define
 
-from gepass.engines.executable import Bin, Executable, Launch, Sizes, Value, is_long
+from gepass.engines.executable import Bin, Executable, LaunchFunction, Sizes, Value
 from gepass.engines.interface import Engine
 from gepass.engines.tasks import Task, TaskAdapter
 from gepass.ir.plan import Bins
@@ -39,7 +39,7 @@ class CacheEntry:
 class Selection(NamedTuple):
     """A binding, with the sizes that the generators gave for its outputs."""
 
-    launch: Launch
+    launch: LaunchFunction
     output_shapes: Sequence[Sizes] | None
     output_sizes: Sequence[int]
     workspace: int
@@ -56,7 +56,7 @@ class Selector:
         engine: Engine,
         policy: Bins | None,
         threads: int,
-        staging: Callable[[Launch], Launch] | None,
+        staging: Callable[[LaunchFunction], LaunchFunction] | None,
     ) -> None:
         """Without a `policy`, the kernel has one executable for all shapes.
 
@@ -124,13 +124,12 @@ class Selector:
         entry, allocation = self.entry(feeds), self._allocation
         sizes: Sequence[int] = ()
         try:
-            launch, shapes, workspace = entry.executable.bind(feeds)
+            launch, shapes, workspace, long = entry.executable.bind(feeds)
             if allocation is not None and shapes is not None:
                 allocation.check_shapes(feeds, shapes)
                 sizes = list(map(call, allocation.sizes, shapes))  # type: ignore[arg-type]
         except Exception as error:
             raise kernel_failure(self.kernel, "cannot take its inputs", error) from error
-        long = is_long(launch)
         if self._staging is not None:
             launch = self._staging(launch)
         if len(key) == len(feeds):  # It was made before the first compile named the value feeds.

@@ -56,7 +56,7 @@ class Sessions:
 
     @property
     def copied_bytes(self) -> int:
-        return self._traffic.bytes + sum(engine._copied_bytes for engine in self._engines)
+        return self._traffic.bytes + sum(engine.copied_bytes for engine in self._engines)
 
     @property
     def selectors(self) -> list[Selector]:

@@ -52,7 +52,7 @@ class ExportCheck:
         if not path.is_file():
             return f"{path} was not run, since it cannot be read back"
         stock = _Stock(self.threads)
-        engines = [asdict(provider_setup(engine)) for engine in used_engines(self.plan)]
+        engines = [asdict(provider_setup(self.plan, engine)) for engine in used_engines(self.plan)]
         entries = {SETTINGS_KEY: assignment_settings(self.plan)}
         runner = _Labelled(self.plan, partial(stock.run, path, engines, entries))
         with _blaming(str(path)):
@@ -86,7 +86,7 @@ class ExportCheck:
     def _check_bodies(self, pieces: _Pieces, stock: _Stock) -> None:
         """A piece inside an If, Loop or Scan is given what the plan first gave its kernel."""
         waiting = dict(pieces.in_bodies)
-        tolerances = Tolerances((self.plan.widened or self.plan).graph, self.rtol, self.atol)
+        tolerances = Tolerances(self.plan.executed.graph, self.rtol, self.atol)
         faults: list[str] = []
 
         def check(kernel: Kernel, given: Sequence[Value], made: Sequence[Value], _: float) -> None:
@@ -210,7 +210,7 @@ class _Pieces:
 
     def __init__(self, plan: Plan, folder: Path, stock: _Stock) -> None:
         self._graph, self._folder, self._stock = plan.graph, folder, stock
-        self._kernels = {kernel.name: kernel for kernel in (plan.widened or plan).kernels}
+        self._kernels = {kernel.name: kernel for kernel in plan.executed.kernels}
         self._manifest = json.loads((folder / MANIFEST).read_bytes())
         self.in_bodies = {e["name"]: e for e in _nested(self._manifest) if e["outputs"]}
 

@@ -18,7 +18,7 @@ _SHOWN = 10
 
 def check_plan(plan: Plan, lowered: ExecutionGraph, registry: EngineRegistry) -> None:
     """Raise a `PlanError` if the plan could give other values than its graph, hang or leak."""
-    plan = plan.widened or plan
+    plan = plan.executed
     # Each group of checks relies on those before it.
     for faults in (
         _placement_faults(plan, registry),

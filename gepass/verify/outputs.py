@@ -48,7 +48,7 @@ def verify_values(
     other: Graph | None = None,
 ) -> Verdict:
     """Run the plan once, against its model as read or against `other`. Fails with `PlanError`."""
-    executed = plan.widened or plan
+    executed = plan.executed
     outputs, seen = _run(executed, executor, feeds)
     reference = Reference(plan, other, feeds, threads)
     tolerances = Tolerances(plan.graph, rtol, atol)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gepass.lang.program import load_program
 from gepass.support.diagnostics import InputError
+from tests.support.rules import load_program
 
 HERE = Path(__file__).parent
 

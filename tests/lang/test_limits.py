@@ -77,7 +77,7 @@ from pathlib import Path
 from gepass.support.diagnostics import InputError
 from gepass.ir import Plan
 from gepass.lang.eval.interpreter import Interpreter
-from gepass.lang.program import load_program
+from tests.support.rules import load_program
 from tests.support.language import wired_graph
 
 hub = wired_graph([("A", []), *[("B", [0])] * 200])

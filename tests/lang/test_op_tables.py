@@ -3,12 +3,12 @@ import json
 import pytest
 
 import gepass
-from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
 from gepass.support.diagnostics import InputError, PlanError
 from gepass.targets import read_graph
 from tests.support.ge_graphs import Dump
 from tests.support.plans import parse_model
+from tests.support.rules import load_program
 
 MODEL = """g (float[N, 4] x, float16[2, 2, 2] h, int64[2] i) => (float[N, 4] y) {
   [relu] a = Relu(x)

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from gepass.lang.program import load_program
 from gepass.lang.tools.expectations import judge
 from gepass.support.diagnostics import Diagnostic, InputError
 from gepass.support.shipped import RULES_FOLDER
 from tests.support.language import ask, chain_graph, interpreter_of, program_of
+from tests.support.rules import load_program
 
 PARAMS = """
 param i = 1  param f = 0.5  param b = false  param s = "a"  param e = ort

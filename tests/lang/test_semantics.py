@@ -8,14 +8,13 @@ from random import Random
 
 from gepass.backends.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
-from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
 from gepass.support.diagnostics import PlanError
-from gepass.targets import ONNX
 from gepass.targets.onnx.reader import read_onnx_text
 from tests.support import random_rules
 from tests.support.reference import Reference, Refused
 from tests.support.reference_rewrites import rewritten
+from tests.support.rules import load_program
 
 CASES = int(os.environ.get("GEPASS_RANDOM_CASES", "150"))
 
@@ -58,7 +57,7 @@ def by_reference(ops, rules, program, limits):
         return "refused"
     text = random_rules.graph_text(ops)
     nodes, specs = read_onnx_text(text).nodes, program.engines
-    with closing(EngineRegistry(backends_for(specs.values(), ONNX), 1)) as registry:
+    with closing(EngineRegistry(backends_for(specs.values(), nodes[0].graph), 1)) as registry:
         model = Reference(
             ops,
             rules,

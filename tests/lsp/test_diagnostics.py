@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from lsprotocol import types
 
-from gepass.lang.program import load_program
 from gepass.support.diagnostics import InputError
 from tests.support.editor import SERVER, Editor, initialize
+from tests.support.rules import load_program
 
 WRONG = "rule wrong {\n  match n\n  where n.opp == 1\n  fuse n\n}\n"
 AFTER_WIDE_TEXT = '# 注释\u2028\x0c\nrule r "中文😀" { match n  warn "😀𠀀" + n.nmae }\n'

@@ -58,10 +58,3 @@ def test_a_kernel_that_each_of_its_nodes_names_is_evicted_once():
     with compile_text(CHAIN, rules) as compiled:
         plan = compiled._plan
     assert [len(plan.record.remarks[node]) for node in plan.graph.nodes] == [1] * 4
-
-
-def test_the_plan_knows_the_composite_engine_that_launches_a_node():
-    with compile_text(CHAIN, "rule r { match n: Neg  place n on host }") as compiled:
-        plan = compiled._plan
-    ort = plan.engines["ort"]
-    assert [*map(plan.composite_of, plan.graph.nodes)] == [ort, None, ort, ort]

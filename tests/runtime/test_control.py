@@ -42,9 +42,9 @@ CASES = {
         [{"c": YES, "x": V}],
     ),
     "loop with scan outputs": (
-        """g (int64 n, float[4] x) => (float[4] y, float[?, 4] ys, int64[?] turns) {
+        """g (int64 n, float[4] x) => (float[4] y, float[?, 4] ys, int64[?] trips) {
           a = Neg(x)
-          y, ys, turns = Loop(n, "", x) <body = b (int64 i, bool c, float[4] v)
+          y, ys, trips = Loop(n, "", x) <body = b (int64 i, bool c, float[4] v)
               => (bool c2, float[4] w, float[4] s, int64 j) {
             c2 = Identity(c)  w = Add(v, a)  s = Mul(w, w)  j = Identity(i) }> }""",
         TRIPS,
@@ -70,8 +70,8 @@ CASES = {
         [{"go": go, "x": V} for go in (YES, NO)],
     ),
     "loop that counts in vectors, and leaves an output unused": (
-        """g (int64[1] n, bool[1] go, float[4] x) => (int64[?, 1] turns) {
-          unused, turns = Loop(n, go, x) <body = b (int64[1] i, bool[1] c, float[4] v)
+        """g (int64[1] n, bool[1] go, float[4] x) => (int64[?, 1] trips) {
+          unused, trips = Loop(n, go, x) <body = b (int64[1] i, bool[1] c, float[4] v)
               => (bool[1] c2, float[4] w, int64[1] j) {
             c2 = Identity(c)  w = Neg(v)  j = Add(i, i) }> }""",
         [{"n": np.array([n]), "go": YES[None], "x": V} for n in (2, 0)],

@@ -142,7 +142,7 @@ def test_an_engine_whose_memory_is_not_its_device_has_each_launch_copied(monkeyp
 CONTROL = {
     "If": """y = If(go) <then_branch = t () => (float[N] p) { p = Neg(x) },
         else_branch = e () => (float[N] q) { q = Abs(x) }>  z = Identity(go)""",
-    "Loop": """y, z = Loop(turns, go, x) <body = b (int64 i, bool c, float[N] v)
+    "Loop": """y, z = Loop(trips, go, x) <body = b (int64 i, bool c, float[N] v)
         => (bool d, float[N] w, int64 j) { d = Identity(c)  w = Add(v, x)  j = Neg(i) }>""",
     "Scan": """y, z = Scan<num_scan_inputs = 1, body = b (float[N] v, float r)
         => (float[N] w, float s) { w = Mul(v, r)  s = Neg(r) }>(x, rows)""",
@@ -152,7 +152,7 @@ CONTROL = {
 @pytest.mark.parametrize("op", CONTROL)
 def test_what_control_flow_carries_stays_on_the_device(card, op):
     model = parse_model(f"""g (float[N] x, bool go) => (float[N] y, z)
-        <int64 turns = {{4}}, float[3] rows = {{1, 2, 3}}> {{ {CONTROL[op]} }}""")
+        <int64 trips = {{4}}, float[3] rows = {{1, 2, 3}}> {{ {CONTROL[op]} }}""")
     feeds = {"x": X, "go": np.array(True)}
     plan = compile_text(model, card)
     assert {node["engine"] for node in plan.report()["nodes"]} == {"probe"}

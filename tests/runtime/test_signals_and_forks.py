@@ -26,8 +26,8 @@ CUT = """
     engine npu { backend = "ort"  memory = "npu" }
     rule r { pin node("a") on native  pin node("c") on host  pin node("e") on native }"""
 STREAMS = CUT + 'rule s { stream node("b") as "side" }'
-LOOP = """g (float[N] x) => (float[N] y) <int64 turns = {1}> {
-    y = Loop(turns, "", x) <body = f (int64 i, bool go, float[N] v) => (bool go, float[N] w) {
+LOOP = """g (float[N] x) => (float[N] y) <int64 trips = {1}> {
+    y = Loop(trips, "", x) <body = f (int64 i, bool go, float[N] v) => (bool go, float[N] w) {
         b = Abs(v)  c = Add(v, v)  d = Mul(c, c)  w = Add(b, d) }> }"""
 X = np.arange(-20_000, 20_000, dtype=np.float32) % 50
 

@@ -4,12 +4,12 @@ import gzip
 import tempfile
 from pathlib import Path
 
-from gepass.lang.program import load_program
 from gepass.planner.pipeline import run_passes
 from gepass.targets.ge.attributes import encode
 from gepass.targets.ge.encoding import save_model
 from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.schema import ModelDef
+from tests.support.rules import load_program
 
 CASES = Path(__file__).parents[1] / "targets/ge/kernels/cases"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from gepass.ir import Graph, Node, Plan, Tensor
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.library.display import written
-from gepass.lang.program import load_program
 from gepass.lang.tools.query import evaluate_query
+from tests.support.rules import load_program
 
 
 def program_of(text, *args, **kwargs):

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from gepass.backends import catalog
-from gepass.engines.executable import Binding, Executable
+from gepass.engines.executable import Binding, BoundShapes, Executable
 from gepass.engines.interface import YES, Engine, OpInfo, no
 from gepass.engines.slices import spread
 from gepass.engines.tasks import Task
@@ -101,10 +101,12 @@ class ProbeExecutable(Logged, Executable):
 class BufferProbe(Probe):
     """Its executables write into gepass's buffers. All of a kernel's tensors have one shape."""
 
-    _compiles_executables = True
     task = ProbeExecutable
     many_bins = True
     grain = 1
+
+    def shape_function(self, kernel):
+        return BoundShapes(lambda: self.compile(kernel, None))
 
     def output_shapes(self, kernel, feeds):
         return [feeds[0].shape] * len(kernel.outputs)

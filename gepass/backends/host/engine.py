@@ -25,6 +25,8 @@ _OLDEST_OPSET = 7
 
 
 class HostEngine(Engine):
+    stores_intermediates = widens_float16 = True
+
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
         self._answers: dict[Hashable, Support] = {}

@@ -18,7 +18,7 @@ from gepass.backends.native.schedule.constants import Constants
 from gepass.backends.native.schedule.stages import schedule
 from gepass.backends.native.trace.primitives import Value
 from gepass.backends.native.trace.tracer import Trace, Tracer
-from gepass.engines.executable import Binding, is_long
+from gepass.engines.executable import Binding
 from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
 from gepass.support.collector import collector_paused
@@ -85,7 +85,7 @@ class Compiler:
         dense = [np.require(array, None, ["C", "A"]) for array in feeds]
         outputs, workspace = allocate(binding, [value.dtype])
         launch = partial(binding.launch, dense, outputs, workspace)
-        if is_long(binding.launch):
+        if binding.is_long:
             interruptibly(launch)
         else:
             launch(None)

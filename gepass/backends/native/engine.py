@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from gepass.backends.native.handover import Doubted, handed_over
 from gepass.backends.native.trace.ops import OPS
 from gepass.backends.native.trace.primitives import TYPES
 from gepass.backends.native.trace.tracer import value_feeds
 from gepass.backends.ort.fallback import Fallback
-from gepass.engines.executable import Bin, Binding, Executable, Value
-from gepass.engines.interface import YES, Engine, OpInfo, Support, no
+from gepass.engines.executable import Bin, Binding, BoundShapes, Executable, ShapeFunction, Value
+from gepass.engines.interface import YES, Engine, OpInfo, Stages, Support, no
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.support.diagnostics import LaunchError
 
 if TYPE_CHECKING:
     from gepass.backends.native.compiler import Compiler
 
 
 class NativeEngine(Engine):
-    _compiles_executables = True
+    widens_float16 = True
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
@@ -56,6 +60,31 @@ class NativeEngine(Engine):
 
     def can_fold(self, node: Node) -> bool:
         return True
+
+    def shape_function(self, kernel: Kernel) -> ShapeFunction:
+        return BoundShapes(lambda: self.compile(kernel, None))
+
+    def time_stages(
+        self, kernel: Kernel, feeds: Sequence[Value], runs: int, folded: Collection[Node]
+    ) -> Stages:
+        from gepass.backends.native.runtime.launches import Launch, allocate  # It loads LLVM.
+
+        feeds = [np.require(feed, requirements=["C", "A"]) for feed in feeds]
+        executable = self.compile(kernel, None)
+        try:
+            binding = executable.bind(feeds)
+            launch = binding.launch
+            launch = launch.launch if isinstance(launch, Doubted) else launch
+            if not isinstance(launch, Launch):
+                return []
+            buffers = allocate(binding, [str(tensor.dtype) for tensor in kernel.outputs])
+            samples = zip(*(launch.timed(feeds, *buffers) for _ in range(runs)), strict=True)
+        except LaunchError:  # The run left these values to ONNX Runtime.
+            return []
+        finally:
+            executable.unload()
+        stages = [(each[0][0], statistics.median(taken for _, taken in each)) for each in samples]
+        return [stage for stage in stages if stage[0]]
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Executable:
         from gepass.backends.native.compiler import Compiler  # Planning alone loads no LLVM.

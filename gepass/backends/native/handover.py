@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from attrs import frozen
 
 from gepass.backends.ort.fallback import Fallback
-from gepass.engines.executable import Binding, Launch, OnStop, Value, is_long
+from gepass.engines.executable import Binding, LaunchFunction, OnStop, Value
 from gepass.support.diagnostics import GepassError, LaunchError
 
 
@@ -31,13 +31,9 @@ def handed_over(fallback: Fallback, error: Exception) -> Binding:
 class Doubted:
     """A launch whose code reports the values on which it may differ from ONNX Runtime."""
 
-    launch: Launch
+    launch: LaunchFunction
     doubts: Collection[str]
     fallback: Fallback
-
-    @property
-    def is_long(self) -> bool:
-        return is_long(self.launch)
 
     def __call__(
         self,

@@ -8,6 +8,12 @@ from typing import Any
 
 from onnx import ModelProto
 
+from gepass.backends.openvino.config import (
+    OPENVINO_HINTS,
+    as_ort_options,
+    has_openvino_npu,
+    openvino_config,
+)
 from gepass.backends.openvino.guard import COVERAGE, GuardedTask, uncovered_constant
 from gepass.backends.openvino.integers import nodes_with_wide_integers
 from gepass.backends.openvino.library import cause, shared_core
@@ -18,7 +24,6 @@ from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node, Tensor
 from gepass.support.diagnostics import InputError, LaunchError
 from gepass.targets.onnx.pieces import weightless_node, with_weights
-from gepass.targets.onnx.providers import OPENVINO_HINTS, has_openvino_npu, openvino_config
 from gepass.targets.onnx.source import signature
 from gepass.targets.onnx.traits import is_random, untyped
 
@@ -34,6 +39,7 @@ class OpenVinoEngine(Engine):
             )
         self._core = shared_core(self.spec.name)
         self._device = options.get("device", "CPU")
+        self.widens_float16 = self._device == "CPU"
         family = self._device.partition(":")[0].partition(".")[0]
         present = {name.partition(".")[0] for name in self._core.available_devices}
         self._present = family in {*present, "AUTO", "HETERO"}
@@ -43,6 +49,9 @@ class OpenVinoEngine(Engine):
             self._config = threads | self._config
         self._answers: dict[Hashable, Support] = {}
         self._with_wide_integers = cache(nodes_with_wide_integers)
+
+    def stock_options(self) -> dict[str, Any]:
+        return as_ort_options(self.spec)
 
     def ops(self) -> Iterable[OpInfo]:
         return COVERAGE.listing()

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from onnx import defs
 from onnxruntime.capi import _pybind_state
 
-from gepass.backends.ort import DEFAULT_PROVIDER, PREFERRED
+from gepass.backends.ort import DEFAULT_PROVIDER, PREFERRED, ort_provider
 from gepass.backends.ort.arena import shrink_arena
 from gepass.backends.ort.cuda_arena import release_arena
 from gepass.backends.ort.device import OrtDevice
 from gepass.backends.ort.guard import guard_of
 from gepass.backends.ort.placement import handed_back
 from gepass.backends.ort.probing import LEFT_TO_THE_CPU, contexts_of, question, require_taken
+from gepass.backends.ort.profiling import ort_stages
 from gepass.backends.ort.session import RefusedError, Session
 from gepass.backends.ort.settings import Settings
 from gepass.backends.ort.task import OrtTask
-from gepass.engines.executable import Bin
-from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Support, no
+from gepass.engines.executable import Bin, Value
+from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Stages, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.ir.plan import HOST_MEMORY
@@ -35,6 +37,7 @@ _UNCHECKED = Support(True, checked=False)
 class OrtEngine(Engine):
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
+        self.widens_float16 = ort_provider(spec) == DEFAULT_PROVIDER
         self._settings = Settings(spec)
         self._answers: dict[Hashable, Support] = {}
         self._device: OrtDevice | None = None
@@ -125,7 +128,7 @@ class OrtEngine(Engine):
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)
 
-    def _remarks(self, kernels: Sequence[Kernel]) -> Iterator[Diagnostic]:
+    def plan_diagnostics(self, kernels: Sequence[Kernel]) -> Iterator[Diagnostic]:
         provider, name = self._settings.provider, self.spec.name
         if self._settings.shape_profiles.malformed:
             hint = "give min, opt and max, each with the same inputs, as in `image:1x3x224`"
@@ -139,6 +142,17 @@ class OrtEngine(Engine):
             if provider.address and self.spec.memory == HOST_MEMORY:
                 message = f"each kernel of {name} copies its values to its device and back"
                 yield Diagnostic("note", message, hint=f'give the engine `memory = "{name}"`')
+
+    def stock_options(self) -> Mapping[str, Any]:
+        return self.spec.options
+
+    def time_stages(
+        self, kernel: Kernel, feeds: Sequence[Value], runs: int, folded: Collection[Node]
+    ) -> Stages:
+        try:
+            return ort_stages(kernel, feeds, self.threads, runs, folded) if kernel.outputs else []
+        except RefusedError:  # A provider that compiles its nodes cannot save the graph it runs.
+            return []
 
     def create_session(self) -> None:
         if switch := self._settings.capture_switch():
@@ -166,4 +180,4 @@ class OrtEngine(Engine):
         return OrtTask(kernel, self._settings, self.threads, self._device, self._count)
 
     def _count(self, size: int) -> None:
-        self._copied_bytes += size
+        self.copied_bytes += size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnxruntime
 
-from gepass.backends.ort import DEFAULT_PROVIDER, LIBRARIES_ALLOWED
+from gepass.backends.ort import DEFAULT_PROVIDER
 from gepass.backends.ort.messages import plain_message
 from gepass.ir import EngineSpec
 from gepass.support.diagnostics import InputError
@@ -25,7 +25,7 @@ def check_libraries(spec: EngineSpec) -> None:
         raise InputError(f"`custom_op_libraries` of engine {spec.name} must be a list of paths")
     paths = [*filter(None, [spec.options.get("provider_library")]), *custom_ops]
     paths += _loaded_by_provider(spec)
-    if paths and not spec.options.get(LIBRARIES_ALLOWED):
+    if paths and not spec.allows_libraries:
         raise InputError(
             f"engine {spec.name} would load {', '.join(paths)}, which runs its code",
             hint="if you trust it, pass `--allow-libraries`, or `allow_libraries=True` in Python",

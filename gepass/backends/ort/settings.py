@@ -28,9 +28,9 @@ class Settings:
         self._spec = spec
         self.provider_name: str = spec.options.get("provider", DEFAULT_PROVIDER)
         self.custom_ops: list[str] = spec.options.get("custom_op_libraries", [])
-        self._provider_options = provider_options(spec)
+        self._provider_options = provider_options(spec.options)
         self.shape_profiles = ShapeProfiles(self._provider_options)
-        self._config = session_entries(spec)
+        self._config = session_entries(spec.options)
         self._losses = losses(self.provider_name, self._provider_options | self._config)
 
     @cached_property

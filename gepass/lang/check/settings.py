@@ -12,8 +12,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from gepass.backends import catalog
-from gepass.engines.registry import Backend
+from gepass.engines.registry import Backend, Catalog
 from gepass.ir import EngineSpec
 from gepass.ir.phases import Phase
 from gepass.lang.check.checker import Checker
@@ -63,7 +62,8 @@ class _Setting:
 
 
 class EngineDeclarations:
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, catalog: Catalog, problems: Problems) -> None:
+        self._catalog = catalog
         self._problems = problems
         self._spans: dict[str, Span] = {}
         self._settings: dict[str, dict[str, _Setting]] = {}
@@ -96,11 +96,11 @@ class EngineDeclarations:
                 self._problems.error(message, entry.span, first.entry.span)
 
     def specs(self) -> dict[str, EngineSpec]:
-        specs = catalog.built_in_engines()
+        specs = self._catalog.built_in_engines()
         for name, settings in sorted(self._settings.items()):
             if spec := self._spec(name, settings, specs.get(name)):
                 specs[name] = spec
-                if name in self.op_tables and catalog.executes(spec):
+                if name in self.op_tables and self._catalog.executes(spec):
                     warn_of_misspelt_ops(self.op_tables[name], self._problems)
         return specs
 
@@ -110,7 +110,7 @@ class EngineDeclarations:
         values = {key: each.value for key, each in settings.items() if each.value is not None}
         values.pop("ops", None)
         if spec is None and "backend" not in settings:
-            hint = did_you_mean(name, catalog.built_in_engines()) or 'add `backend = "ort"`'
+            hint = did_you_mean(name, self._catalog.built_in_engines()) or 'add `backend = "ort"`'
             self._problems.error(
                 f"the engine `{name}` has no backend", self._spans[name], hint=hint
             )
@@ -135,12 +135,12 @@ class EngineDeclarations:
 
     def _backend(self, name: str, span: Span) -> Backend | None:
         try:
-            backend = catalog.find_backend(name)
+            backend = self._catalog.find_backend(name)
         except InputError as error:
             self._problems.add(*(evolve(each, spans=(span,)) for each in error.diagnostics))
             return None
         if backend is None:
-            known = catalog.backend_names()
+            known = self._catalog.backend_names()
             hint = did_you_mean(name, known) or f"the backends are {', '.join(known)}"
             self._problems.error(f"there is no backend `{name}`", span, hint=hint)
         return backend

@@ -40,6 +40,7 @@ class Interpreter:
         """Start afresh on the plan's graph, for when it is another one."""
         engines = {**self.program.engines, **self.plan.engines}
         self._context = Context(self.plan, engines, self._supports, self.program.timings)
+        self._context.catalog = self.program.catalog
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}
         self._candidates: dict[Rule, list[Bound]] = {}

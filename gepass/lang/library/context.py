@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from gepass.engines.registry import Catalog
 from gepass.ir import NOTHING, EngineSpec, Node, Plan
 from gepass.lang import limits
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
@@ -76,6 +77,9 @@ class Dependencies:
 
 
 class Context:
+    catalog: Catalog
+    """Set by the interpreter. Constants, which are evaluated before there is one, never ask."""
+
     def __init__(
         self,
         plan: Plan,

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from gepass.backends.catalog import backends_for
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Tensor
 from gepass.ir.phases import GROUPED, PLACED, Phase
 from gepass.lang import limits
@@ -129,7 +128,7 @@ def _nodes(context: Context, graph: Graph) -> list[Node]:
 
 
 def _engines(context: Context, graph: Graph) -> list[EngineSpec]:
-    usable = backends_for(context.engines.values(), target_of(graph))
+    usable = context.catalog.backends_for(context.engines.values(), graph)
     return sorted((each for each in usable if each.automatic), key=attrgetter("cost", "name"))
 
 

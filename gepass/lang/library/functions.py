@@ -154,9 +154,7 @@ def _in_module(context: Context, node: Node, pattern: str) -> bool:
 
 @builtin("cpu_has", [STR], BOOL, phase=GRAPH_KNOWN)
 def _cpu_has(context: Context, feature: str) -> bool:
-    from gepass.backends.native.cpu import host_cpu  # It loads LLVM.
-
-    return f"+{feature.lower()}" in host_cpu().features
+    return context.catalog.cpu_has(feature)
 
 
 @builtin("matches", [STR, STR], BOOL, regex=1)

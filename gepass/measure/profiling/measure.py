@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from time import perf_counter
 
 import numpy as np
 from attrs import define, field, frozen
 
-from gepass.backends.ort.session import RefusedError
 from gepass.driver import Compilation
-from gepass.engines.executable import Binding, Value
+from gepass.engines.executable import Value
+from gepass.engines.interface import Stages
 from gepass.ir import Kernel, Node, Plan
 from gepass.lowering import steps
-from gepass.measure.profiling.ort_nodes import ort_stages
 from gepass.measure.profiling.work import constant_nodes, effort
 from gepass.runtime import Executor
 from gepass.runtime.containers import map_arrays, size_of
 from gepass.runtime.sessions import Sessions
-from gepass.support.diagnostics import LaunchError
-
-Stages = list[tuple[list[Node], float]]
-"""What a kernel does, in order: the nodes that it computes in one go, and the seconds."""
 
 
 @frozen
@@ -69,7 +64,7 @@ class Profile:
 def profile(
     compilation: Compilation, feeds: Mapping[str, Value], runs: int, progress: Callable[[str], None]
 ) -> Profile:
-    plan = compilation.plan.widened or compilation.plan
+    plan = compilation.plan.executed
     blocks = list(compilation.lowered.root.blocks())
     program = [step for block in blocks for step in (*block.start, *block.main, *block.finish)]
     values: dict[str, Value] = dict(feeds)
@@ -90,7 +85,7 @@ def profile(
         spent: dict[Kernel, float] = defaultdict(float)
         for launch in result.launches:
             spent[launch.kernel] += launch.seconds
-        folded, threads = constant_nodes(plan.graph), compilation.registry.threads
+        folded = constant_nodes(plan.graph)
         for step in program:
             if isinstance(step, steps.Copy) and step.source.tensor.name in values:
                 value = values[step.source.tensor.name]
@@ -98,7 +93,9 @@ def profile(
             elif isinstance(step, steps.Launch) and step.kernel in spent and step.kernel in fed:
                 kernel = step.kernel
                 progress(f"looking inside {kernel.name}")
-                stages = _inside(step, fed[kernel], executor.sessions, threads, runs, folded)
+                engine, stages = compilation.registry[kernel.engine], []
+                if len(kernel.members) > 1:
+                    stages = engine.time_stages(kernel, fed[kernel], runs, folded)
                 if not any(seconds for _, seconds in stages):
                     stages = [([n for n in kernel.members if n not in folded] or kernel.members, 1)]
                     result.opaque += [kernel] * (len(kernel.members) > 1)
@@ -116,47 +113,6 @@ def _run(plan: Plan, executor: Executor, feeds: Mapping[str, Value]) -> Profile:
     start = perf_counter()
     executor.run(feeds, observe)
     return Profile(plan, perf_counter() - start, launches)
-
-
-def _inside(
-    step: steps.Launch,
-    feeds: Sequence[Value],
-    sessions: Sessions,
-    threads: int,
-    runs: int,
-    folded: Collection[Node],
-) -> Stages:
-    kernel = step.kernel
-    if len(kernel.members) > 1 and kernel.engine.backend == "native":
-        return _native_stages(step, feeds, sessions, runs)
-    if len(kernel.members) > 1 and kernel.engine.backend == "ort" and kernel.outputs:
-        try:
-            return ort_stages(kernel, feeds, threads, runs, folded)
-        except RefusedError:  # A provider that compiles its nodes cannot save the graph it runs.
-            return []
-    return []
-
-
-def _native_stages(
-    step: steps.Launch, feeds: Sequence[Value], sessions: Sessions, runs: int
-) -> Stages:
-    from gepass.backends.native.handover import Doubted
-    from gepass.backends.native.runtime.launches import Launch, allocate  # It loads LLVM.
-
-    feeds = [np.require(feed, requirements=["C", "A"]) for feed in feeds]
-    launch, shapes, _, workspace, *_rest = sessions.selector(step).select(feeds)
-    if isinstance(launch, Doubted):
-        launch = launch.launch
-    if not isinstance(launch, Launch):
-        return []
-    dtypes = [str(tensor.dtype) for tensor in step.kernel.outputs]
-    buffers = allocate(Binding(launch, shapes, workspace), dtypes)
-    try:
-        samples = zip(*(launch.timed(feeds, *buffers) for _ in range(runs)), strict=True)
-    except LaunchError:  # The run left these values to ONNX Runtime.
-        return []
-    stages = [(each[0][0], statistics.median(taken for _, taken in each)) for each in samples]
-    return [stage for stage in stages if stage[0]]
 
 
 def _timed_copy(step: steps.Copy, value: Value, sessions: Sessions, runs: int) -> TimedCopy:

@@ -94,7 +94,7 @@ def _engines_remarks(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnosti
     for kernel in plan.kernels:
         kernels.setdefault(kernel.engine, []).append(kernel)
     for engine, own in kernels.items():
-        for remark in registry[engine]._remarks(own):
+        for remark in registry[engine].plan_diagnostics(own):
             unchecked.discard(engine.name)  # It has given its own reason.
             yield remark
     if engines := ", ".join(sorted(unchecked)):

@@ -98,8 +98,8 @@ def _caveats(plan: Plan) -> list[str]:
         lines.append(
             f"The {counted(count, 'node')} of {', '.join(on_cpu)} will run on its CPU provider."
         )
-    engines = used_engines(plan)
-    if any(session_entries(engine) != session_entries(engines[0]) for engine in engines):
+    entries = [session_entries(plan.stock_options.get(e, {})) for e in used_engines(plan)]
+    if any(each != entries[0] for each in entries):
         lines.append("There is one session, so each engine's session options hold for all nodes.")
     if any(provider != CPU_PROVIDER for provider in by_provider):
         lines.append(

@@ -13,14 +13,15 @@ from gepass.ir import EngineSpec, Plan
 from gepass.targets.onnx.provider_packages import plug_in_package
 
 CPU_PROVIDER = "CPUExecutionProvider"
-_OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
+BUILT_IN = "built in"
+"""A stock option that says not to look for the provider among the plug-in packages."""
 _EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 _REFUSE_DIGITS = {
     "DmlExecutionProvider",
     "MIGraphXExecutionProvider",
     "NvTensorRTRTXExecutionProvider",
     "TensorrtExecutionProvider",
-    _OPENVINO_PROVIDER,
+    "OpenVINOExecutionProvider",
 }
 """Their switches take `True` and `False`. Others, such as QNN's, ignore anything but `1`."""
 _TENSORRT_SWITCHES = (
@@ -37,7 +38,6 @@ _TENSORRT_SWITCHES = (
 """The ends of their names. Other options take numbers, so a 1 is a switch only for these."""
 SHAPE_PROFILE = re.compile(r"(trt|nv)_profile_(min|opt|max)_shapes")
 """TensorRT's options that give the ranges of a model's inputs."""
-OPENVINO_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
 @frozen
@@ -55,16 +55,15 @@ class ProviderSetup:
     custom_op_libraries: tuple[str, ...]
 
 
-def provider_of(engine: EngineSpec) -> str:
-    if engine.backend == "openvino":
-        return _OPENVINO_PROVIDER
-    return str(_ort_options(engine).get("provider", CPU_PROVIDER))
+def provider_of(plan: Plan, engine: EngineSpec) -> str:
+    return str(plan.stock_options.get(engine, {}).get("provider", CPU_PROVIDER))
 
 
-def provider_setup(engine: EngineSpec) -> ProviderSetup:
-    provider, given, options = provider_of(engine), _ort_options(engine), provider_options(engine)
+def provider_setup(plan: Plan, engine: EngineSpec) -> ProviderSetup:
+    given = plan.stock_options.get(engine, {})
+    provider, options = provider_of(plan, engine), provider_options(given)
     library, device = given.get("provider_library"), given.get("device")
-    may_plug_in = engine.backend == "ort" and provider != CPU_PROVIDER and not library
+    may_plug_in = provider != CPU_PROVIDER and not library and not given.get(BUILT_IN)
     package = plug_in_package(provider) if may_plug_in else None
     if library or package:
         device = device or 0
@@ -72,19 +71,13 @@ def provider_setup(engine: EngineSpec) -> ProviderSetup:
         options, device = options | {"device_id": str(device)}, None
     custom = tuple(given.get("custom_op_libraries", ()))
     return ProviderSetup(
-        provider, options, session_entries(engine), package, library, device, custom
+        provider, options, session_entries(given), package, library, device, custom
     )
 
 
-def provider_options(engine: EngineSpec) -> dict[str, str]:
-    """As text, in the spelling that the provider takes."""
-    if engine.backend == "openvino":
-        device = engine.options.get("device", "CPU")
-        families = [name.partition(".")[0] for name in _openvino_devices(engine)]
-        config = json.dumps(dict.fromkeys(families, openvino_config(engine)))
-        return {"device_type": device, "load_config": config}
-    provider = provider_of(engine)
-    given = _ort_options(engine).get("provider_options", {})
+def provider_options(options: Mapping[str, Any]) -> dict[str, str]:
+    """Those among an `ort` engine's options, as text, in the spelling that the provider takes."""
+    provider, given = options.get("provider", CPU_PROVIDER), options.get("provider_options", {})
     spelled = {key: _text(v, _takes_words(provider, key, v)) for key, v in given.items()}
     return _EXACT_BY_DEFAULT.get(provider, {}) | spelled
 
@@ -94,39 +87,13 @@ def without_profiles(options: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in options.items() if not SHAPE_PROFILE.fullmatch(key)}
 
 
-def session_entries(engine: EngineSpec) -> dict[str, str]:
-    return {key: _text(v) for key, v in _ort_options(engine).get("session_options", {}).items()}
-
-
-def openvino_config(engine: EngineSpec) -> dict[str, str]:
-    """The properties that decide what an `openvino` engine computes."""
-    devices = _openvino_devices(engine)
-    hint = OPENVINO_HINTS[engine.options.get("precision", "float32")]
-    # The NPU refuses every hint but f16 and i8.
-    config = {"INFERENCE_PRECISION_HINT": "f16" if has_openvino_npu(engine) else hint}
-    if devices == ["CPU"]:
-        config |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "KV_CACHE_PRECISION": hint}
-    for key, value in engine.options.get("config", {}).items():
-        config[key] = ("NO", "YES")[value] if isinstance(value, bool) else str(value)
-    return config
-
-
-def has_openvino_npu(engine: EngineSpec) -> bool:
-    return any(name.startswith("NPU") for name in _openvino_devices(engine))
+def session_entries(options: Mapping[str, Any]) -> dict[str, str]:
+    return {key: _text(value) for key, value in options.get("session_options", {}).items()}
 
 
 def used_engines(plan: Plan) -> list[EngineSpec]:
     """Cheapest first."""
     return sorted(set(plan.engine_of.values()), key=lambda engine: (engine.cost, engine.name))
-
-
-def _ort_options(engine: EngineSpec) -> Mapping[str, Any]:
-    return engine.options if engine.backend == "ort" else {}
-
-
-def _openvino_devices(engine: EngineSpec) -> list[str]:
-    """`HETERO:NPU,CPU` names two."""
-    return str(engine.options.get("device", "CPU")).rpartition(":")[2].split(",")
 
 
 def _takes_words(provider: str, key: str, value: object) -> bool:

@@ -23,15 +23,15 @@ _SPLIT = "`--split` gives each kernel a session of its own, and carries both"
 def engines_by_provider(plan: Plan) -> dict[str, list[EngineSpec]]:
     """The CPU comes last, as the one that takes whatever is left."""
     engines = defaultdict(list)
-    for engine in sorted(used_engines(plan), key=lambda e: provider_of(e) == CPU_PROVIDER):
-        engines[provider_of(engine)].append(engine)
+    for engine in sorted(used_engines(plan), key=lambda e: provider_of(plan, e) == CPU_PROVIDER):
+        engines[provider_of(plan, engine)].append(engine)
     return engines
 
 
 def session_recipe(plan: Plan, path: Path, entries: Mapping[str, str]) -> list[str]:
     """`entries` are session options besides the engines'. Refuses what one session cannot hold."""
-    setups = {engine: provider_setup(engine) for engine in used_engines(plan)}
-    providers = [_shared(engines, setups) for engines in engines_by_provider(plan).values()]
+    setups = {engine: provider_setup(plan, engine) for engine in used_engines(plan)}
+    providers = [_shared(plan, engines, setups) for engines in engines_by_provider(plan).values()]
     libraries = dict.fromkeys(p for setup in setups.values() for p in setup.custom_op_libraries)
     modules = [
         "onnxruntime",
@@ -73,7 +73,7 @@ def _adding(setup: ProviderSetup) -> Iterator[str]:
 
 
 def _shared(
-    engines: Sequence[EngineSpec], setups: Mapping[EngineSpec, ProviderSetup]
+    plan: Plan, engines: Sequence[EngineSpec], setups: Mapping[EngineSpec, ProviderSetup]
 ) -> ProviderSetup:
     """A session has each provider once, so its engines must set it up alike."""
 
@@ -85,7 +85,7 @@ def _shared(
         }
         return {"device_id": "0", **setup.provider_options, **place}
 
-    first, *others = [e for e in engines if e.backend in ("ort", "openvino")] or engines
+    first, *others = [e for e in engines if e in plan.stock_options] or engines
     for other in others:
         ours, theirs = facts(first), facts(other)
         if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:

@@ -76,7 +76,7 @@ def _older_files(path: Path) -> list[str]:
     )
 
 
-def _loadable_model(kernel: Kernel) -> ModelProto:
+def _loadable_model(plan: Plan, kernel: Kernel) -> ModelProto:
     """Told the ranks, a runtime would refuse a branch that is meant for other ranks."""
     weightless = weightless_kernel(kernel)
     if any(node.bodies for node in kernel.members):
@@ -84,7 +84,7 @@ def _loadable_model(kernel: Kernel) -> ModelProto:
             shape_inference.infer_shapes(weightless, strict_mode=True)
         except shape_inference.InferenceError:
             weightless = weightless_kernel(kernel, shapes=False)
-    if provider_of(kernel.engine) == CPU_PROVIDER and (pairs := divided_pairs(kernel)):
+    if provider_of(plan, kernel.engine) == CPU_PROVIDER and (pairs := divided_pairs(kernel)):
         convert_inside(weightless, pairs)
     return weightless
 
@@ -93,7 +93,7 @@ class _Splitter:
     def __init__(self, plan: Plan, store: ContentStore) -> None:
         self._nodes = {kernel.name: [node.name for node in kernel.nodes] for kernel in plan.kernels}
         # The twin hands float32 across the cuts at which an uncut runtime would not round.
-        self._plan = plan = plan.widened or plan
+        self._plan = plan = plan.executed
         self._store = store
         self._weights = model_source(plan.graph).weights
         self._kernels = defaultdict(list)
@@ -105,7 +105,7 @@ class _Splitter:
             engine.name: {
                 "backend": engine.backend,
                 "memory": engine.memory,
-                **asdict(provider_setup(engine)),
+                **asdict(provider_setup(self._plan, engine)),
             }
             for engine in used_engines(self._plan)
         }
@@ -133,7 +133,7 @@ class _Splitter:
     def _kernel(self, kernel: Kernel) -> dict[str, Any]:
         entry = {
             "name": kernel.name,
-            "file": self._put(kernel.name, _loadable_model(kernel)),
+            "file": self._put(kernel.name, _loadable_model(self._plan, kernel)),
             "engine": kernel.engine.name,
             "stream": kernel.stream,
             "scope": kernel.scope,

@@ -36,7 +36,7 @@ def widen(plan: Plan, wide: Collection[Node]) -> Plan:
     def twins_of(nodes: list[Node]) -> list[Node]:
         return [twins[name] for node in nodes for name in steps.get(node.name, [node.name])]
 
-    twin = Plan(graph, plan.engines)
+    twin = Plan(graph, plan.engines, stock_options=plan.stock_options)
     for kernel in plan.kernels:
         made = make_kernel(
             twins_of(kernel.members), kernel.engine, kernel.stream, runs_bodies=kernel.runs_bodies

@@ -17,12 +17,10 @@ seen = []
 class NotedShapes:
     def __init__(self, inner):
         self.inner = inner
-        self.value_feeds = inner.value_feeds
 
     def __call__(self, feeds):
         layout = self.inner(feeds)
         seen.append(("shapes", [feed.shape for feed in feeds], layout.output_shapes))
-        hash((layout.variant, layout.storage_shapes))
         return layout
 
 
@@ -71,7 +69,6 @@ def run(**generators):
 
 run(infer_shape=noted_shapes, calculate_size=doubled_size, allocate_output=noted_allocation)
 assert seen == [("shapes", [(3, 2)], ((3, 2),)), ("allocate", "y", (3, 2), 48)]
-run(infer_shape=lambda kernel, engine: engine.shape_function(kernel))
 run(allocate_output=from_the_pool)
 run(allocate_output=own_array)
 assert [array.tolist() for array in seen] == [[[-0.5, -0.5]] * 3]

@@ -41,7 +41,6 @@ for memory in ("host", "card"):
         for length in (40, 50, 100):
             run_chain(plan, length)
         assert [bin.ranges for bin in BINS] == [(((33, 64),),), (((65, 128),),)]
-        assert [(bin.storage_ranges, bin.variant) for bin in BINS] == [((), None)] * 2
         stats = plan.stats()
         assert [stats[key] for key in ("compiles", "bin_hits", "bin_misses")] == [2, 1, 2]
         assert stats["live_bytes"] == 0 < stats["peak_bytes"]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
 from gepass.support.shipped import default_rules
@@ -10,6 +9,7 @@ from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.write import write_ge
 from tests.support.ge_device import can_deadlock, orderings
 from tests.support.ge_graphs import outline, plan_of, unpack
+from tests.support.rules import load_program
 
 WHAT_IF = "rule supply { match n: Mul | Add  set n.attrs.supportSuperKernel = 1 }\n"
 FUSE = WHAT_IF + 'rule together_as_one { match n: Mul | Add  scope n as "init" }'

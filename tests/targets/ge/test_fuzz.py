@@ -7,7 +7,6 @@ import re
 
 import pytest
 
-from gepass.lang.program import load_program
 from gepass.lowering import lower
 from gepass.planner.pipeline import run_passes
 from gepass.support.diagnostics import GepassError
@@ -16,6 +15,7 @@ from gepass.targets.ge.attributes import encode
 from gepass.targets.ge.read import read_ge
 from gepass.targets.ge.write import write_ge
 from tests.support.ge_graphs import CASES, Dump, cores, outline, plan_of
+from tests.support.rules import load_program
 
 ROUNDS = int(os.environ.get("GEPASS_FUZZ_ROUNDS", "120"))
 TOKENS = [

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from gepass.backends.openvino.config import as_ort_options
 from gepass.ir import EngineSpec
 from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.labels import write_onnx
@@ -121,7 +122,7 @@ def test_a_plug_in_is_registered_and_its_device_chosen(tmp_path, monkeypatch):
 )
 def test_each_provider_gets_the_spelling_that_it_takes(provider, given, wanted):
     options = {"provider": f"{provider}ExecutionProvider", "provider_options": given}
-    assert provider_options(EngineSpec("e", "ort", options=options)) == dict.fromkeys(given, wanted)
+    assert provider_options(options) == dict.fromkeys(given, wanted)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,9 @@ def test_each_provider_gets_the_spelling_that_it_takes(provider, given, wanted):
     [("GPU.1", {"GPU": "f32"}), ("NPU", {"NPU": "f16"}), ("CPU", {"CPU": "f32"})],
 )
 def test_an_openvino_engine_keeps_its_device_and_precision(device, hints):
-    options = provider_options(EngineSpec("e", "openvino", options={"device": device}))
+    options = provider_options(
+        as_ort_options(EngineSpec("e", "openvino", options={"device": device}))
+    )
     config = json.loads(options["load_config"])
     assert options["device_type"] == device
     assert {name: each["INFERENCE_PRECISION_HINT"] for name, each in config.items()} == hints

@@ -101,7 +101,8 @@ class Program:
         table[self._holes] = np.array(numbers, np.int64)[self._fillers]
         shapes = [tuple([numbers[at] for at in shape]) for shape in self._shapes]
         launch = Launch(self, table, shared, numbers[self._cost] >= _LONG_COST)
-        return Binding(launch, [shapes[at] for at in self._shape_of], numbers[self._workspace])
+        outputs = [shapes[at] for at in self._shape_of]
+        return Binding(launch, outputs, numbers[self._workspace], launch.is_long)
 
     def unload(self) -> None:
         """Let go of the weights and the threads, though a traceback may still hold this."""

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gepass.lang.program import load_program
 from gepass.support.shipped import RULES_FOLDER
 from tests.support.ge_graphs import Dump
+from tests.support.rules import load_program
 
 SMALL = {"shape": (2,), "dtype": "DT_INT32"}
 

@@ -14,6 +14,7 @@ import onnx
 from gepass.backends.ort.session import Session
 from gepass.backends.ort.settings import Settings
 from gepass.engines.executable import Value
+from gepass.engines.interface import Stages
 from gepass.ir import Kernel, Node
 from gepass.targets.onnx.pieces import weightless_kernel
 from gepass.targets.onnx.source import model_source
@@ -25,7 +26,7 @@ _BLOCKED_SUFFIX = "_nchwc"
 
 def ort_stages(
     kernel: Kernel, feeds: Sequence[Value], threads: int, runs: int, folded: Collection[Node]
-) -> list[tuple[list[Node], float]]:
+) -> Stages:
     """For each node that ONNX Runtime runs: the nodes that it stands for, and its seconds."""
     settings = Settings(kernel.engine)
     with tempfile.TemporaryDirectory(prefix="gepass-") as folder:
@@ -54,7 +55,7 @@ def ort_stages(
 
 def _mapped_back(
     kernel: Kernel, optimised: onnx.GraphProto, seconds: dict[str, float], folded: Collection[Node]
-) -> list[tuple[list[Node], float]]:
+) -> Stages:
     """A fused node keeps its output's name, and stands for all before it that no other does."""
     maker = {t.name: node for node in kernel.members for t in node.outputs if t}
     by_name = {node.name: node for node in kernel.members}
