@@ -69,7 +69,7 @@ def find_backend(name: str) -> Backend | None:
 
 
 def cpu_has(feature: str) -> bool:
-    from gepass.backends.native.codegen.cpu import host_cpu  # It loads LLVM.
+    from gepass.backends.native.cpu import host_cpu  # It loads LLVM.
 
     return f"+{feature.lower()}" in host_cpu().features
 

@@ -36,9 +36,7 @@ def run_passes(
     """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
     plan = Plan(graph, program.engines)
     backends = program.catalog.backends_for(program.engines.values(), graph)
-    registry = EngineRegistry(
-        program.catalog.backends_for(program.engines.values(), graph), threads
-    )
+    registry = EngineRegistry(backends, threads)
     interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
     registry.op_table = interpreter.check_op_table
     try:
