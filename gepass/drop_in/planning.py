@@ -122,7 +122,7 @@ def read_model_argument(given: object) -> Path | bytes:
 
 def _with_custom_op_hint(diagnostic: Diagnostic) -> Diagnostic:
     """A library that is registered in `sess_options` can be neither seen nor copied."""
-    if not any("ONNX Runtime knows no op" in note for note in diagnostic.notes):
+    if diagnostic.code != "unknown-op":
         return diagnostic
     hint = (
         "gepass.InferenceSession cannot honour `register_custom_ops_library`: write `engine ort "

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from gepass.engines.devices import Device
 from gepass.engines.executable import Bin, Executable, ShapeFunction, Value
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.ir.reasons import Reason, Refused, as_reason
 from gepass.support.diagnostics import Diagnostic
 
 Stages = list[tuple[list[Node], float]]
@@ -33,7 +34,7 @@ class Support:
     """An engine's answer about a node. It is true if the answer is yes."""
 
     supported: bool
-    reason: str = ""
+    reason: Reason = field(default="", converter=as_reason)
     """Why not, as a clause: `it takes no float16`."""
     static_only: bool = False
     """The node must be compiled for exact shapes."""
@@ -51,8 +52,8 @@ class AcceptedLoss(Support):
 YES = Support(True)
 
 
-def no(reason: str) -> Support:
-    return Support(False, reason)
+def no(reason: str, kind: Refused | None = None) -> Support:
+    return Support(False, Reason(reason, kind) if kind else reason)
 
 
 class Engine(ABC):

@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 from gepass.engines.interface import Engine, Support, no
 from gepass.engines.threads import default_threads
 from gepass.ir import EngineSpec, Graph, Node
+from gepass.ir.reasons import Refused
 
 
 @frozen
@@ -69,7 +70,7 @@ class EngineRegistry:
 
     def _ask(self, spec: EngineSpec, node: Node) -> Support:
         if not self.reads_format(spec):
-            return no(f"it runs no {node.graph.format.upper()} nodes")
+            return no(f"it runs no {node.graph.format.upper()} nodes", Refused.OP)
         listed = self.op_table(spec, node)
         if listed is None:
             return self[spec].supports(node)

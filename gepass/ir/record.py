@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 
 from gepass.ir.graph import Node, Tensor
 from gepass.ir.phases import Phase
+from gepass.ir.reasons import Reason
 from gepass.ir.replacement import Replacement
 from gepass.support.diagnostics import Span
 
@@ -40,7 +41,7 @@ class Split:
 
     scope: str
     node: Node
-    reason: str
+    reason: Reason
     forced: bool = True
     """False for a cut that a `split` rule or `max_nodes` asked for."""
     path: Sequence[Node] = ()
@@ -91,12 +92,19 @@ class RuleTally:
     unknown: list[tuple[tuple[Any, ...], Span]] = field(factory=list)
     """The candidates that ended unknown, each with the clause or action."""
     nearest_miss: Miss | None = None
+    absent_ops: Sequence[str] = ()
+    """The op types to blame, if its pattern is nowhere in the graph."""
     fired: bool = False
     """Whether it matched in any round, even one that a review took back."""
 
     @property
     def applied(self) -> int:
         return len(self.matches) - len(self.dropped)
+
+    @property
+    def why_no_candidate(self) -> str:
+        absent = " or ".join(self.absent_ops)
+        return f"the graph has no {absent}" if absent else "nothing in the graph has its pattern"
 
 
 @define(eq=False, repr=False)
@@ -147,7 +155,7 @@ class Record:
     remarks: defaultdict[Node, list[Remark]] = field(factory=lambda: defaultdict(list))
     engine_origin: dict[Node, Origin] = field(factory=dict)
     """The rule that decided a node's engine, where one did."""
-    engine_reason: dict[Node, str] = field(factory=dict)
+    engine_reason: dict[Node, Reason] = field(factory=dict)
     """Why a node is on its engine, where that is not simply the cheapest."""
     rewrites: list[Rewrite] = field(factory=list)
     """Each comes before those that expand its nodes."""
@@ -165,7 +173,7 @@ class Record:
     built: dict[Node, BuiltKernel] = field(factory=dict)
     excluded: list[str] = field(factory=list)
     """The engines that the run may not use."""
-    bans: dict[tuple[Node, str], str] = field(factory=dict)
+    bans: dict[tuple[Node, str], Reason] = field(factory=dict)
     """Why a node may not go on the engine of that name, whether or not that supports it."""
     weight_bytes: dict[str, int] = field(factory=dict)
     """What each engine with a capacity holds."""

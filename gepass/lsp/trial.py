@@ -117,15 +117,13 @@ def _why_not(tally: RuleTally, plan: Plan) -> str:
     if tally.fired:
         return "undone by a review"
     if miss is None:
-        prefix = f"the rule `{tally.name}` never matched: "
-        causes = (d.message for d in plan.diagnostics if d.message.startswith(prefix))
-        return next(causes, "nothing in the graph has its pattern").removeprefix(prefix)
+        return tally.why_no_candidate
     where = ", ".join(f'"{name}"' for name in miss.bound) or "the graph"
     clause = " ".join(miss.clause.text.split()) if miss.clause else "it"
-    facts = [f"{text} is {value}" for text, value in miss.values if value not in miss.bound]
+    parts = ((text, value) for text, value in miss.values if text != clause)
+    facts = [f"{text} is {value}" for text, value in parts if value not in miss.bound]
     if "in_module" in clause:
         nodes = (node for node in plan.engine_of if node.name in miss.bound)
         facts += [f'"{node.name}" is in "{node.module}"' for node in nodes]
-    values = ", ".join(fact for fact in facts if not fact.startswith(f"{clause} is "))
     verdict = f"{clause} is {'unknown' if miss.unknown else 'false'}"
-    return f"nearest at {where}, where {verdict}" + (f" ({values})" if values else "")
+    return f"nearest at {where}, where {verdict}" + (f" ({', '.join(facts)})" if facts else "")

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Plan, Scope, Split
+from gepass.ir.reasons import Reason, Separated
 from gepass.partition.contraction import Contraction, Cut, Piece
 from gepass.partition.kernels import SplitRequests, adopt, has_lowerable_bodies, make_kernel
 from gepass.partition.regrouping import regroup
@@ -66,14 +67,15 @@ class _Partition:
             )
         )
 
-    def _why_alone(self, node: Node) -> str | None:
+    def _why_alone(self, node: Node) -> Reason | None:
         engine = self._plan.engine_of[node]
         if node.parent is not None and node.graph not in self._graphs:
-            return f'it lies in a body of "{node.parent.name}", which is launched whole'
+            text = f'it lies in a body of "{node.parent.name}", which is launched whole'
+            return Reason(text, Separated.UNFUSABLE)
         if node in self._run_bodies:
-            return "its bodies have kernels of their own"
+            return Reason("its bodies have kernels of their own", Separated.UNFUSABLE)
         if not (answer := self._registry[engine].can_fuse(node)):
-            return f"{engine.name} cannot fuse it: {answer.reason}"
+            return Reason(f"{engine.name} cannot fuse it: {answer.reason}", Separated.UNFUSABLE)
         return None
 
     def _by_place(self, nodes: Iterable[Node]) -> dict[_Place, list[Node]]:
@@ -90,7 +92,7 @@ class _Partition:
         splits = [Split(scope.name, node, why) for node, why in alone.items()]
         first = next(iter(places), None)
         splits += (
-            Split(scope.name, nodes[0], _difference(first, place))
+            Split(scope.name, nodes[0], Reason(_difference(first, place), Separated.PLACEMENT))
             for place, nodes in places.items()
             if first and place is not first
         )
@@ -122,7 +124,7 @@ class _Partition:
         if forced and scope.strict == "abort":
             raise PlanError([strict_diagnostic(scope, scope.strict, forced)])
         if forced:
-            reason = f'the scope is not fused at all (strict: "bypass"), as {forced[0].reason}'
+            reason = forced[0].reason.after('the scope is not fused at all (strict: "bypass"), as ')
             self._plan.splits.append(evolve(forced[0], reason=reason))
         return bool(forced)
 
@@ -151,16 +153,17 @@ class _Partition:
     def _split(self, name: str, piece: Piece, max_nodes: int | None, whole: str) -> Split:
         cut = piece.cut
         if cut is None:
-            reason = f"the piece before it has reached max_nodes ({max_nodes})"
-            return Split(name, piece.members[0], reason, forced=False)
+            text = f"the piece before it has reached max_nodes ({max_nodes})"
+            return Split(name, piece.members[0], Reason(text, Separated.MAX_NODES), forced=False)
         if not cut.asked:
             return _path_split(name, cut, whole)
         start, end = cut.path[0], cut.path[-1]
         if origin := self._splits.after.get(start):
-            reason = f'`{origin.rule}` splits after "{start.name}"'
+            text = f'`{origin.rule}` splits after "{start.name}"'
+            reason = Reason(text, Separated.RULE, like=origin.rule)
         else:
             origin = self._splits.before[end]
-            reason = f"`{origin.rule}` splits before it"
+            reason = Reason(f"`{origin.rule}` splits before it", Separated.RULE)
         return Split(name, end, reason, forced=False, path=cut.path, origin=origin)
 
     def kernels(self) -> Iterable[Kernel]:
@@ -177,8 +180,8 @@ class _Partition:
 
 def _path_split(name: str, cut: Cut, whole: str) -> Split:
     outside = cut.path[1]
-    reason = f'a path leaves the {whole} through "{outside.name}" ({outside.op}) and comes back'
-    return Split(name, cut.path[-1], reason, path=cut.path)
+    text = f'a path leaves the {whole} through "{outside.name}" ({outside.op}) and comes back'
+    return Split(name, cut.path[-1], Reason(text, Separated.PATH, like=outside.op), path=cut.path)
 
 
 def _difference(first: _Place, other: _Place) -> str:

@@ -14,6 +14,7 @@ from attrs import define
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Split
 from gepass.ir.quantised import QuantisedUnit, quantised_units
+from gepass.ir.reasons import Reason, Separated
 from gepass.partition.kernels import SplitRequests, make_kernel, set_outputs
 
 _MOST_REPEATS = 8
@@ -167,7 +168,8 @@ class _Regrouping:
         if draft.constants is None:
             draft.constants = _Draft(draft.kernel, draft.position, set(), folds=True)
             if (scope := draft.kernel.scope) is not None:
-                reason = "it reads only constants, and is computed once for other kernels"
+                why = "it reads only constants, and is computed once for other kernels"
+                reason = Reason(why, Separated.UNFUSABLE)
                 self._plan.splits.append(Split(scope, node, reason, forced=False))
         return draft.constants
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
+from collections.abc import Hashable
 
 from attrs import define, field
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Plan
+from gepass.ir.reasons import Placed, Reason, Refused
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.report.sections import Section, module_span, some_names, weights_text
 from gepass.support.diagnostics import counted
@@ -17,7 +18,7 @@ from gepass.targets import target_of
 
 @define(eq=False)
 class _Cause:
-    reason: str
+    reason: Reason
     unsupported: bool
     nodes: list[Node] = field(factory=list)
 
@@ -34,55 +35,49 @@ class _Cause:
 def explain_engine(
     plan: Plan, registry: EngineRegistry, engine: EngineSpec, *, whole: bool = False
 ) -> list[Section]:
-    causes: dict[str, _Cause] = {}
+    causes: dict[Hashable, _Cause] = {}
     cause_of: dict[Node, _Cause] = {}
     for node in plan.graph.compute_nodes():
         if plan.engine_of[node] is not engine:
             support = registry.supports(engine, node)
             reason = _why_elsewhere(plan, engine, node) if support else support.reason
-            # Reasons that differ only in the names that they quote are one.
-            key = reason if "`where`" in reason else re.sub(r'"[^"]*"', "", reason)
-            cause_of[node] = causes.setdefault(key, _Cause(reason, not support))
+            cause_of[node] = causes.setdefault(reason.key, _Cause(reason, not support))
             cause_of[node].nodes.append(node)
 
     cuts, copies = _cuts(plan, engine, cause_of), _copies(plan, engine, cause_of)
     ranked = sorted(causes.values(), key=lambda c: (-cuts[c] - copies[c], -len(c.nodes)))
     rows = [(f"{cuts[cause]:,}", f"{copies[cause]:,}", *cause.cells(whole)) for cause in ranked]
-    sections = [Section(_headline(plan, engine, len(cause_of)))]
+    sections = [Section(f"Engine {engine.name}: {engine_share(plan, engine)}")]
     if rows:
-        header = (
-            "cuts",
-            "copies",
-            "nodes",
-            "ops",
-            "why",
-            "in" if any(row[-1] for row in rows) else "",
-        )
+        header = ("cuts", "copies", "nodes", "ops", "why", "in" if any(r[-1] for r in rows) else "")
         sections.append(Section("What it did not get, the costliest first", rows, header))
     return sections + _expandable(plan, engine, ranked)
 
 
-def _headline(plan: Plan, engine: EngineSpec, missed: int) -> str:
-    total = len(plan.engine_of)
+def engine_share(plan: Plan, engine: EngineSpec) -> str:
+    nodes = sum(each is engine for each in plan.engine_of.values())
     kernels = sum(any(plan.engine_of[n] is engine for n in k.nodes) for k in plan.kernels)
-    share = f"{total - missed:,} of {counted(total, 'node')} in {counted(kernels, 'kernel')}"
-    return ", ".join(filter(None, [f"Engine {engine.name}: {share}", weights_text(plan, engine)]))
+    share = f"{nodes:,} of {counted(len(plan.engine_of), 'node')} in {counted(kernels, 'kernel')}"
+    return ", ".join(filter(None, [share, weights_text(plan, engine)]))
 
 
-def _why_elsewhere(plan: Plan, engine: EngineSpec, node: Node) -> str:
+def _why_elsewhere(plan: Plan, engine: EngineSpec, node: Node) -> Reason:
     """For a node that the engine supports."""
     record, other = plan.record, plan.engine_of[node]
     if engine.name in record.excluded:
-        return "it is excluded from this run"
+        return Reason("it is excluded from this run", Placed.BAN)
     if ban := record.bans.get((node, engine.name)):
         return ban
     if node in record.engine_origin or node.pinned_engine or node.recorded_engine or node.parent:
-        return f"on {other.name}: {record.engine_reason.get(node, 'it costs less')}"
-    if not engine.automatic:
-        return "it takes nodes only by a pin or a rule"
-    if (other.cost, other.name) < (engine.cost, engine.name):
-        return f"{other.name} costs {'less' if other.cost < engine.cost else 'the same'}"
-    return f"on {other.name}: {record.engine_reason.get(node, 'it keeps the precision')}"
+        default = Reason("it costs less", Placed.COST)
+    elif not engine.automatic:
+        return Reason("it takes nodes only by a pin or a rule", Placed.COST)
+    elif (other.cost, other.name) < (engine.cost, engine.name):
+        amount = "less" if other.cost < engine.cost else "the same"
+        return Reason(f"{other.name} costs {amount}", Placed.COST)
+    else:
+        default = Reason("it keeps the precision", Refused.PRECISION)
+    return record.engine_reason.get(node, default).after(f"on {other.name}: ")
 
 
 def _cuts(plan: Plan, engine: EngineSpec, cause_of: dict[Node, _Cause]) -> Counter[_Cause]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Split
+from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Split
 from gepass.planner.phases.check import describe_miss
 from gepass.report.coverage import explain_engine
 from gepass.report.rewrites import explain_replaced, origin_rows
@@ -28,7 +28,7 @@ class Explainer:
     def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
         self._plan = plan
         self._registry = registry
-        self._engines = sorted(
+        self.engines = sorted(
             filter(registry.reads_format, plan.engines.values()), key=lambda e: (e.cost, e.name)
         )
         self._cuts: defaultdict[Kernel, list[Split]] = defaultdict(list)
@@ -60,7 +60,7 @@ class Explainer:
         facts += origin_rows(plan, node)
         if marks := plan.marks.get(node):
             facts.append(("marks", ", ".join(marks)))
-        answers = [(e.name, f"cost {e.cost:g}", self._answer(e, node)) for e in self._engines]
+        answers = [(e.name, f"cost {e.cost:g}", self._answer(e, node)) for e in self.engines]
         remarks = [
             (
                 remark.origin.rule,
@@ -129,7 +129,7 @@ class Explainer:
 
     def engine_named(self, name: str) -> list[Section]:
         if name not in self._plan.engines:
-            raise _unknown("engine", name, (engine.name for engine in self._engines))
+            raise _unknown("engine", name, (engine.name for engine in self.engines))
         return explain_engine(self._plan, self._registry, self._plan.engines[name])
 
     def rule_named(self, name: str) -> list[Section]:
@@ -147,16 +147,8 @@ class Explainer:
         if name not in scopes:
             raise _unknown("scope", name, scopes)
         scope = scopes[name]
-        origin = scope.origin
-        facts = [("from", f"`{origin.rule}` at {origin.span}" if origin else "the graph's file")]
-        settings = {"max_nodes": scope.max_nodes, "strict": scope.strict, **scope.options}
-        facts += [(key, str(value)) for key, value in settings.items() if value is not None]
         pieces = [
-            (
-                kernel.name,
-                f"stream {kernel.stream}",
-                *self._contents(kernel),
-            )
+            (kernel.name, f"stream {kernel.stream}", *self._contents(kernel))
             for kernel in plan.kernels
             if kernel.scope == name
         ]
@@ -167,7 +159,7 @@ class Explainer:
                 if len(split.path) > 2:
                     cuts.append(("", f"by way of {_path(split.path)}"))
         return [
-            Section(f'Scope "{name}": {counted(len(scope.members), "node")}', facts),
+            Section(f'Scope "{name}": {counted(len(scope.members), "node")}', scope_facts(scope)),
             Section("Pieces", pieces or [("none",)]),
             Section("Cuts", cuts or [("none",)]),
         ]
@@ -176,6 +168,14 @@ class Explainer:
         if built := self._plan.record.built.get(kernel.nodes[0]):
             return "built", ", ".join(built.members) if built.complete else built_members(built)
         return counted(len(kernel.nodes), "node"), some_names([n.name for n in kernel.nodes])
+
+
+def scope_facts(scope: Scope, *, located: bool = True) -> list[Row]:
+    source = "the graph's file"
+    if origin := scope.origin:
+        source = f"`{origin.rule}` at {origin.span}" if located else f"`{origin.rule}`"
+    facts = {"max_nodes": scope.max_nodes, "strict": scope.strict, **scope.options}
+    return [("from", source), *((key, str(it)) for key, it in facts.items() if it is not None)]
 
 
 def _difference(kernel: Kernel, other: Kernel) -> str | None:
@@ -203,22 +203,14 @@ def _path(nodes: Sequence[Node], reach: int = 4) -> str:
     return " -> ".join(names)
 
 
-def explain_rule(tally: RuleTally) -> list[Section]:
+def explain_rule(tally: RuleTally, *, with_matches: bool = True) -> list[Section]:
     facts: list[Row] = [("about", tally.description)] if tally.description else []
     facts += [
         ("at", str(tally.span)),
         ("phase", f"{tally.phase} ({tally.phase.name.lower()}), priority {tally.priority}"),
     ]
-    dropped = {id(bound) for bound, _ in tally.dropped}
-    lists: dict[str, list[Row]] = {
-        "Applied": [(_bound(bound),) for bound in tally.matches if id(bound) not in dropped],
-        "Dropped": [(_bound(bound), reason) for bound, reason in tally.dropped],
-        "Unknown": [(_bound(bound), _clause(clause)) for bound, clause in tally.unknown],
-    }
-    sections = [
-        Section(f"Rule {tally.name}: {counted(len(tally.matches), 'match', 'matches')}", facts)
-    ]
-    sections += (Section(f"{title}: {len(rows):,}", rows) for title, rows in lists.items() if rows)
+    title = f"Rule {tally.name}: {counted(len(tally.matches), 'match', 'matches')}"
+    sections = [Section(title, facts), *(_matches(tally) if with_matches else ())]
     if miss := tally.nearest_miss:
         where, *values = describe_miss(miss)
         lines = [f"{where}:", *([_clause(miss.clause)] if miss.clause else []), *values]
@@ -226,6 +218,16 @@ def explain_rule(tally: RuleTally) -> list[Section]:
     elif not tally.matches:
         sections.append(Section("Nearest miss", [("nothing in the graph has its pattern",)]))
     return sections
+
+
+def _matches(tally: RuleTally) -> list[Section]:
+    dropped = {id(bound) for bound, _ in tally.dropped}
+    lists: dict[str, list[Row]] = {
+        "Applied": [(_bound(bound),) for bound in tally.matches if id(bound) not in dropped],
+        "Dropped": [(_bound(bound), reason) for bound, reason in tally.dropped],
+        "Unknown": [(_bound(bound), _clause(clause)) for bound, clause in tally.unknown],
+    }
+    return [Section(f"{title}: {len(rows):,}", rows) for title, rows in lists.items() if rows]
 
 
 def _bound(bound: tuple[Any, ...]) -> str:

@@ -29,7 +29,7 @@ def render_page(
     timings: Mapping[str, float],
 ) -> str:
     data = page_data(plan, registry, timings)
-    data |= {"title": title, "headline": headline(plan, "", peak_bytes).removeprefix(": ")}
+    data |= {"title": title, "headline": headline(plan, peak_bytes)}
     text = _without_folders(json.dumps(data, separators=(",", ":")), plan)
     imports = json.dumps({"imports": _modules()})
     return Template((_ASSETS / "page.html").read_text("utf-8")).substitute(

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
 from typing import Any, TypeVar
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Copy, EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Split, Tensor
+from gepass.ir import Copy, EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Tensor
 from gepass.ir.record import Rewrite
 from gepass.partition.copies import find_transfers
-from gepass.report.coverage import explain_engine
-from gepass.report.explain import Explainer, explain_rule
-from gepass.report.sections import Row, Section
+from gepass.report.coverage import engine_share, explain_engine
+from gepass.report.explain import Explainer, explain_rule, scope_facts
+from gepass.report.sections import Row, Section, grouped
 from gepass.report.transfers import transfer_entry
 from gepass.support.diagnostics import printable
 
@@ -51,17 +49,17 @@ class _Collector:
             (tally.name, tally.span and tally.span.source): n
             for n, tally in enumerate(plan.record.rules)
         }
+        self._cuts = grouped(plan.splits, lambda split: split.scope)
         self._tensors = _Numbering[Tensor]()
         self._rows = _Numbering[Row]()
         self._sections = _Numbering[tuple[str, Row, tuple[int, ...]]]()
 
     def collect(self) -> Entry:
         plan = self._plan
-        engines = filter(self._registry.reads_format, plan.engines.values())
         data = {
             "nodes": [self._node(node) for node in self._nodes],
             "kernels": [self._kernel(kernel) for kernel in plan.kernels],
-            "engines": [self._engine(e) for e in sorted(engines, key=lambda e: (e.cost, e.name))],
+            "engines": [self._engine(engine) for engine in self._explainer.engines],
             "rules": [self._rule(tally) for tally in plan.record.rules],
             "scopes": [self._scope(scope) for scope in plan.scopes],
             "events": [self._present([event.after, event.before]) for event in plan.events],
@@ -126,12 +124,11 @@ class _Collector:
             "name": engine.name,
             "memory": engine.memory,
             "cost": engine.cost,
-            "summary": sections[0].title.partition(": ")[2],
+            "summary": engine_share(self._plan, engine),
             "sections": self._stored(sections),
         }
 
     def _rule(self, tally: RuleTally) -> Entry:
-        facts, *lists = explain_rule(tally)
         dropped = {id(bound): f"dropped: {reason}" for bound, reason in tally.dropped}
         outcomes = [(bound, dropped.get(id(bound), "applied")) for bound in tally.matches]
         outcomes += [(bound, f"unknown: {clause.text}") for bound, clause in tally.unknown]
@@ -141,7 +138,7 @@ class _Collector:
             "at": str(tally.span or "a Python pass"),
             "source": tally.text,
             "matches": [(self._bound(bound), outcome) for bound, outcome in outcomes],
-            "sections": self._stored([facts, *(s for s in lists if s.title == "Nearest miss")]),
+            "sections": self._stored(explain_rule(tally, with_matches=False)),
         }
 
     def _bound(self, bound: tuple[Any, ...]) -> list[int | str]:
@@ -150,26 +147,15 @@ class _Collector:
         return [self._nodes.get(node, printable(node.name)) for node in nodes]
 
     def _scope(self, scope: Scope) -> Entry:
-        origin = scope.origin
-        facts = [("from", f"`{origin.rule}`" if origin else "the graph's file")]
-        settings = {"max_nodes": scope.max_nodes, "strict": scope.strict, **scope.options}
-        facts += [(key, str(value)) for key, value in settings.items() if value is not None]
         return {
             "name": printable(scope.name),
             "nodes": self._present(scope.members),
-            "sections": self._stored([Section("", facts)]),
+            "sections": self._stored([Section("", scope_facts(scope, located=False))]),
             "cuts": [
                 (self._bound((cut.node,)), printable(cut.reason), self._present(cut.path))
-                for cut in self._cuts[scope.name]
+                for cut in self._cuts.get(scope.name, ())
             ],
         }
-
-    @cached_property
-    def _cuts(self) -> defaultdict[str, list[Split]]:
-        cuts = defaultdict(list)
-        for split in self._plan.splits:
-            cuts[split.scope].append(split)
-        return cuts
 
     def _copy(self, copy: Copy) -> Entry:
         return {
@@ -190,15 +176,17 @@ class _Collector:
         }
 
     def _fallbacks(self) -> list[Entry]:
-        """Reasons that differ only in the names that they quote are one."""
-        alike: dict[tuple[str, str], Entry] = {}
-        for node, number in self._nodes.items():
-            if reason := self._plan.record.engine_reason.get(node):
-                engine = self._plan.engine_of[node].name
-                entry = {"engine": engine, "reason": printable(reason), "nodes": []}
-                key = engine, re.sub(r'"[^"]*"', "", reason)
-                alike.setdefault(key, entry)["nodes"].append(number)
-        return sorted(alike.values(), key=lambda entry: -len(entry["nodes"]))
+        reasons, engine_of = self._plan.record.engine_reason, self._plan.engine_of
+        explained = (node for node in self._nodes if reasons.get(node))
+        alike = grouped(explained, lambda node: (engine_of[node], reasons[node].key))
+        return [
+            {
+                "engine": engine_of[nodes[0]].name,
+                "reason": printable(reasons[nodes[0]]),
+                "nodes": self._present(nodes),
+            }
+            for nodes in sorted(alike.values(), key=len, reverse=True)
+        ]
 
     def _present(self, nodes: Iterable[Node | None]) -> list[int]:
         return [self._nodes[node] for node in nodes if node and node in self._nodes]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import takewhile
+from typing import TypeVar
 
 from attrs import frozen
 
 from gepass.ir import EngineSpec, Node, Plan
 
 Row = tuple[str, ...]
+_T = TypeVar("_T")
+_K = TypeVar("_K", bound=Hashable)
 
 
 @frozen
@@ -25,6 +28,13 @@ class Section:
         if most is None or len(self.rows) <= most + 1:
             return self
         return Section(self.title, self.rows[:most], self.header, len(self.rows) - most)
+
+
+def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
+    groups: dict[_K, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def op_mix(nodes: Iterable[Node], most: int = 4) -> str:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
-from gepass.ir import Copy, Plan, Split
+from gepass.ir import Plan
 from gepass.ir.record import BuiltKernel
 from gepass.partition.copies import find_transfers
 from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import (
     Section,
+    grouped,
     module_span,
     node_label,
     op_mix,
     size_text,
-    some_names,
     weights_text,
 )
-from gepass.report.transfers import transfers_section
+from gepass.report.transfers import copies_section, transfers_section
 from gepass.support.diagnostics import counted
 
 _BAR = 20
@@ -32,14 +31,14 @@ def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
         _built(plan).at_most(5),
         Section("Cuts", [(line,) for line in (plan.record.cuts_unknown or "").splitlines()]),
         _splits(plan).at_most(3),
-        _copies(plan).at_most(2),
+        copies_section(plan).at_most(2),
         transfers_section(plan).at_most(2),
         _rules(plan).at_most(7),
     ]
-    return [Section(headline(plan, title, peak_bytes)), *(s for s in sections if s.rows)]
+    return [Section(f"{title}: {headline(plan, peak_bytes)}"), *(s for s in sections if s.rows)]
 
 
-def headline(plan: Plan, title: str, peak_bytes: int | None) -> str:
+def headline(plan: Plan, peak_bytes: int | None) -> str:
     facts = [f"{counted(len(plan.engine_of), 'node')} in {counted(len(plan.kernels), 'kernel')}"]
     if len(plan.streams) > 1 or plan.events:
         facts += [counted(len(plan.streams), "stream"), counted(len(plan.events), "event")]
@@ -48,7 +47,7 @@ def headline(plan: Plan, title: str, peak_bytes: int | None) -> str:
         facts.append(counted(len(transfers), "transfer"))
     if peak_bytes:
         facts.append(f"peak memory {size_text(peak_bytes)}")
-    return f"{title}: {', '.join(facts)}"
+    return ", ".join(facts)
 
 
 def _engines(plan: Plan) -> Section:
@@ -59,16 +58,8 @@ def _engines(plan: Plan) -> Section:
         share = count / len(plan.engine_of)
         launches = counted(kernels[engine], "kernel")
         bar = "#" * max(1, round(share * _BAR))
-        rows.append(
-            (
-                engine.name,
-                counted(count, "node"),
-                f"{share:.0%}",
-                launches,
-                weights_text(plan, engine),
-                bar,
-            )
-        )
+        weights = weights_text(plan, engine)
+        rows.append((engine.name, counted(count, "node"), f"{share:.0%}", launches, weights, bar))
     return Section("Engines", rows)
 
 
@@ -111,26 +102,11 @@ def built_members(built: BuiltKernel) -> str:
 
 
 def _splits(plan: Plan) -> Section:
-    """One row stands for the splits whose reasons differ only in the names that they quote."""
-    alike: dict[str, list[Split]] = {}
-    for split in plan.splits:
-        alike.setdefault(re.sub(r'"[^"]*"', "", split.reason), []).append(split)
     rows = []
-    for first, *others in alike.values():
+    for first, *others in grouped(plan.splits, lambda split: split.reason.key).values():
         more = f" (and {len(others):,} like it)" if others else ""
         rows.append((first.scope, f"at {node_label(first.node)}: {first.reason}{more}"))
     return Section("Splits", rows)
-
-
-def _copies(plan: Plan) -> Section:
-    routes: dict[str, list[Copy]] = {}
-    for copy in plan.copies:
-        routes.setdefault(f"{copy.source} -> {copy.target}", []).append(copy)
-    rows = [
-        (route, counted(len(copies), "tensor"), some_names([c.tensor.name for c in copies], 1))
-        for route, copies in routes.items()
-    ]
-    return Section("Copies", rows)
 
 
 def _rules(plan: Plan) -> Section:

@@ -1,4 +1,4 @@
-"""The model's inputs and outputs that cross between memories in every run."""
+"""What crosses between memories: copies between kernels, and transfers of inputs and outputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from gepass.ir import Copy, Plan, byte_size
 from gepass.partition.copies import find_transfers
-from gepass.report.sections import Section, size_text, some_names
+from gepass.report.sections import Section, grouped, size_text, some_names
 from gepass.support.diagnostics import counted
 
 
@@ -23,20 +23,28 @@ def transfer_entry(transfer: Copy) -> dict[str, Any]:
     }
 
 
-def transfers_section(plan: Plan) -> Section:
-    routes: dict[str, list[Copy]] = {}
-    for transfer in find_transfers(plan):
-        routes.setdefault(f"{transfer.source} -> {transfer.target}", []).append(transfer)
+def copies_section(plan: Plan) -> Section:
     rows = [
-        (
-            route,
-            counted(len(transfers), _kind(transfers[0])),
-            _total(transfers),
-            some_names([transfer.tensor.name for transfer in transfers], 1),
-        )
-        for route, transfers in routes.items()
+        (route, counted(len(copies), "tensor"), _names(copies))
+        for route, copies in grouped(plan.copies, _route).items()
+    ]
+    return Section("Copies", rows)
+
+
+def transfers_section(plan: Plan) -> Section:
+    rows = [
+        (route, counted(len(copies), _kind(copies[0])), _total(copies), _names(copies))
+        for route, copies in grouped(find_transfers(plan), _route).items()
     ]
     return Section("Transfers in each run", rows)
+
+
+def _route(copy: Copy) -> str:
+    return f"{copy.source} -> {copy.target}"
+
+
+def _names(copies: list[Copy]) -> str:
+    return some_names([copy.tensor.name for copy in copies], 1)
 
 
 def _kind(transfer: Copy) -> str:

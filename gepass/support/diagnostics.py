@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar, Literal, Self
 
 from attrs import field, frozen
 
@@ -46,8 +46,45 @@ class Span:
         end = text.find("\n", self.start)
         return text[self.start - self.column + 1 : end if end >= 0 else len(text)]
 
+    def find(self, text: str) -> Span | None:
+        start = self.source.text.find(text, self.start, self.end)
+        return None if start < 0 else Span(self.source, start, start + len(text))
+
     def __str__(self) -> str:
         return f"{self.source.path}:{self.line}:{self.column}"
+
+
+Edit = tuple[Span, str]
+"""A span, and the text that replaces it."""
+
+
+@frozen
+class Fix:
+    title: str
+    edits: tuple[Edit, ...]
+
+
+def change(span: Span, new: str) -> Fix:
+    return Fix(f"Change to `{' '.join(new.split())}`", ((span, new),))
+
+
+@frozen
+class Respelling:
+    """A fix of one word, wherever that stands in the diagnostic's main span."""
+
+    old: str
+    new: str
+
+
+class Hint(str):
+    """Advice, with the ways in which an editor can follow it."""
+
+    fixes: tuple[Fix | Respelling, ...]
+
+    def __new__(cls, text: str, *fixes: Fix | Respelling) -> Self:
+        hint = super().__new__(cls, text)
+        hint.fixes = fixes
+        return hint
 
 
 @frozen
@@ -59,6 +96,15 @@ class Diagnostic:
     spans: tuple[Span, ...] = ()
     hint: str | None = None
     notes: tuple[str, ...] = ()
+    code: str = field(default="other", kw_only=True)
+    """What it is about, such as `unknown-name`. Programs go by this, since wording may change."""
+
+    def fixes(self) -> Iterator[Fix]:
+        for fix in self.hint.fixes if isinstance(self.hint, Hint) else ():
+            if isinstance(fix, Fix):
+                yield fix
+            elif self.spans and (word := self.spans[0].find(fix.old)):
+                yield change(word, fix.new)
 
     def render(self) -> str:
         """The message as it is printed, with nothing in it that could steer a terminal."""
@@ -92,6 +138,7 @@ class GepassError(Exception):
     """The base of every error that gepass raises."""
 
     exit_status: ClassVar[int] = 2
+    default_code: ClassVar[str] = "other"
 
     def __init__(
         self,
@@ -99,9 +146,11 @@ class GepassError(Exception):
         *spans: Span,
         hint: str | None = None,
         notes: Iterable[str] = (),
+        code: str | None = None,
     ) -> None:
         if isinstance(problem, str):
-            problem = [Diagnostic("error", problem, spans, hint, tuple(notes))]
+            code = code or self.default_code
+            problem = [Diagnostic("error", problem, spans, hint, tuple(notes), code=code)]
         self.diagnostics = tuple(problem)
         super().__init__(self.diagnostics)
 
@@ -112,17 +161,21 @@ class GepassError(Exception):
 class InputError(GepassError):
     """Bad usage, or an input that is unreadable or invalid."""
 
+    default_code = "input"
+
 
 class PlanError(GepassError):
     """The rules failed on this graph: a conflict, an `error`, a failed test or verification."""
 
     exit_status = 1
+    default_code = "plan"
 
 
 class LaunchError(GepassError):
     """A kernel could not be compiled or run."""
 
     exit_status = 1
+    default_code = "launch"
 
 
 def printable(text: str) -> str:
@@ -132,13 +185,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def did_you_mean(name: str, known: Iterable[str], most: int = 1, cutoff: float = 0.6) -> str | None:
+def did_you_mean(
+    name: str, known: Iterable[str], most: int = 1, cutoff: float = 0.6
+) -> Hint | None:
     """A hint that names the known names nearest to `name`, if any is near."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, most, cutoff)
-    if not nearest:
-        return None
-    return "did you mean " + " or ".join(f"`{by_folded[match]}`" for match in nearest) + "?"
+    matches = difflib.get_close_matches(name.casefold(), by_folded, most, cutoff)
+    nearest = [by_folded[match] for match in matches]
+    text = f"did you mean {' or '.join(f'`{each}`' for each in nearest)}?"
+    return Hint(text, *(Respelling(name, each) for each in nearest)) if nearest else None
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from onnx import defs
@@ -25,6 +26,7 @@ from gepass.engines.interface import YES, AcceptedLoss, Engine, OpInfo, Stages, 
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.ir.plan import HOST_MEMORY
+from gepass.ir.reasons import Reason, Refused
 from gepass.support.diagnostics import Diagnostic, LaunchError
 from gepass.targets.onnx.pieces import weightless_node
 from gepass.targets.onnx.source import model_source, signature
@@ -91,7 +93,7 @@ class OrtEngine(Engine):
             else:
                 guard_of(self._settings.provider_name).call(require_taken, nodes, self._settings)
         except RefusedError as refusal:
-            return no(self._reason(node, refusal))
+            return self._refusal(node, refusal)
         if node.domain:
             model_source(node.graph).custom_op_libraries.update(self._settings.custom_ops)
         return _UNCHECKED if self._settings.provider.absence else YES
@@ -109,21 +111,28 @@ class OrtEngine(Engine):
             # Some ops are expanded, or checked, by their operands' ranks and values.
             attempt(in_context=True)
 
-    def _reason(self, node: Node, refusal: RefusedError) -> str:
+    def _refusal(self, node: Node, refusal: RefusedError) -> Support:
         text = str(refusal)
         if "is not a registered function/op" in text or "No Op registered" in text:
             version = "" if node.domain else f" in operator set {node.version}"
-            return f"ONNX Runtime knows no op {full_name(node)}{version}"
+            return no(f"ONNX Runtime knows no op {full_name(node)}{version}", Refused.UNKNOWN_OP)
         if refusal.unimplemented or LEFT_TO_THE_CPU in text:
-            return f"it has no kernel for {node.op} on {operand_types(node)}"
-        return f"ONNX Runtime refuses it: {text}"
+            # The refusal is the same whether the op or only this type lacks a kernel.
+            kind = Refused.TYPE if (node.domain, node.op) in self._listed else Refused.OP
+            return no(f"it has no kernel for {node.op} on {operand_types(node)}", kind)
+        return no(f"ONNX Runtime refuses it: {text}")
+
+    @cached_property
+    def _listed(self) -> set[tuple[str, str]]:
+        return {(info.domain, info.op) for info in self.ops()}
 
     def keeps_precision(self, node: Node) -> Support:
         loss = self._settings.loss(node.op)
         if loss is None or all(tensor.dtype != "float32" for tensor in node.tensors):
             return YES
         accepted = loss.by_default or self.spec.options.get(PREFERRED)
-        return AcceptedLoss(False, loss.reason) if accepted else no(loss.reason)
+        reason = Reason(loss.reason, Refused.PRECISION)
+        return AcceptedLoss(False, reason) if accepted else no(reason)
 
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)

@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from gepass.ir import Node
+from gepass.ir.reasons import Reason, Refused
 from gepass.lang.check.terms import Term
 from gepass.support.diagnostics import Span
 from gepass.targets import target_of
@@ -32,25 +33,27 @@ class OpRow:
     static: bool
     where: Term | None
 
-    def objection(self, node: Node, holds: Holds) -> str | None:
+    def unmet_column(self, node: Node, holds: Holds) -> Reason | None:
         """The first column that the node does not meet. Nodes that fail alike get the same text."""
         if self.domain not in (None, node.domain.casefold()):
-            return f"`domain`: {node.domain or 'ai.onnx'} is not {self.domain or 'ai.onnx'}"
+            text = f"`domain`: {node.domain or 'ai.onnx'} is not {self.domain or 'ai.onnx'}"
+            return Reason(text, Refused.OP)
         for tensor in target_of(node.graph).data_tensors(node) if self.dtypes else ():
             if tensor.dtype not in self.dtypes:
                 dtype = tensor.dtype or "an unknown type"
-                return f"`dtypes`: {dtype} is not {' or '.join(self.dtypes)}"
+                return Reason(f"`dtypes`: {dtype} is not {' or '.join(self.dtypes)}", Refused.TYPE)
         if self.max_rank is not None:
             ranks = [tensor.rank for tensor in node.tensors]
             if (rank := max(rank or 0 for rank in ranks or [0])) > self.max_rank:
-                return f"`max_rank`: {rank} is above {self.max_rank}"
+                return Reason(f"`max_rank`: {rank} is above {self.max_rank}", Refused.RANK)
             if None in ranks:
-                return "`max_rank`: a rank is unknown"
+                return Reason("`max_rank`: a rank is unknown", Refused.RANK)
         if self.static and not node.static:
-            return "`static`: a shape is dynamic"
+            return Reason("`static`: a shape is dynamic", Refused.SHAPE)
         if self.where is not None and not (truth := holds(self.where, node)):
             condition = " ".join(self.where.span.source.text.split())
-            return f"`where`: {condition} is {'unknown' if truth is None else 'false'}"
+            verdict = "unknown" if truth is None else "false"
+            return Reason(f"`where`: {condition} is {verdict}", Refused.CONDITION)
         return None
 
 
@@ -60,15 +63,17 @@ class OpTable:
     rows: Mapping[str, Sequence[OpRow]]
     """By op, in lower case. The rows of one op are alternatives."""
 
-    def refusal(self, node: Node, holds: Holds) -> str | None:
+    def refusal(self, node: Node, holds: Holds) -> Reason | None:
         rows = self.rows.get(node.op.casefold())
         if rows is None:
-            return f"{self.path.name} has no row whose `op` is {node.op}"
-        objections = []
+            return Reason(f"{self.path.name} has no row whose `op` is {node.op}", Refused.OP)
+        unmet = []
         for row in rows:
-            if (objection := row.objection(node, holds)) is None:
+            if (column := row.unmet_column(node, holds)) is None:
                 return None
-            objections.append(f"row {row.number}, {objection}")
-        if len(objections) > _ROWS_SHOWN + 1:
-            objections[_ROWS_SHOWN:] = [f"and {len(objections) - _ROWS_SHOWN:,} more rows"]
-        return f"{self.path.name} {'; '.join(objections)}"
+            unmet.append(column)
+        shown = [f"row {row.number}, {column}" for row, column in zip(rows, unmet, strict=True)]
+        if len(shown) > _ROWS_SHOWN + 1:
+            shown[_ROWS_SHOWN:] = [f"and {len(shown) - _ROWS_SHOWN:,} more rows"]
+        nearest = max(unmet, key=lambda column: column.kind.value)
+        return Reason(f"{self.path.name} {'; '.join(shown)}", nearest.kind)

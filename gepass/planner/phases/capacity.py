@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from gepass.ir import EngineSpec, Node, Plan, Tensor
 from gepass.ir.graph import file_order
+from gepass.ir.reasons import Placed, Reason
 from gepass.planner.phases.constrain import Constraints, Refusal
 from gepass.support.diagnostics import PlanError, counted
 
@@ -52,12 +53,13 @@ class _Filling:
         for unit in constraints.units(node for node in placed if node not in constraints.pins):
             weights = self._weights(unit)
             if _size(weights) > self._capacity:
-                self._ban(unit, f"its weights alone are over {limit}")
+                self._ban(unit, Reason(f"its weights alone are over {limit}", Placed.CAPACITY))
             elif self._bytes + _size(weights - self._held) > self._capacity:
                 # Those on other engines too, or they could still take the room that is left.
                 start = min(map(file_order, unit))
                 later = (n for n in nodes if n.index >= start and n not in self._admitted)
-                self._ban(later, f'{limit} is used up at "{unit[0].name}"')
+                used_up = f'{limit} is used up at "{unit[0].name}"'
+                self._ban(later, Reason(used_up, Placed.CAPACITY, like=limit))
                 break
             else:
                 self._admit(unit)
@@ -85,7 +87,7 @@ class _Filling:
         self._held |= added
         self._admitted.update(nodes)
 
-    def _ban(self, nodes: Iterable[Node], reason: str) -> None:
+    def _ban(self, nodes: Iterable[Node], reason: Reason) -> None:
         for node in nodes:
             self._constraints.refuse(self._engine, Refusal(node, reason))
 

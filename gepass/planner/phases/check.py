@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally
@@ -11,9 +12,10 @@ from gepass.ir.quantised import quantised_units
 from gepass.ir.record import Miss
 from gepass.lang import actions
 from gepass.lang.check.patterns import op_type
+from gepass.lang.fixes import add_to_block
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
-from gepass.support.diagnostics import Diagnostic, did_you_mean, one_of
+from gepass.support.diagnostics import Diagnostic, Hint, did_you_mean, one_of
 from gepass.targets import target_of
 
 
@@ -24,6 +26,7 @@ def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
             "error" if isinstance(action, actions.Error) else "warning",
             action.message,
             (action.origin.span,) if action.origin.span else (),
+            code="rule",
         )
         for action in log.actions(actions.Warn)
     )
@@ -40,22 +43,23 @@ def check(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
 
 def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
     message = f"the rule `{rule.name}` never matched"
-    default_hint = "if that is expected on some graphs, mark it `optional`"
+    warning = partial(Diagnostic, "warning", code="never-matched")
+    advice = "if that is expected on some graphs, mark it `optional`"
+    default_hint = Hint(advice, add_to_block(rule.span, "optional"))
     if miss := tally.nearest_miss:
         spans = (miss.clause or rule.span,)
-        return Diagnostic("warning", message, spans, default_hint, tuple(describe_miss(miss)))
+        return warning(message, spans, default_hint, tuple(describe_miss(miss)))
 
     present = {(domain, node.op) for node in plan.engine_of for domain in (None, node.domain)}
     ops = {f"{domain}::{op}" if domain else op for domain, op in present}
     unmet = set().union(*(types for types in rule.pattern.op_types if types.isdisjoint(present)))
     absent = [(op, span) for op, span in rule.op_types if op_type(op) in unmet]
+    tally.absent_ops = [op for op, _ in absent]
     for op, span in absent:
         if hint := did_you_mean(op, ops):
-            return Diagnostic("warning", f"{message}: the graph has no {op}", (span,), hint)
-    cause = "nothing in the graph has its pattern"
-    if absent:
-        cause = f"the graph has no {' or '.join(op for op, _ in absent)}"
-    return Diagnostic("warning", f"{message}: {cause}", (rule.span,), default_hint)
+            tally.absent_ops = [op]
+            return warning(f"{message}: {tally.why_no_candidate}", (span,), hint)
+    return warning(f"{message}: {tally.why_no_candidate}", (rule.span,), default_hint)
 
 
 def describe_miss(miss: Miss) -> Iterator[str]:
@@ -71,7 +75,9 @@ def _lost_precision(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnostic
             lossy.setdefault((engine.name, answer.reason), []).append(node)
     for (name, reason), nodes in lossy.items():
         which = one_of([node.name for node in nodes], "node")
-        yield Diagnostic("warning", f"{name} loses precision on {which}: {reason}")
+        yield Diagnostic(
+            "warning", f"{name} loses precision on {which}: {reason}", code="precision"
+        )
 
 
 def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
@@ -83,6 +89,7 @@ def _cut_units(plan: Plan) -> Iterator[Diagnostic]:
             f"the plan cuts through the quantised unit of {one_of(cut, 'node')}",
             notes=("apart from its conversions the op runs in float, and its values may change",),
             hint="keep them on one engine, as the shipped rules try to, and split nowhere between",
+            code="precision",
         )
 
 
@@ -101,4 +108,5 @@ def _engines_remarks(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnosti
         yield Diagnostic(
             "note",
             f"support was not checked on {engines}: no `ops_info` table is set",
+            code="unchecked",
         )

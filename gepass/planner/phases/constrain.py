@@ -10,6 +10,7 @@ from attrs import frozen
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Origin, Plan, Remark
 from gepass.ir.phases import Phase
+from gepass.ir.reasons import Placed, Reason
 from gepass.lang import actions
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.planner.decisions.log import DecisionLog
@@ -35,7 +36,7 @@ class PinnedNode:
 @frozen
 class Refusal:
     node: Node
-    reason: str
+    reason: Reason
     origin: Origin | None = None
 
     def __str__(self) -> str:
@@ -75,7 +76,7 @@ class Constraints:
             self._units.update(dict.fromkeys(unit, tuple(unit)))
 
     def ban(self, node: Node, engine: EngineSpec, verb: str, origin: Origin) -> None:
-        self.refuse(engine, Refusal(node, f"{verb} by `{origin.rule}`", origin))
+        self.refuse(engine, Refusal(node, Reason(f"{verb} by `{origin.rule}`", Placed.BAN), origin))
 
     def refuse(self, engine: EngineSpec, refusal: Refusal) -> None:
         """For the rest of the run. Of several reasons, the first is kept."""
@@ -88,7 +89,7 @@ class Constraints:
     def refusal(self, unit: Unit, engine: EngineSpec, *, pinned: bool = False) -> Refusal | None:
         """Why the unit cannot go on the engine, pins aside. A pin overrules a mere guess."""
         if engine in self.excluded:
-            return Refusal(unit[0], "excluded from this run")
+            return Refusal(unit[0], Reason("excluded from this run", Placed.BAN))
         for node in unit:
             support = self.registry.supports(engine, node)
             if not support and (support.checked or not pinned):

@@ -9,6 +9,7 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import Node, Plan, Remark, Scope, Split
 from gepass.ir.graph import file_order
 from gepass.ir.phases import Phase
+from gepass.ir.reasons import Reason, Separated
 from gepass.lang import actions
 from gepass.lang.library.display import show
 from gepass.partition.copies import find_copies
@@ -34,7 +35,7 @@ def group(
         scope.members = [node for node in members if node not in splits.around]
         for node in members:
             if origin := splits.around.get(node):
-                reason = f"`{origin.rule}` splits around it"
+                reason = Reason(f"`{origin.rule}` splits around it", Separated.RULE)
                 taken_out.append(Split(scope.name, node, reason, forced=False, origin=origin))
     plan.scopes = sorted((s for s in scopes if s.members), key=lambda s: s.members[0].index)
 

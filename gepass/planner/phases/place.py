@@ -8,14 +8,18 @@ from attrs import frozen
 
 from gepass.engines.interface import AcceptedLoss, Support
 from gepass.ir import EngineSpec, Node, Origin, Plan
+from gepass.ir.reasons import Placed, Reason, Refused
 from gepass.planner.phases.constrain import Constraints, Refusal, Unit
 from gepass.support.diagnostics import PlanError, counted
+
+_RECORDED = Reason("the graph's file, or its op type, puts it there", Placed.FILE)
+_ONLY_LOSSY = Reason("no engine that keeps its precision is left", Refused.PRECISION)
 
 
 @frozen
 class Choice:
     engine: EngineSpec
-    reason: str | None = None
+    reason: Reason | None = None
     """None where the engine is simply the cheapest."""
     origin: Origin | None = None
 
@@ -31,7 +35,10 @@ def place(plan: Plan, constraints: Constraints) -> None:
             assign(plan, unit, choice)
     if unplaced:
         nodes = counted(sum(map(len, unplaced)), "node")
-        raise PlanError(f"no engine can run {nodes}", notes=_refusals(constraints, unplaced))
+        refusals = (constraints.refusal(u, e) for u in unplaced for e in constraints.by_cost)
+        unknown = any(each and each.reason.kind is Refused.UNKNOWN_OP for each in refusals)
+        notes, code = _refusals(constraints, unplaced), "unknown-op" if unknown else "no-engine"
+        raise PlanError(f"no engine can run {nodes}", notes=notes, code=code)
 
 
 def assign(plan: Plan, unit: Unit, choice: Choice) -> None:
@@ -50,18 +57,17 @@ def choose(plan: Plan, constraints: Constraints, unit: Unit) -> Choice | None:
     """The engine of a unit that no `place` speaks about."""
     first = unit[0]
     if pin := constraints.pins.get(first):
-        return Choice(pin.engine, str(pin), pin.origin)
+        return Choice(pin.engine, Reason(str(pin), Placed.RULE), pin.origin)
     lossy = cause = passed_over = None
     for engine, reason in _preferences(plan, constraints, first):
         if refusal := constraints.refusal(unit, engine):
             cause = cause or _rule_behind(constraints, unit, engine, refusal)
-            passed_over = (
-                passed_over or f"the next choice, as {engine.name} refuses it: {refusal.reason}"
-            )
+            prefix = f"the next choice, as {engine.name} refuses it: "
+            passed_over = passed_over or refusal.reason.after(prefix)
         elif any(map(_is_avoided, map(constraints.registry[engine].keeps_precision, unit))):
-            lossy = lossy or Choice(engine, "no engine that keeps its precision is left")
+            lossy = lossy or Choice(engine, _ONLY_LOSSY)
         elif cause is not None:
-            return Choice(engine, f"the next choice, as {cause.reason}", cause.origin)
+            return Choice(engine, cause[0].after("the next choice, as "), cause[1])
         else:
             return Choice(engine, reason or passed_over)
     return lossy
@@ -73,11 +79,12 @@ def _is_avoided(precision: Support) -> bool:
 
 def _preferences(
     plan: Plan, constraints: Constraints, node: Node
-) -> Iterator[tuple[EngineSpec, str | None]]:
+) -> Iterator[tuple[EngineSpec, Reason | None]]:
     if node.recorded_engine is not None:
-        yield plan.engines[node.recorded_engine], "the graph's file, or its op type, puts it there"
+        yield plan.engines[node.recorded_engine], _RECORDED
     elif node.parent is not None and node.parent in plan.engine_of:
-        yield plan.engine_of[node.parent], f'it follows its owner "{node.parent.name}"'
+        reason = Reason(f'it follows its owner "{node.parent.name}"', Placed.OWNER)
+        yield plan.engine_of[node.parent], reason
     for engine in constraints.by_cost:
         if engine.automatic:
             yield engine, None
@@ -85,13 +92,15 @@ def _preferences(
 
 def _rule_behind(
     constraints: Constraints, unit: Unit, engine: EngineSpec, refusal: Refusal
-) -> Choice | None:
+) -> tuple[Reason, Origin] | None:
     if refusal.origin is not None:
         who = "it" if len(unit) == 1 else f'"{refusal.node.name}"'
-        return Choice(engine, f"on {engine.name} {who} is {refusal.reason}", refusal.origin)
+        like = engine.name, len(unit) == 1
+        return refusal.reason.after(f"on {engine.name} {who} is ", like), refusal.origin
     tie = constraints.tied_by.get(refusal.node)
     if tie is not None and any(constraints.refusal((node,), engine) is None for node in unit):
-        return Choice(engine, f"{engine.name} refuses its partner {refusal}", tie)
+        prefix = f'{engine.name} refuses its partner "{refusal.node.name}": '
+        return refusal.reason.after(prefix, like=engine.name), tie
     return None
 
 

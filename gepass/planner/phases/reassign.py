@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from gepass.ir import EngineSpec, Node, Origin, Plan, Remark
 from gepass.ir.phases import Phase
+from gepass.ir.reasons import Placed, Reason
 from gepass.lang.actions import Mark, Place
 from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.program import Rule
@@ -180,7 +181,7 @@ class _Fixpoint:
         """One pair serves all the matches of an action that name one engine."""
         key = origin, engine = action.origin, action.engine
         if key not in self._orders:
-            reason = f"placed by `{origin.rule}` (priority {origin.priority})"
+            reason = Reason(f"placed by `{origin.rule}` (priority {origin.priority})", Placed.RULE)
             self._orders[key] = Claim(engine, origin, str(action)), Choice(engine, reason, origin)
         return self._orders[key]
 

@@ -40,11 +40,12 @@ def rewrite(
         for candidate in candidates_of(firing, action)
     ]
     if candidates and not target.rewritable:
-        remark = candidates[0].remark
+        first = candidates[0].rewrite
+        verb = "replace" if first.function else "expand"
         raise PlanError(
-            f"`{remark.said.split()[0]}` cannot be used on a {target.format.upper()} graph, "
+            f"`{verb}` cannot be used on a {target.format.upper()} graph, "
             "whose ops gepass has no definitions of",
-            *filter(None, [remark.origin.span]),
+            *filter(None, [first.origin.span]),
             hint='add `where graph.format == "onnx"` to the rule',
         )
 

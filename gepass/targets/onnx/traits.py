@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from onnx import NodeProto
 
 from gepass.ir import Node
+from gepass.ir.reasons import Reason, Refused
 from gepass.targets.onnx.inference.backends import REFUSALS, ask_schema
 from gepass.targets.onnx.pieces import called_functions
 from gepass.targets.onnx.protos import nested_nodes
@@ -53,12 +54,13 @@ def operand_types(node: Node) -> str:
     return " and ".join(dict.fromkeys(map(describe_type, tensors)))
 
 
-def untyped(node: Node) -> str | None:
+def untyped(node: Node) -> Reason | None:
     """Why no model can be made of the node alone, if the type of an input is unknown."""
     for tensor in node.inputs:
         if tensor is not None and tensor.dtype is None:
             maker = f", from {full_name(tensor.producer)}," if tensor.producer else ""
-            return f'the type of its input "{tensor.name}"{maker} is unknown'
+            text = f'the type of its input "{tensor.name}"{maker} is unknown'
+            return Reason(text, Refused.TYPE, like=maker)
     return None
 
 

@@ -19,7 +19,7 @@ function sectionsOf(item) {
     const columns = Array.from({ length: width }, (_, place) => {
       const text = (row) => row[place] ?? "";
       const isLabel = !title && !place;
-      return column(header[place] ?? "", text, (row) => (isLabel ? text(row) : prose(text(row))));
+      return column(header[place] ?? "", text, (row) => (isLabel ? text(row) : prose(text(row), title ? null : item.scope)));
     });
     return [title ? heading(prose(title)) : null, table(rows, columns)];
   });

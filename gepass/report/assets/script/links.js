@@ -20,23 +20,21 @@ export function links(items, most = 4) {
 
 const among = (kinds, name) => kinds.map((kind) => find(kind, name)).find(Boolean);
 
-function named(token, before) {
+function named(token, scope) {
   const inner = token.slice(1, -1);
   if (token[0] === "`") return among(["rule", "engine", "node"], inner);
-  if (token[0] === '"') {
-    const kinds = /scope $/.test(before) ? ["scope"] : ["node", "tensor", "scope"];
-    return among(kinds, inner) ?? rewriteOf.get(inner);
-  }
+  if (token[0] === '"') return inner === scope?.name ? scope : among(["node", "tensor", "scope"], inner) ?? rewriteOf.get(inner);
   // A bare word is taken for a node's or a module's name only if it cannot be an English one.
   return among(/[\d_./]/.test(token) ? ["kernel", "engine", "module", "node"] : ["engine"], token);
 }
 
-export function prose(text) {
+/** A scope may share its name with a node. Where the text speaks of one, it is given as `scope`. */
+export function prose(text, scope) {
   const whole = among(["engine", "rule", "module"], text);
   if (whole) return link(whole);
   const parts = text.split(/("[^"]*"|`[^`]*`|[^\s"`,;()]*[^\s"`,;():.])/);
   return parts.map((part, place) => {
-    const item = place % 2 && named(part, parts.slice(Math.max(0, place - 2), place).join(""));
+    const item = place % 2 && named(part, scope);
     return item ? link(item, part) : part;
   });
 }

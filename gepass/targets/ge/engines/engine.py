@@ -9,6 +9,7 @@ from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
+from gepass.ir.reasons import Reason, Refused
 from gepass.support.diagnostics import InputError
 from gepass.targets.ge.engines.op_table import OpTables, table_files
 from gepass.targets.ge.vocabulary import COLLECTIVE, ELIGIBLE, SUPER_KERNEL, VIEW_OPS, number_of
@@ -74,7 +75,7 @@ class AscendEngine(Engine):
             return self._tables.supports(node)
         if name in _OWN_OPS and not (starts_here or node.op.startswith(_OWN_OPS[name])):
             reason = f"without an op table it takes only its own ops, and {node.op} is not one"
-            return Support(False, reason, checked=False)
+            return Support(False, Reason(reason, Refused.OP), checked=False)
         return _AT_ITS_WORD
 
     def can_fuse(self, node: Node) -> Support:

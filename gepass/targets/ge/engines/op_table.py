@@ -10,6 +10,7 @@ from typing import Any
 
 from gepass.engines.interface import YES, OpInfo, Support, no
 from gepass.ir import Node
+from gepass.ir.reasons import Refused
 from gepass.support.diagnostics import InputError
 from gepass.support.files import read_text
 from gepass.targets.ge.engines.ports import Port, Ports, bind_ports
@@ -62,8 +63,8 @@ class OpTables:
     def supports(self, node: Node) -> Support:
         if node.op not in self._entries:
             if len(self._files) > 1:
-                return no(f"none of its {len(self._files)} op tables has {node.op}")
-            return no(f"its op table, {self._files[0].name}, has no {node.op}")
+                return no(f"none of its {len(self._files)} op tables has {node.op}", Refused.OP)
+            return no(f"its op table, {self._files[0].name}, has no {node.op}", Refused.OP)
         answers = [self._fits(node, entry) for entry in self._entries[node.op]]
         return YES if any(answers) else answers[0]
 
@@ -79,9 +80,12 @@ class OpTables:
             given = f"{tensor.dtype or 'any type'} in {tensor.format} as {place}"
             if own and not columns:
                 others = " and ".join(fitted)
-                return no(f"its {node.op} takes {given}, but not together with {others}")
+                return no(
+                    f"its {node.op} takes {given}, but not together with {others}", Refused.TYPE
+                )
             if not own:
-                return no(f"its {node.op} takes no {given}, only the {port.offer(tensor.dtype)}")
+                offer = port.offer(tensor.dtype)
+                return no(f"its {node.op} takes no {given}, only the {offer}", Refused.TYPE)
             fitted.append(given)
         return YES
 

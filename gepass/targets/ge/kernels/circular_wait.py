@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from gepass.ir import Node, Split
+from gepass.ir.reasons import Reason, Separated
 from gepass.targets.ge.kernels.stream_steps import Lane, Piece, Schedule, StreamStep, needs
 from gepass.targets.ge.schedule import event_key
 from gepass.targets.ge.vocabulary import NO_STREAM
@@ -15,7 +16,7 @@ def split_at(piece: Piece, step: StreamStep, reason: str, path: Sequence[Node] =
     """The record of a cut before `step`. It names the first member that the cut puts off."""
     while step.op is None:
         step = step.lane.steps[step.offset + 1]
-    return Split(piece.scope.name, step.op, reason, path=path)
+    return Split(piece.scope.name, step.op, Reason(reason, Separated.DEADLOCK), path=path)
 
 
 def describe_wait(step: StreamStep, source: StreamStep) -> str:

@@ -10,6 +10,7 @@ from attrs import frozen
 
 from gepass.engines.interface import Support
 from gepass.ir import Graph, Node, Origin, Scope, Split
+from gepass.ir.reasons import Reason, Separated
 from gepass.partition.kernels import SplitRequests
 from gepass.support.diagnostics import counted
 from gepass.targets.ge.kernels.stream_steps import Lane, Schedule, StreamStep, by_position
@@ -54,12 +55,13 @@ class Cutter:
         splits: list[Split] = []
         for graph, members in by_graph.items():
             first = members[0].node
-            if reason := why_nothing_fuses(graph):
+            if why := why_nothing_fuses(graph):
+                reason = Reason(why, Separated.UNFUSABLE, like=root_of(graph).static)
                 splits.append(Split(scope.name, first, reason, forced=False))
                 continue
             if groups:
-                reason = f'it lies in another graph, "{graph.name}"'
-                splits.append(Split(scope.name, first, reason))
+                why = f'it lies in another graph, "{graph.name}"'
+                splits.append(Split(scope.name, first, Reason(why, Separated.PLACEMENT, "graph")))
             groups += self._cut_graph(scope, sorted(members, key=by_position), splits)
         return groups, splits
 
@@ -78,7 +80,8 @@ class Cutter:
                 eligible.append(step)
             else:
                 refused.append(step)
-                splits.append(Split(scope.name, step.node, f"it cannot be fused: {answer.reason}"))
+                reason = Reason(f"it cannot be fused: {answer.reason}", Separated.UNFUSABLE)
+                splits.append(Split(scope.name, step.node, reason))
         lanes: dict[Lane, list[StreamStep]] = {}
         for step in eligible:
             lanes.setdefault(step.lane, []).append(step)
@@ -101,14 +104,15 @@ class Cutter:
         for start, request in self._requested(eligible):
             if start not in starts:
                 starts.add(start)
-                reason = f"`{request.origin.rule}` splits {request.side} it"
+                reason = Reason(f"`{request.origin.rule}` splits {request.side} it", Separated.RULE)
                 splits.append(Split(scope.name, request.node, reason, False, origin=request.origin))
 
         groups = []
         for start, end in pairwise(sorted({0, *starts, len(eligible)})):
             size = scope.max_nodes or end - start
             groups += [eligible[at : min(at + size, end)] for at in range(start, end, size)]
-            reason = f"the piece before it has {counted(size, 'node')}, which is `max_nodes`"
+            why = f"the piece before it has {counted(size, 'node')}, which is `max_nodes`"
+            reason = Reason(why, Separated.MAX_NODES)
             splits += [
                 Split(scope.name, eligible[at].node, reason, False, origin=scope.origin)
                 for at in range(start + size, end, size)
@@ -145,6 +149,7 @@ def why_nothing_fuses(graph: Graph) -> str | None:
     return None
 
 
-def _outsider(node: Node) -> str:
+def _outsider(node: Node) -> Reason:
     where = f" on stream {node.stream}" if node.stream >= 0 else ""
-    return f"this {node.op} is not in the scope, and runs between its members{where}"
+    text = f"this {node.op} is not in the scope, and runs between its members{where}"
+    return Reason(text, Separated.PATH)

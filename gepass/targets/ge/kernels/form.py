@@ -12,6 +12,7 @@ from gepass.engines.interface import Support
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Scope, Split
 from gepass.ir.graph import file_order
+from gepass.ir.reasons import Reason, Separated
 from gepass.partition.kernels import SplitRequests, adopt, make_kernel
 from gepass.partition.strict import strict_diagnostic
 from gepass.support.diagnostics import PlanError
@@ -85,7 +86,8 @@ def _scopes_to_form(plan: Plan, root: GeRoot) -> tuple[list[Scope], list[Split]]
         if scope.origin is not None and scope.members:
             scopes.append(evolve(scope, members=scope.members.copy()))
         elif scope.members:
-            splits.append(Split(scope.name, scope.members[0], "GE left it unfused", forced=False))
+            reason = Reason("GE left it unfused", Separated.UNFUSABLE)
+            splits.append(Split(scope.name, scope.members[0], reason, forced=False))
     named = {scope.name: scope for scope in plan.scopes}
     for node, kernel in root.built.items():
         insort(
