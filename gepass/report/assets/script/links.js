@@ -23,12 +23,12 @@ const among = (kinds, name) => kinds.map((kind) => find(kind, name)).find(Boolea
 function named(token, scope) {
   const inner = token.slice(1, -1);
   if (token[0] === "`") return among(["rule", "engine", "node"], inner);
-  if (token[0] === '"') return inner === scope?.name ? scope : among(["node", "tensor", "scope"], inner) ?? rewriteOf.get(inner);
+  if (token[0] === '"') return among(inner === scope ? ["scope"] : ["node", "tensor", "scope"], inner) ?? rewriteOf.get(inner);
   // A bare word is taken for a node's or a module's name only if it cannot be an English one.
   return among(/[\d_./]/.test(token) ? ["kernel", "engine", "module", "node"] : ["engine"], token);
 }
 
-/** A scope may share its name with a node. Where the text speaks of one, it is given as `scope`. */
+/** A scope may share its name with a node. Where the text speaks of one, `scope` is its name. */
 export function prose(text, scope) {
   const whole = among(["engine", "rule", "module"], text);
   if (whole) return link(whole);
