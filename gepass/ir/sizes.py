@@ -281,3 +281,13 @@ def _extreme(choose: Callable[[Iterable[int]], int], sizes: Sequence[Size]) -> S
     if expr is None or len(distinct) == 1:
         return value if expr is None else expr
     return expr.symbols.variable(Call(choose.__name__, tuple(distinct)), value)
+
+
+def text(size: Size, name: Callable[[int], str]) -> str:
+    """Such as `1+2*M*N-K`, given the name of each variable by its number."""
+    added: list[str] = []
+    subtracted: list[str] = []
+    for monomial, factor in terms_of(size).items():
+        number = [] if monomial and abs(factor) == 1 else [str(abs(factor))]
+        (subtracted if factor < 0 else added).append("*".join(number + sorted(map(name, monomial))))
+    return "-".join(["+".join(sorted(added)), *sorted(subtracted)])

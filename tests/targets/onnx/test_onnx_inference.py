@@ -64,6 +64,9 @@ def test_real_models_have_every_rank(name):
     assert [t for t in tensors if t.rank is None and (t.consumers or t.is_output)] == []
 
 
+LENGTHS = "s = Shape(x)  t = Shape(v)  n = Gather(s, zero)  m = Gather(t, zero)"
+
+
 @pytest.mark.parametrize(
     ("body", "shape"),
     [
@@ -74,6 +77,11 @@ def test_real_models_have_every_rank(name):
         ("a = Add(x, v)  y = Mul(a, x)", ("(M|N)", 6)),
         ("s = Shape(v)  e = Equal(s, flat)  t = Where(e, pairs, s)  y = Expand(flat, t)", ("M", 6)),
         ("s = Shape(x)  n = Gather(s, zero)  y = Range(zero, n, one)", ("N",)),
+        ("a = Concat<axis = 0>(x, x, v)  y = Concat<axis = 0>(v, a)", ("(2*M+2*N)", 6)),
+        (f"{LENGTHS}  a = Add(n, one)  b = Sub(a, one)  y = Range(zero, b, one)", ("N",)),
+        (f"{LENGTHS}  a = Add(n, m)  b = Sub(a, n)  y = Range(zero, b, one)", ("M",)),
+        (f"{LENGTHS}  a = Add(n, m)  b = Mul(a, m)  y = Range(zero, b, one)", ("(M+N)*M",)),
+        (f"{LENGTHS}  a = Sub(n, m)  y = Range(zero, a, one)", ("?1",)),  # It may be negative.
         ("y = com.microsoft.Gelu(x)", ("N", 6)),
     ],
 )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.inference.symbols import SymbolicDims
 from gepass.targets.onnx.slicing import clamped_slice
 from gepass.targets.onnx.source import Operation
 from gepass.targets.onnx.types import ValueType
@@ -82,7 +82,7 @@ def slice_arguments(operation: Operation, given: Given) -> dict[int, tuple[Any, 
 
 
 def contents(
-    operation: Operation, given: Given, result: ValueType, symbols: Symbols
+    operation: Operation, given: Given, result: ValueType, symbols: SymbolicDims
 ) -> tuple[Any, ...] | None:
     """The items of a node's small first output, if any of them is known."""
     try:
@@ -102,7 +102,7 @@ def _array(value: ValueType | None) -> NDArray[Any]:
     return np.array(items, object).reshape(value.shape)  # type: ignore[arg-type]
 
 
-def _evaluate(operation: Operation, given: Given, result: ValueType, symbols: Symbols) -> Any:
+def _evaluate(operation: Operation, given: Given, result: ValueType, symbols: SymbolicDims) -> Any:
     op, attrs = operation.op, operation.attrs
     if op in ("Shape", "Size"):
         shape = given[0] and given[0].shape
@@ -140,7 +140,9 @@ def _evaluate(operation: Operation, given: Given, result: ValueType, symbols: Sy
     return [_item(op, column, given, str(result.dtype), symbols) for column in columns]
 
 
-def _item(op: str, operands: tuple[Any, ...], given: Given, dtype: str, symbols: Symbols) -> Any:
+def _item(
+    op: str, operands: tuple[Any, ...], given: Given, dtype: str, symbols: SymbolicDims
+) -> Any:
     if op == "Where":
         return None if operands[0] is None else operands[1 if operands[0] else 2]
     if None in operands:
@@ -156,15 +158,13 @@ def _item(op: str, operands: tuple[Any, ...], given: Given, dtype: str, symbols:
     return function(*numbers).item() if len(numbers) == function.nin else None  # type: ignore[attr-defined]
 
 
-def _symbolic_item(op: str, operands: tuple[Any, ...], dtype: str, symbols: Symbols) -> Any:
+def _symbolic_item(op: str, operands: tuple[Any, ...], dtype: str, symbols: SymbolicDims) -> Any:
     left, right = operands[0], operands[-1]
     match op:
         case "Cast" if dtype in INTEGERS:
             return left
-        case "Add":
-            return symbols.add(left, right)
-        case "Sub" if right in (0, left):
-            return left if right == 0 else 0
+        case "Add" | "Sub":
+            return symbols.add(left, right, 1 if op == "Add" else -1)
         case "Mul":
             return symbols.product(operands)
         case "Div":

@@ -8,7 +8,7 @@ from gepass.ir import Dim, Graph, Node, Tensor
 from gepass.targets.onnx.inference.backends import runtime_outputs
 from gepass.targets.onnx.inference.contents import Given
 from gepass.targets.onnx.inference.inputs import declared_inputs
-from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.inference.symbols import SymbolicDims
 from gepass.targets.onnx.source import graph_source, model_source
 from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type, type_of
 
@@ -16,11 +16,11 @@ Visit = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
 
 
 class ControlFlow:
-    def __init__(self, visit: Visit, symbols: Symbols) -> None:
+    def __init__(self, visit: Visit, symbols: SymbolicDims) -> None:
         self._visit = visit
         self._symbols = symbols
         self._changing: dict[tuple[Node, int], set[int] | None] = {}
-        """For a carried value, the axes seen to change between turns; None if its rank does.
+        """For a carried value, the axes seen to change between iterations; None if its rank does.
 
         Kept between visits, so that nested loops do not multiply each other's rounds.
         """
@@ -64,13 +64,13 @@ class ControlFlow:
             )
         )
         moment = self._symbols.now
-        carried, results = self._settle(node, body, [counter], [condition, *operands[2:]], [])
+        carried, results = self._fixpoint(node, body, [counter], [condition, *operands[2:]], [])
         stacked = [self._stacked(value, 0, None, moment) for value in results[len(carried) :]]
         count, start = (operands[0].items or (None,))[0], operands[1]
         if not (
             isinstance(count, int) and count > 0 and (start.items or start) in ((True,), UNKNOWN)
         ):
-            # With no turn, ONNX Runtime takes the shape of these from the body's declarations.
+            # With no iteration, ONNX Runtime takes their shapes from the body's declarations.
             declared = [
                 read_type(info.type) for info in graph_source(body).proto.output[len(carried) :]
             ]
@@ -92,13 +92,13 @@ class ControlFlow:
                 length, shape = dims.pop(axis), tuple(dims)
             slices.append(ValueType(value.dtype, shape))
         moment = self._symbols.now
-        carried, results = self._settle(node, body, [], operands[:states], slices)
+        carried, results = self._fixpoint(node, body, [], operands[:states], slices)
         return carried + [
             self._stacked(value, _axis(node, "scan_output_axes", at), length, moment)
             for at, value in enumerate(results[states:])
         ]
 
-    def _settle(
+    def _fixpoint(
         self,
         node: Node,
         body: Graph,
@@ -106,19 +106,19 @@ class ControlFlow:
         initial: list[ValueType],
         after: list[ValueType],
     ) -> tuple[list[ValueType], list[ValueType]]:
-        """The types of the carried values that hold in every turn, and the body's outputs."""
+        """The types of the carried values that hold in every iteration, and the body's outputs."""
         while True:
             carried = [self._widened(node, at, value) for at, value in enumerate(initial)]
             results = self._visit(body, [*before, *carried, *after])
-            settled = True
+            converged = True
             for at, (fed, made) in enumerate(zip(carried, results, strict=False)):
                 common = _either(fed, made).shape
                 if common != fed.shape:
-                    settled = False
+                    converged = False
                     self._changing[node, at] = (
                         None if common is None else {i for i, d in enumerate(common) if d is None}
                     )
-            if settled:
+            if converged:
                 return [_either(*pair) for pair in zip(carried, results, strict=False)], results
 
     def _widened(self, node: Node, position: int, value: ValueType) -> ValueType:

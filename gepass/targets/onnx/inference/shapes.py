@@ -7,15 +7,15 @@ from typing import Any
 
 from gepass.ir import Dim, Shape
 from gepass.targets.onnx.inference.contents import Given, argument, items_of, slice_arguments
-from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.inference.symbols import SymbolicDims
 from gepass.targets.onnx.slicing import OPEN_ENDS, clamped_slice
 from gepass.targets.onnx.source import Operation
 
-Rule = Callable[[Operation, Given, Shape | None, Symbols], Shape | None]
+Rule = Callable[[Operation, Given, Shape | None, SymbolicDims], Shape | None]
 
 
 def refined_shape(
-    operation: Operation, given: Given, inferred: Shape | None, symbols: Symbols
+    operation: Operation, given: Given, inferred: Shape | None, symbols: SymbolicDims
 ) -> Shape | None:
     """The shape of a node's first output, given what ONNX inferred for it."""
     rule = _RULES.get(operation.op)
@@ -37,21 +37,23 @@ def _sizes(items: list[Any]) -> Shape:
     return tuple(None if isinstance(item, int) and item < 0 else item for item in items)
 
 
-def _broadcast(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> Shape | None:
+def _broadcast(op: Operation, given: Given, _: Shape | None, symbols: SymbolicDims) -> Shape | None:
     shapes = [value.shape for value in given if value and value.shape is not None]
     if len(shapes) < len(given) or "broadcast" in op.attrs:
         return None
     return symbols.broadcast(shapes)
 
 
-def _matmul(_: Operation, given: Given, inferred: Shape | None, symbols: Symbols) -> Shape | None:
+def _matmul(
+    _: Operation, given: Given, inferred: Shape | None, symbols: SymbolicDims
+) -> Shape | None:
     left, right = _shape(given), _shape(given, 1)
     if inferred is None or left is None or right is None or min(len(left), len(right)) < 2:
         return None
     return symbols.broadcast([left[:-2], right[:-2]]) + inferred[-2:]
 
 
-def _reshape(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> Shape | None:
+def _reshape(op: Operation, given: Given, _: Shape | None, symbols: SymbolicDims) -> Shape | None:
     target, data = argument(op, given, "shape", 1), _shape(given)
     if target is None:
         return None
@@ -63,31 +65,33 @@ def _reshape(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> 
     return _sizes(target)
 
 
-def _flatten(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> Shape | None:
+def _flatten(op: Operation, given: Given, _: Shape | None, symbols: SymbolicDims) -> Shape | None:
     data, axis = _shape(given), op.attrs["axis"]
     if data is None:
         return (None, None)
     return symbols.product(data[:axis]), symbols.product(data[axis:])
 
 
-def _expand(_: Operation, given: Given, __: Shape | None, symbols: Symbols) -> Shape | None:
+def _expand(_: Operation, given: Given, __: Shape | None, symbols: SymbolicDims) -> Shape | None:
     data, target = _shape(given), items_of(given[1])
     return None if data is None or target is None else symbols.broadcast([data, _sizes(target)])
 
 
-def _constant_of_shape(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape | None:
+def _constant_of_shape(
+    _: Operation, given: Given, __: Shape | None, ___: SymbolicDims
+) -> Shape | None:
     target = items_of(given[0])
     return None if target is None else _sizes(target)
 
 
-def _tile(_: Operation, given: Given, __: Shape | None, symbols: Symbols) -> Shape | None:
+def _tile(_: Operation, given: Given, __: Shape | None, symbols: SymbolicDims) -> Shape | None:
     data, repeats = _shape(given), items_of(given[1])
     if data is None or repeats is None:
         return None
     return tuple(map(symbols.product, zip(data, repeats, strict=True)))
 
 
-def _range(_: Operation, given: Given, inferred: Shape | None, __: Symbols) -> Shape | None:
+def _range(_: Operation, given: Given, inferred: Shape | None, __: SymbolicDims) -> Shape | None:
     start, limit, delta = (items_of(value) or [None] for value in given)
     if start == [0] and delta == [1] and isinstance(limit[0], str):
         return (limit[0],)
@@ -96,7 +100,9 @@ def _range(_: Operation, given: Given, inferred: Shape | None, __: Symbols) -> S
     return inferred if exact and inferred else (None,)
 
 
-def _concat(op: Operation, given: Given, inferred: Shape | None, symbols: Symbols) -> Shape | None:
+def _concat(
+    op: Operation, given: Given, inferred: Shape | None, symbols: SymbolicDims
+) -> Shape | None:
     shapes = [value.shape for value in given if value and value.shape is not None]
     if len(shapes) < len(given):
         return (None,) * len(shapes[0]) if shapes else None
@@ -115,7 +121,7 @@ def _concat(op: Operation, given: Given, inferred: Shape | None, symbols: Symbol
     return tuple(dims)
 
 
-def _slice(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> Shape | None:
+def _slice(op: Operation, given: Given, _: Shape | None, symbols: SymbolicDims) -> Shape | None:
     data, by_axis = _shape(given), slice_arguments(op, given)
     if data is None or by_axis is None:
         return None if data is None else (None,) * len(data)
@@ -125,7 +131,7 @@ def _slice(op: Operation, given: Given, _: Shape | None, symbols: Symbols) -> Sh
     return tuple(dims)
 
 
-def _sliced(size: Dim, bounds: tuple[Any, Any, Any], symbols: Symbols) -> Dim:
+def _sliced(size: Dim, bounds: tuple[Any, Any, Any], symbols: SymbolicDims) -> Dim:
     start, end, step = bounds
     if size is None or None in bounds:
         return None
@@ -137,10 +143,12 @@ def _sliced(size: Dim, bounds: tuple[Any, Any, Any], symbols: Symbols) -> Dim:
         end == size or (isinstance(end, int) and end >= min(OPEN_ENDS))
     ):
         return size
-    return symbols.formula(f"{size}[{start}:{end}:{step}]", (size, *bounds))
+    return symbols.formula(f"{size}[{start}:{end}:{step}]", size, *bounds)
 
 
-def _pad(op: Operation, given: Given, inferred: Shape | None, symbols: Symbols) -> Shape | None:
+def _pad(
+    op: Operation, given: Given, inferred: Shape | None, symbols: SymbolicDims
+) -> Shape | None:
     data, pads = _shape(given), argument(op, given, "pads", 1)
     if data is None or pads is None or any(given[3:]):
         return None if data is None else inferred or (None,) * len(data)
@@ -148,7 +156,7 @@ def _pad(op: Operation, given: Given, inferred: Shape | None, symbols: Symbols) 
     return tuple(symbols.add(size, symbols.add(before, after)) for size, before, after in sides)
 
 
-def _conv(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Shape | None:
+def _conv(op: Operation, given: Given, inferred: Shape | None, _: SymbolicDims) -> Shape | None:
     """An axis that is padded to stay as it is keeps its symbol."""
     data, kernel = _shape(given), _shape(given, 1)
     if inferred is None or data is None or kernel is None:
@@ -164,7 +172,7 @@ def _conv(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Sh
     return tuple(dims)
 
 
-def _pool(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Shape | None:
+def _pool(op: Operation, given: Given, inferred: Shape | None, _: SymbolicDims) -> Shape | None:
     data, attrs = _shape(given), op.attrs
     if inferred is None or data is None:
         return None
@@ -185,7 +193,7 @@ def _pool(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Sh
     return tuple(dims)
 
 
-def _resize(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> Shape | None:
+def _resize(op: Operation, given: Given, inferred: Shape | None, _: SymbolicDims) -> Shape | None:
     data = _shape(given)
     if data is None:
         return None
@@ -200,16 +208,18 @@ def _resize(op: Operation, given: Given, inferred: Shape | None, _: Symbols) -> 
     )
 
 
-def _same_rank(_: Operation, given: Given, inferred: Shape | None, __: Symbols) -> Shape | None:
+def _same_rank(
+    _: Operation, given: Given, inferred: Shape | None, __: SymbolicDims
+) -> Shape | None:
     data = _shape(given)
     return (None,) * len(data) if inferred is None and data is not None else None
 
 
-def _nonzero(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape | None:
+def _nonzero(_: Operation, given: Given, __: Shape | None, ___: SymbolicDims) -> Shape | None:
     return (None, None) if _shape(given) == () else None  # Runtimes disagree about a scalar.
 
 
-def _stft(_: Operation, given: Given, __: Shape | None, ___: Symbols) -> Shape | None:
+def _stft(_: Operation, given: Given, __: Shape | None, ___: SymbolicDims) -> Shape | None:
     data = _shape(given)
     return (data[0] if data else None, None, None, 2)
 

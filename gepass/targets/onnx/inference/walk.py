@@ -17,7 +17,7 @@ from gepass.targets.onnx.inference.contents import (
 from gepass.targets.onnx.inference.control import ControlFlow
 from gepass.targets.onnx.inference.inputs import declared_inputs, loosened, sized_inputs
 from gepass.targets.onnx.inference.shapes import refined_shape
-from gepass.targets.onnx.inference.symbols import Symbols
+from gepass.targets.onnx.inference.symbols import SymbolicDims
 from gepass.targets.onnx.source import graph_source, model_source, node_source
 from gepass.targets.onnx.types import UNKNOWN, ValueType, read_type, type_of
 
@@ -53,7 +53,7 @@ class Walk:
     def __init__(self) -> None:
         self.types: dict[Tensor, ValueType] = {}
         self.complaints: list[Diagnostic] = []
-        self._symbols = Symbols()
+        self._symbols = SymbolicDims()
         self._control = ControlFlow(self.visit, self._symbols)
         self._answers: dict[Hashable, tuple[list[ValueType], bool]] = {}
         self._declarations: dict[Graph, dict[str, ValueType]] = {}
