@@ -95,6 +95,10 @@ class Engine(ABC):
         """Whether it computes a node that it supports in the node's own precision."""
         return YES
 
+    def shape_operands(self, node: Node) -> Collection[int]:
+        """The positions of the inputs whose values it must know before a launch, to size it."""
+        return ()
+
     def can_fold(self, node: Node) -> bool:
         """Whether the node, given constant inputs, may be computed once for all runs."""
         return False

@@ -37,7 +37,7 @@ def run_passes(
     plan = Plan(graph, program.engines)
     backends = program.catalog.backends_for(program.engines.values(), graph)
     registry = EngineRegistry(backends, threads)
-    interpreter = Interpreter(program, plan, lambda e, node: registry.supports(e, node).supported)
+    interpreter = Interpreter(program, plan, registry)
     registry.op_table = interpreter.check_op_table
     try:
         log = DecisionLog(program, interpreter, plan)

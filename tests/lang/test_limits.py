@@ -85,7 +85,7 @@ for path in sys.argv[1:]:
     try:
         program = load_program([Path(path)])
         for rule in program.rules:
-            Interpreter(program, Plan(hub, program.engines), lambda *_: True).run(rule)
+            Interpreter(program, Plan(hub, program.engines), None).run(rule)
         print(json.dumps([]))
     except InputError as error:
         print(json.dumps([each.message for each in error.diagnostics]))

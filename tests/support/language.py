@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from gepass.ir import Graph, Node, Plan, Tensor
 from gepass.lang.eval.interpreter import Interpreter
@@ -21,7 +22,9 @@ def interpreter_of(graph, text="", supports=lambda engine, node: True, **kwargs)
     """Every node starts on `ort`."""
     program = program_of(text, **kwargs)
     engines = dict.fromkeys(graph.compute_nodes(), program.engines["ort"])
-    return Interpreter(program, Plan(graph, program.engines, engines), supports)
+    return Interpreter(
+        program, Plan(graph, program.engines, engines), SimpleNamespace(supports=supports)
+    )
 
 
 def ask(interpreter, expression):

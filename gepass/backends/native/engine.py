@@ -58,6 +58,10 @@ class NativeEngine(Engine):
         unsupported_reason = op.unsupported_reason and op.unsupported_reason(node)
         return no(unsupported_reason) if unsupported_reason else YES
 
+    def shape_operands(self, node: Node) -> tuple[int, ...]:
+        op = OPS.get((node.domain, node.op))
+        return op.shape_operands if op else ()
+
     def can_fold(self, node: Node) -> bool:
         return True
 

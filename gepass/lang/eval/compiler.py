@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Graph, Plan, Tensor
 from gepass.lang.check import terms
 from gepass.lang.check.terms import Function, Term
@@ -36,7 +37,7 @@ class Compiler:
     @classmethod
     def without_graph(cls, engines: Mapping[str, EngineSpec] | None = None) -> Compiler:
         """For constants: parameters, engines' settings and regular expressions."""
-        return cls(Context(Plan(Graph("", "onnx"), {}), engines or {}, lambda *_: False))
+        return cls(Context(Plan(Graph("", "onnx"), {}), engines or {}, EngineRegistry({}, 1)))
 
     def evaluate(self, term: Term, env: Environment | None = None) -> Any:
         self.context.steps_left = self.context.step_limit

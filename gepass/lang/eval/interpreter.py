@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import repeat, takewhile
 from time import perf_counter
@@ -11,6 +11,7 @@ from typing import Any
 from attrs import evolve
 
 from gepass.engines.interface import YES, Support, no
+from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.record import Miss
 from gepass.lang.check.terms import Global, Term
@@ -27,19 +28,17 @@ from gepass.support.diagnostics import GepassError
 class Interpreter:
     """Reads the decisions from `plan` as they stand at each call."""
 
-    def __init__(
-        self, program: Program, plan: Plan, supports: Callable[[EngineSpec, Node], bool]
-    ) -> None:
+    def __init__(self, program: Program, plan: Plan, registry: EngineRegistry) -> None:
         self.program, self.plan = program, plan
         self.seconds = 0.0
         """All the time spent matching and evaluating."""
-        self._supports = supports
+        self._registry = registry
         self.restart()
 
     def restart(self) -> None:
         """Start afresh on the plan's graph, for when it is another one."""
         engines = {**self.program.engines, **self.plan.engines}
-        self._context = Context(self.plan, engines, self._supports, self.program.timings)
+        self._context = Context(self.plan, engines, self._registry, self.program.timings)
         self._context.catalog = self.program.catalog
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}

@@ -8,7 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from gepass.engines.registry import Catalog
+from gepass.engines.registry import Catalog, EngineRegistry
 from gepass.ir import NOTHING, EngineSpec, Node, Plan
 from gepass.lang import limits
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
@@ -84,13 +84,13 @@ class Context:
         self,
         plan: Plan,
         engines: Mapping[str, EngineSpec],
-        supports: Callable[[EngineSpec, Node], bool],
+        registry: EngineRegistry,
         timings: Mapping[str, float] = NOTHING,
     ) -> None:
         self.timings = timings
         self.plan = plan
         self.engines = engines
-        self.supports = supports
+        self.registry = registry
         self.dependencies = Dependencies(tracked=False)
         self.steps_left = 0
         self.targets = 0

@@ -18,7 +18,19 @@ from gepass.lang.library.fields import NODES
 from gepass.lang.library.operators import LIST, bounded
 from gepass.lang.library.regexes import search
 from gepass.lang.library.signatures import Signature
-from gepass.lang.library.types import BOOL, ENGINE, FLOAT, INT, NODE, STR, T, Type, list_of, map_of
+from gepass.lang.library.types import (
+    BOOL,
+    ENGINE,
+    FLOAT,
+    INT,
+    NODE,
+    STR,
+    TENSOR,
+    T,
+    Type,
+    list_of,
+    map_of,
+)
 
 FUNCTIONS: defaultdict[str, list[Signature]] = defaultdict(list)
 
@@ -134,7 +146,14 @@ def _node(context: Context, name: str) -> Node | None:
 
 @builtin("supports", [ENGINE, NODE], BOOL, phase=GRAPH_KNOWN)
 def _supports(context: Context, engine: EngineSpec, node: Node) -> bool:
-    return bool(context.supports(engine, node))
+    return bool(context.registry.supports(engine, node))
+
+
+@builtin("shape_operands", [ENGINE, NODE], list_of(TENSOR), phase=GRAPH_KNOWN)
+def _shape_operands(context: Context, engine: EngineSpec, node: Node) -> list[Tensor]:
+    registry = context.registry
+    positions = registry[engine].shape_operands(node) if registry.reads_format(engine) else ()
+    return [tensor for at, tensor in enumerate(node.inputs) if tensor and at in positions]
 
 
 @builtin("in_module", [NODE, STR], BOOL)
