@@ -11,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from gepass.backends.native import compiler
-from gepass.backends.native.cpu import Cpu, host_cpu
+from gepass.backends.native.cpu import Cpu, host_cpu, named_cpu
 from gepass.backends.native.engine import NativeEngine
 from gepass.backends.native.schedule.nests import Nest
 from gepass.ir import EngineSpec
@@ -104,7 +104,7 @@ class NativeKernel:
 
     def run(self, feeds):
         """Twice, with a guard page before every buffer, and then with one after."""
-        program, (launch, shapes, workspace) = self._compiler.bind(self._arrays(feeds))
+        program, (launch, shapes, workspace, *_) = self._compiler.bind(self._arrays(feeds))
         constants, results = program.arrays, []
         for side in (0, 1):
             walled = partial(against_a_wall, side=side)
@@ -150,7 +150,7 @@ CPUS = {
 class NeonShaped(Cpu):
     """NEON's tile and fused multiply-add, in code that x86 can run."""
 
-    lanes, tile = 4, (6, 4)
+    lanes = 4
 
 
 def compile_for(cpu, monkeypatch):
@@ -162,6 +162,6 @@ def compile_for(cpu, monkeypatch):
         pytest.skip(f"this CPU cannot run code for {cpu}")
     target = Cpu(host.triple, cpu, CPUS[cpu])
     if cpu == "neon-shaped":
-        target = NeonShaped(host.triple, "broadwell", CPUS[cpu])
+        target = NeonShaped(host.triple, "broadwell", CPUS[cpu], named_cpu("cortex-a76").blocking)
     monkeypatch.setattr(compiler, "host_cpu", lambda: target)
     return target

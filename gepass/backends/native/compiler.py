@@ -72,7 +72,7 @@ class Compiler:
         if self._constants is None:
             weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
             compute = partial(self._compute, Guards(), ())
-            self._constants = Constants(weights, self._cpu.panel, compute)
+            self._constants = Constants(weights, self._cpu.blocking, compute)
         planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
         program = Program(planned, trace, symbols, self._cpu, self._threads)
         self._linked.add(program)

@@ -6,10 +6,43 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
-from attrs import frozen
+from attrs import field, frozen
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+
+
+_AVX2 = ("+avx", "+avx2", "+fma")
+_AVX512 = (*_AVX2, "+avx512f")
+NAMED_CPUS = {
+    **dict.fromkeys(("x86-64", "x86-64-v2", "nehalem"), ("x86_64", ())),
+    "sandybridge": ("x86_64", ("+avx",)),
+    **dict.fromkeys(("x86-64-v3", "haswell", "skylake", "znver2", "znver3"), ("x86_64", _AVX2)),
+    **dict.fromkeys(
+        ("x86-64-v4", "skylake-avx512", "sapphirerapids", "znver4"), ("x86_64", _AVX512)
+    ),
+    **dict.fromkeys(("cortex-a76", "neoverse-n1", "apple-m1"), ("aarch64", ("+neon",))),
+}
+"""Each one's architecture, and the features that the generator asks about. LLVM knows the rest."""
+
+
+@frozen
+class Blocking:
+    """How a matmul of M by K by N is cut up. The names are those of BLIS."""
+
+    mr: int
+    nr: int
+    """The microkernel keeps a tile of MR rows by NR columns of the result in registers."""
+    kc: int = 384
+    """The words of a panel's columns that all tiles go over, while the next ones are fetched."""
+    mc: int = 256
+    """The most rows in a unit of work on packed weights."""
+    nc: int = 64
+    """The columns that go through the epilogue at once: a multiple of NR, and of a cache line."""
+    row_block: int = 24
+    """The rows of a streamed matmul that go through the epilogue at once."""
+    streamed_words: int = 1 << 16
+    """A block of a streamed operand, which is to stay in the second-level cache."""
 
 
 @frozen(cache_hash=True)
@@ -18,6 +51,14 @@ class Cpu:
     name: str
     features: tuple[str, ...]
     """As LLVM spells them: `+avx2`, `-sse4a`."""
+    blocking: Blocking = field()
+
+    @blocking.default
+    def _blocking(self) -> Blocking:
+        """The largest tile that leaves registers for its operands."""
+        if self.lanes == 16 or not self.x86:
+            return Blocking(6, 4 * self.lanes)
+        return Blocking(6 if self.fuses_multiply_add else 4, 2 * self.lanes)
 
     @property
     def x86(self) -> bool:
@@ -29,24 +70,12 @@ class Cpu:
 
     @property
     def lanes(self) -> int:
-        """The float32 values in one vector register."""
+        """The 32-bit words in one vector register."""
         return 16 if "+avx512f" in self.features else 8 if "+avx" in self.features else 4
 
     @property
     def fuses_multiply_add(self) -> bool:
         return "+fma" in self.features or self.arm
-
-    @property
-    def tile(self) -> tuple[int, int]:
-        """The rows and vectors of a product that stay in registers, with room for the operands."""
-        if self.lanes == 16 or not self.x86:
-            return 6, 4
-        return (6, 2) if self.fuses_multiply_add else (4, 2)
-
-    @property
-    def panel(self) -> int:
-        """The columns of a tile."""
-        return self.tile[1] * self.lanes
 
     def machine(self) -> Any:
         return _machine(self)
@@ -68,3 +97,15 @@ def host_cpu() -> Cpu:
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
         features = []
     return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(sorted(features)))
+
+
+@cache
+def named_cpu(name: str) -> Cpu:
+    """One of `NAMED_CPUS`, under this machine's operating system."""
+    if name not in NAMED_CPUS:
+        raise ValueError(f"{name!r} is not a known CPU: choose from {', '.join(NAMED_CPUS)}")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    architecture, features = NAMED_CPUS[name]
+    system = llvm.get_process_triple().partition("-")[2]
+    return Cpu(f"{architecture}-{system}", name, features)

@@ -9,6 +9,7 @@ from onnx import helper
 
 from gepass.backends.native.codegen import module_text
 from gepass.backends.native.cpu import Cpu, host_cpu
+from gepass.backends.native.formats import FLOAT32
 from gepass.backends.native.runtime.binaries import obtain, optimised
 from tests.support.native_kernels import CPUS, NativeKernel, model_of, parse
 
@@ -51,9 +52,13 @@ def test_loops_are_vector_code_of_the_full_width_and_call_nothing(cpu, features,
 )
 def test_the_register_tile_stays_in_registers(cpu, features):
     target = Cpu(host_cpu().triple, cpu, features)
-    rows, vectors = target.tile
-    code = listing("matmuls", target).partition(f"\ntile{rows}x{vectors}:")[2].partition("retq")[0]
-    [loop] = [block for block in code.split(".LBB") if "vfmadd" in block]
+    rows, vectors = target.blocking.mr, target.blocking.nr // target.lanes
+    code = (
+        listing(FLOAT32, target)
+        .partition(f"\nmicrokernel{rows}x{vectors}:")[2]
+        .partition("retq")[0]
+    )
+    [loop] = [block for block in code.partition("retq")[0].split(".LBB") if "vfmadd" in block]
     assert loop.count("vfmadd") == rows * vectors
     assert not re.search(r"%rsp.*mm|mm.*%rsp", loop)
 
@@ -62,7 +67,7 @@ def test_the_code_compiles_for_neon():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     neon = Cpu("aarch64-unknown-linux-gnu", "cortex-a76", ("+neon",))
-    assert listing("matmuls", neon).count("fmla") >= 24
+    assert listing(FLOAT32, neon).count("fmla") >= 24
     assert "isb" in listing("team", neon)
     assert all(".4s" in listing(nest, neon) for nest in NativeKernel(MATHS).nests(FEEDS))
 

@@ -10,6 +10,7 @@ import ctypes, mmap, resource, sys
 import llvmlite.binding as llvm
 from gepass.backends.native.codegen import exports, module_text
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.formats import FLOAT32
 from gepass.backends.native.runtime import binaries
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -52,14 +53,14 @@ assert list((ctypes.c_int64 * 2).from_address(table)) == [1, 2]
 if abs(table - start) >= 4 << 30:
     sys.exit(3)
 
-for unit in ("team", "matmuls"):
+for unit in ("team", FLOAT32):
     code = binaries.object_code(module_text(unit, cpu), cpu)
     builder = llvm.JITLibraryBuilder().add_object_img(code)
     for name in exports(unit):
         builder.export_symbol(f"_{name}")
     for name in ("bzero", "memset", "memcpy"):
         builder.import_symbol(f"_{name}", ctypes.cast(libc[name], ctypes.c_void_p).value)
-    builder.link(jit, unit)
+    builder.link(jit, str(unit))
 """
 
 

@@ -144,7 +144,8 @@ def test_bias_activation_gate_and_residual_are_epilogues():
         bias=normal(40),
     )
     feeds = {"x": normal(2, 9, 40)}
-    assert check_against_stock(model, feeds, **CLOSE).tasks(feeds) == [["packed"], ["packed"]]
+    tasks = check_against_stock(model, feeds, **CLOSE).tasks(feeds)
+    assert tasks == [["packed_matmul"], ["packed_matmul"]]
 
 
 def test_products_of_one_input_share_a_stage_and_a_transposed_weight_is_only_packed():
@@ -156,7 +157,7 @@ def test_products_of_one_input_share_a_stage_and_a_transposed_weight_is_only_pac
     )
     feeds = {"x": normal(9, 40)}
     kernel = check_against_stock(model, feeds, **CLOSE)
-    assert kernel.tasks(feeds) == [["packed", "packed"]]
+    assert kernel.tasks(feeds) == [["packed_matmul", "packed_matmul"]]
     arrays, others = (kernel.program({"x": normal(rows, 40)}).arrays for rows in (9, 900))
     assert sum(array.size for array in arrays) == 40 * (64 + 128)
     assert all(map(np.shares_memory, arrays, others))
@@ -203,7 +204,7 @@ def test_what_only_weights_decide_is_computed_once():
         w=normal(40, 64),
     )
     feeds = {"x": normal(9, 40)}
-    assert check_against_stock(model, feeds, **CLOSE).tasks(feeds) == [["packed"]]
+    assert check_against_stock(model, feeds, **CLOSE).tasks(feeds) == [["packed_matmul"]]
 
 
 EXPORTED_ATTENTION = """
@@ -235,7 +236,7 @@ def test_exported_attention_is_one_task_whatever_the_sizes(cpu, monkeypatch):
     for sizes in [(2, 5, 3), (1, 1, 70), (1, 1, 0), (3, 131, 0), (1, 50, 17)]:
         feeds = attention_feeds(*sizes)
         assert_same(kernel.run(feeds), stock(model, feeds), **CLOSE)
-        assert sum(stage.count("streamed") for stage in kernel.tasks(feeds)) == 1
+        assert sum(stage.count("attention") for stage in kernel.tasks(feeds)) == 1
 
 
 def test_the_scores_of_all_heads_are_never_in_memory():

@@ -6,18 +6,22 @@ A model's own code is its nests. The libraries around them are the same for ever
 from gepass.backends.native.codegen import matmuls, scans, team
 from gepass.backends.native.codegen.loops import nest_text
 from gepass.backends.native.cpu import Cpu
-from gepass.backends.native.schedule.nests import Nest
+from gepass.backends.native.formats import WeightFormat
+from gepass.backends.native.schedule.nests import Library, Nest
 
 _LIBRARIES = {
     "team": (team.library_text, ("launch", "serve", "dismiss", "loops")),
-    "matmuls": (matmuls.library_text, ("packed", "streamed")),
     "scans": (scans.library_text, scans.DTYPES),
 }
 
 
-def module_text(unit: Nest | str, cpu: Cpu) -> str:
+def module_text(unit: Nest | Library, cpu: Cpu) -> str:
+    if isinstance(unit, WeightFormat):
+        return matmuls.library_text(unit, cpu)
     return nest_text(unit, cpu) if isinstance(unit, Nest) else _LIBRARIES[unit][0](cpu)
 
 
-def exports(unit: Nest | str) -> tuple[str, ...]:
+def exports(unit: Nest | Library) -> tuple[str, ...]:
+    if isinstance(unit, WeightFormat):
+        return matmuls.exports(unit)
     return ("nest",) if isinstance(unit, Nest) else _LIBRARIES[unit][1]

@@ -25,7 +25,6 @@ from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule import records
 from gepass.backends.native.schedule.nests import Instruction, Nest, Place, Sweep
 from gepass.backends.native.schedule.records import (
-    BLOCK,
     MOST_LANES,
     TRANSPOSED_ROWS,
     AccessField,
@@ -117,7 +116,8 @@ class _NestWriter:
                 offsets = {access: (row - start) * stride for access, stride in strides.items()}
                 pointers = dict(self._moved(first, offsets))
                 for tile in sorted(self._tiles):
-                    corner = (row - begin) * self._tile_stride - self._columns[0] + tile * BLOCK
+                    first = tile * self._function.cpu.blocking.nc - self._columns[0]
+                    corner = (row - begin) * self._tile_stride + first
                     pointers["tile", tile] = self._tile.offset("float", corner)
                 if self.turned:
                     self._turn(pointers, (row - start) & (TRANSPOSED_ROWS - 1), stop - row)

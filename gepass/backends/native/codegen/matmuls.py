@@ -1,6 +1,9 @@
-"""The loops around the register tile: blocking, and the calls of prologues and epilogues."""
+"""The loops around the microkernel: blocking, and the calls of prologues and epilogues."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gepass.backends.native.codegen import microkernel
 from gepass.backends.native.codegen.builder import Function, Register
@@ -11,25 +14,38 @@ from gepass.backends.native.codegen.calls import (
     leave_if_stopped,
     offsets_at,
 )
-from gepass.backends.native.codegen.microkernel import Operands, multiply
+from gepass.backends.native.codegen.microkernel import Operands, run_macrokernel, words_on
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.formats import FLOAT32
+from gepass.backends.native.formats.base import WORD, WeightFormat
 from gepass.backends.native.schedule.records import (
-    BLOCK,
-    STRIP,
+    AttentionField,
+    ConvolutionField,
     MatMulField,
     OperandField,
+    PackedField,
+    StreamedField,
     TaskField,
 )
 
-_SLAB = 384
-"""The rows of a panel that all tiles go over, while the next ones are fetched."""
-
 Left = tuple[Register, Register, Register]
-"""An address, the stride of its rows, and that along the sum."""
+"""An address, the stride of its rows, and that along K."""
 
 
-def library_text(cpu: Cpu) -> str:
-    return "\n".join([microkernel.library_text(cpu), _packed(cpu), _streamed(cpu)])
+def library_text(weight_format: WeightFormat, cpu: Cpu) -> str:
+    texts = [microkernel.library_text(weight_format, cpu)]
+    for name in exports(weight_format):
+        function = Function(cpu)
+        if name in _STREAMED:
+            _STREAMED[name](_Block(Unit.of(function)))
+        else:
+            _packed_matmul(Unit.of(function), weight_format)
+        texts.append(function.text(name))
+    return "\n".join(texts)
+
+
+def exports(weight_format: WeightFormat) -> tuple[str, ...]:
+    return ("packed_matmul", *(_STREAMED if weight_format == FLOAT32 else ()))
 
 
 def _left(unit: Unit, matrix: Register, row: Register) -> Left:
@@ -38,128 +54,163 @@ def _left(unit: Unit, matrix: Register, row: Register) -> Left:
     slot, offset = task.field(MatMulField.LEFT_SLOT), task.field(MatMulField.LEFT_OFFSET)
     stride = task.field(MatMulField.LEFT_ROW_STRIDE)
     moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
-    start = buffer_at(unit.buffers, slot, offset).offset("float", moved)
+    start = words_on(buffer_at(unit.buffers, slot, offset), moved)
     return start, stride, task.field(MatMulField.LEFT_DEPTH_STRIDE)
 
 
-def _packed(cpu: Cpu) -> str:
-    function = Function(cpu)
-    unit, zero = Unit.of(function), function.constant(0)
-    task, panels = unit.task, BLOCK // cpu.panel
+def _packed_matmul(unit: Unit, weight_format: WeightFormat) -> None:
+    task, function, group = unit.task, unit.task.function, weight_format.weights
+    blocking, zero = function.cpu.blocking, function.constant(0)
+    nr, panels = blocking.nr, blocking.nc // blocking.nr
     down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
     block = unit.number / down
     rows, columns = unit.rows(unit.number % down), unit.columns(block)
-    depth, matrices = task.field(MatMulField.DEPTH), task.field(MatMulField.MATRICES)
+    groups, matrices = task.field(MatMulField.GROUPS), task.field(PackedField.MATRICES)
     left, row_stride, depth_stride = _left(unit, zero, rows[0])
-    weights = buffer_at(unit.buffers, task.field(MatMulField.RIGHT))
-    tile = unit.scratch.offset("i8", task.field(MatMulField.TILE))
-    slab = depth.ceil_div(depth.ceil_div(_SLAB))
+    weights = buffer_at(unit.buffers, task.field(PackedField.PANELS_SLOT))
+    tile, tile_stride = (
+        unit.scratch.offset("i8", task.field(PackedField.TILE)),
+        matrices * blocking.nc,
+    )
+    kc = groups.ceil_div(groups.ceil_div(max(1, blocking.kc // group.words)))
     with function.span(0, matrices * panels) as panel:
-        width = (columns[1] - columns[0] - panel % panels * cpu.panel).at_most(cpu.panel)
-        first = (block * matrices * panels + panel) * depth
-        with function.span(0, depth, slab) as k:
-            right = weights.offset("float", (first + k) * cpu.panel)
-            steps = (depth - k).at_most(slab)
+        width = (columns[1] - columns[0] - panel % panels * nr).at_most(nr)
+        first = (block * matrices * panels + panel) * groups
+        with function.span(0, groups, kc) as k:
+            right, taken = (
+                words_on(weights, (first + k) * group.words * nr),
+                (groups - k).at_most(kc),
+            )
+            # Groups that need no scaling are summed as one.
+            outer, merged = (taken, zero + 1) if weight_format.is_scaled else (zero + 1, taken)
             operands = Operands(
-                left=left.offset("float", k * depth_stride),
+                left=words_on(left, k * weight_format.activations.words * depth_stride),
                 row_stride=row_stride,
                 depth_stride=depth_stride,
                 right=right,
-                outer=zero + 1,
-                outer_step=zero,
-                inner=steps,
-                inner_step=zero + cpu.panel,
-                result=tile.offset("float", panel * cpu.panel),
-                result_stride=matrices * BLOCK,
+                outer=outer,
+                outer_step=zero + group.words * nr,
+                inner=merged * group.body,
+                inner_step=zero + nr,
+                result=words_on(tile, panel * nr),
+                result_stride=tile_stride,
                 accumulate=k,
-                ahead=right.offset("float", steps * cpu.panel),
-                ahead_step=zero + cpu.panel * 4,
+                ahead=words_on(right, taken * group.words * nr),
+                ahead_step=zero + nr * WORD * group.words // group.body,
             )
-            multiply(operands, rows[1] - rows[0], width)
-    unit.run_nest(task.follow(TaskField.NEST), rows, columns, tile, matrices * BLOCK)
-    return function.text("packed")
+            run_macrokernel(operands, rows[1] - rows[0], width)
+    unit.run_nest(task.follow(TaskField.NEST), rows, columns, tile, tile_stride)
 
 
-def _streamed(cpu: Cpu) -> str:
-    function = Function(cpu)
-    unit, zero = Unit.of(function), function.constant(0)
-    task = unit.task
-    down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
-    across = unit.blocks(TaskField.COLUMNS, TaskField.BLOCK_COLUMNS)
-    matrix, block = unit.number / down / across, unit.number / down % across
-    rows, columns = unit.rows(unit.number % down), unit.columns(block)
-    first = _Operand(unit, MatMulField.RIGHT, task.field(MatMulField.DEPTH))
-    second = _Operand(unit, MatMulField.VALUES, task.field(TaskField.COLUMNS))
-    attends = task.field(MatMulField.VALUES).differs(0)
+def _streamed_matmul(block: _Block) -> None:
+    right = _Operand(block, StreamedField.RIGHT, MatMulField.GROUPS)
+    right.fill(block.columns)
+    with block.row_blocks() as (left, rows):
+        right.multiply(left, rows, block.columns)
 
-    # The thread's scratch memory still holds the operands of its previous unit.
-    previous = unit.previous / down
-    fresh = (unit.previous < 0) | (previous % across).differs(block)
-    first.fill(matrix, columns, fresh, previous / across)
-    with function.when(attends):
-        second.fill(matrix, (zero, second.field(OperandField.WIDTH)), fresh, previous / across)
-    with function.span(*rows, STRIP) as row:
-        leave_if_stopped(unit.buffers)
-        flat = matrix * task.field(TaskField.ROWS)
-        strip = flat + row, flat + (row + STRIP).at_most(rows[1])
-        weights = first.multiply(_left(unit, matrix, row), strip, columns)
-        with function.when(attends):
-            second.multiply(weights, strip, (zero, second.field(OperandField.WIDTH)))
-    return function.text("streamed")
+
+def _convolution(block: _Block) -> None:
+    field = block.unit.task.field
+    taps, dilation = field(ConvolutionField.TAPS), field(ConvolutionField.DILATION)
+    channels = _Operand(block, ConvolutionField.INPUT, MatMulField.GROUPS)
+    channels.fill(block.columns, field(ConvolutionField.PADDING), halo=(taps - 1) * dilation)
+    with block.row_blocks() as (kernels, rows):
+        channels.multiply(kernels, rows, block.columns, taps=(taps, dilation))
+
+
+def _attention(block: _Block) -> None:
+    keys = _Operand(block, AttentionField.KEYS, MatMulField.GROUPS)
+    values = _Operand(block, AttentionField.VALUES, TaskField.COLUMNS)
+    whole = block.matrix.like(0), values.field(OperandField.WIDTH)
+    keys.fill(block.columns)
+    values.fill(whole)
+    with block.row_blocks() as (queries, rows):
+        values.multiply(keys.multiply(queries, rows, block.columns), rows, whole)
+
+
+_STREAMED = {
+    "streamed_matmul": _streamed_matmul,
+    "convolution": _convolution,
+    "attention": _attention,
+}
+
+
+class _Block:
+    """The part of the result that one unit of a streamed task computes."""
+
+    def __init__(self, unit: Unit) -> None:
+        down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
+        across = unit.blocks(TaskField.COLUMNS, TaskField.BLOCK_COLUMNS)
+        number, previous = unit.number / down, unit.previous / down
+        self.unit, self.matrix, self._previous_matrix = unit, number / across, previous / across
+        self._rows, self.columns = unit.rows(unit.number % down), unit.columns(number % across)
+        self._has_moved = (unit.previous < 0) | (previous % across).differs(number % across)
+
+    def needs_filling(self, shared: Register) -> Register:
+        """The thread's scratch memory still holds the operands of its previous unit."""
+        return self._has_moved | (self.matrix / shared).differs(self._previous_matrix / shared)
+
+    @contextmanager
+    def row_blocks(self) -> Iterator[tuple[Left, Range]]:
+        """A loop that gives each one's left operand, and its rows within the whole batch."""
+        unit, function = self.unit, self.matrix.function
+        height = function.cpu.blocking.row_block
+        with function.span(*self._rows, height) as row:
+            leave_if_stopped(unit.buffers)
+            first, end = self.matrix * unit.task.field(TaskField.ROWS), self._rows[1]
+            yield _left(unit, self.matrix, row), (first + row, first + (row + height).at_most(end))
 
 
 class _Operand:
-    def __init__(self, unit: Unit, pointer: MatMulField, depth: Register) -> None:
-        self._unit, self._depth = unit, depth
-        self._record = unit.task.follow(pointer)
+    """A right operand in the thread's scratch memory."""
+
+    def __init__(self, block: _Block, pointer: int, depth: int) -> None:
+        self._block, self._unit, self._depth = block, block.unit, block.unit.task.field(depth)
+        self._record = block.unit.task.follow(pointer)
         self.field = self._record.field
 
     def _scratch(self, start: OperandField) -> Register:
         return self._unit.scratch.offset("i8", self.field(start))
 
-    def fill(self, matrix: Register, columns: Range, fresh: Register, previous: Register) -> None:
+    def fill(self, columns: Range, padding: Register | int = 0, halo: Register | int = 0) -> None:
         """Write the columns that a block of the result needs, with 0 beyond the operand's edges."""
-        function, shared = matrix.function, self.field(OperandField.SHARED)
-        with function.when(fresh | (matrix / shared).differs(previous / shared)):
+        matrix, function = self._block.matrix, self._depth.function
+        with function.when(self._block.needs_filling(self.field(OperandField.SHARED))):
             panel, stride = self._scratch(OperandField.PANEL), self.field(OperandField.PANEL_STRIDE)
-            halo = (self.field(OperandField.TAPS) - 1) * self.field(OperandField.DILATION)
-            lanes = function.cpu.lanes
+            lanes, start = function.cpu.lanes, columns[0] - padding
             width = (columns[1] - columns[0]).ceil_div(lanes) * lanes + halo
-            start = columns[0] - self.field(OperandField.PADDING)
             low = (-start).at_least(0).at_most(width)
             high = (self.field(OperandField.WIDTH) - start).at_least(low).at_most(width)
             for begin, end in ((low.like(0), low), (high, width)):
                 with function.when(begin < end), function.span(0, self._depth) as row:
-                    edge = panel.offset("float", row * stride + begin)
-                    function.call("@llvm.memset.p0.i64", edge, "i8 0", (end - begin) * 4, "i1 0")
+                    edge, size = words_on(panel, row * stride + begin), (end - begin) * WORD
+                    function.call("@llvm.memset.p0.i64", edge, "i8 0", size, "i1 0")
             rows = matrix * self._depth, (matrix + 1) * self._depth
-            prologue, inside = (
-                self._record.follow(OperandField.PROLOGUE),
-                panel.offset("float", low),
-            )
+            prologue, inside = self._record.follow(OperandField.PROLOGUE), words_on(panel, low)
             with function.when(low < high):
                 self._unit.run_nest(prologue, rows, (start + low, start + high), inside, stride)
 
-    def multiply(self, left: Left, rows: Range, columns: Range) -> Left:
-        """One strip of rows, and its epilogue. Gives the strip's tile."""
-        taps, stride = self.field(OperandField.TAPS), self.field(OperandField.PANEL_STRIDE)
+    def multiply(
+        self, left: Left, rows: Range, columns: Range, taps: tuple[Register, Register] | None = None
+    ) -> Left:
+        """One row block, and its epilogue. Gives its tile. `taps` is their number and dilation."""
         tile, tile_stride = self._scratch(OperandField.TILE), self.field(OperandField.TILE_STRIDE)
-        convolves, zero, height = taps > 1, taps.like(0), rows[1] - rows[0]
+        zero, height = self._depth.like(0), rows[1] - rows[0]
+        down = self._depth, self.field(OperandField.PANEL_STRIDE)
+        outer, inner = (down, taps) if taps else ((zero + 1, zero), down)
         operands = Operands(
             *left,
-            right=self._scratch(OperandField.PANEL),
-            outer=convolves.select(self._depth, 1),
-            outer_step=stride,
-            inner=convolves.select(taps, self._depth),
-            inner_step=convolves.select(self.field(OperandField.DILATION), stride),
+            self._scratch(OperandField.PANEL),
+            *outer,
+            *inner,
             result=tile,
             result_stride=tile_stride,
             accumulate=zero,
-            # The next strip of the left operand, such as a convolution's weights.
-            ahead=left[0].offset("float", left[1] * height),
-            ahead_step=height * 4,
+            # The next row block of the left operand, such as a convolution's weights.
+            ahead=words_on(left[0], left[1] * height),
+            ahead_step=height * WORD,
         )
-        multiply(operands, height, columns[1] - columns[0])
+        run_macrokernel(operands, height, columns[1] - columns[0])
         epilogue = self._record.follow(OperandField.EPILOGUE)
         self._unit.run_nest(epilogue, rows, columns, tile, tile_stride)
         return tile, tile_stride, zero + 1

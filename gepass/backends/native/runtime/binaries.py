@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from gepass.backends import native
 from gepass.backends.native.codegen import exports, module_text
 from gepass.backends.native.cpu import Cpu
-from gepass.backends.native.schedule.nests import Code, Nest, Routine
+from gepass.backends.native.schedule.nests import Code, Library, Nest, Routine
 from gepass.support.diagnostics import LaunchError
 from gepass.support.disk_cache import DiskCache, digest
 
@@ -48,7 +48,7 @@ def obtain(code: Code, cpu: Cpu) -> Binary:
 
 
 @lru_cache(_SHARED_BINARIES)
-def _library(unit: Nest | str, cpu: Cpu) -> Any:
+def _library(unit: Nest | Library, cpu: Cpu) -> Any:
     key = digest(repr(unit), _generator(), str(llvm.llvm_version_info), str(cpu))
     code = _CACHE.read(key)
     if code is None:

@@ -8,10 +8,10 @@ from itertools import chain, repeat
 import numpy as np
 from attrs import define
 
-from gepass.backends.native.schedule.constants import Array, Constants
+from gepass.backends.native.schedule.constants import Array, Constants, Panels
 from gepass.backends.native.schedule.fusion import Fusion
-from gepass.backends.native.trace.primitives import Feed, Lookup, Value, Weight, apply, flat
-from gepass.ir.sizes import Shape, Size, concrete, greatest, round_up, same
+from gepass.backends.native.trace.primitives import Feed, Lookup, Value, Weight
+from gepass.ir.sizes import Size, concrete, greatest, round_up, same
 
 WORKSPACE = 0
 """The first slot. The feeds follow, then the outputs, then the constants."""
@@ -67,24 +67,23 @@ class Storage:
             self.fusion.stored.add(value)
             if isinstance(value, Feed):
                 buffer.slot = 1 + value.position
+            elif isinstance(value, Panels):
+                buffer.slot = self.add_array(value.array)
             elif value in self.fusion.constant:
                 buffer.slot = self.add_array(self.constants.plain(value))
             else:
                 self.unwritten.append((value, buffer))
         return self._buffers[value]
 
-    def table_of(self, lookup: Lookup) -> tuple[Buffer, Value, Shape]:
-        """Its buffer, offset and strides. Rows of a packed weight are read from the panels."""
-        table, width = flat(lookup.table), self.constants.panel
+    def from_panels(self, lookup: Lookup) -> Value | None:
+        """The same values, if they are whole rows of a table that a matmul keeps packed."""
+        table = lookup.table
         by_rows = all(map(same, lookup.strides[::-1], chain([1], repeat(0))))
-        is_matrix = isinstance(lookup.table, Weight) and len(table.shape) == 2 and lookup.strides
-        packed = self.fusion.packed_transpose(table) if by_rows and is_matrix else None
-        if packed is None:
-            return self.buffer_of(table), lookup.offset, lookup.strides
-        panels, depth = self.constants.packed([packed]), concrete(table.shape[1])
-        column = apply("rem", lookup.offset / depth, width)
-        buffer = Buffer(table.dtype, panels.size, self.add_array(panels))
-        return buffer, lookup.offset - column * (depth - 1), (*lookup.strides[:-1], width)
+        if by_rows and len(table.shape) == 2 and lookup.strides:
+            matmul = self.fusion.tied_matmul(table)
+            if matmul is not None and same(lookup.shape[-1], table.shape[1]):
+                return self.constants.packed([matmul]).columns(lookup)
+        return None
 
 
 def plan_workspace(stages: Sequence[Iterable[Buffer]], start: Size) -> Size:

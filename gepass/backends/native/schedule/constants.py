@@ -7,19 +7,24 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import fields
+from attrs import define, fields
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from gepass.backends.native.schedule.records import BLOCK
+from gepass.backends.native.cpu import Blocking
+from gepass.backends.native.formats.base import WORD, WeightFormat
 from gepass.backends.native.trace.primitives import (
     Concat,
     Literal,
+    Lookup,
+    MatMul,
     Reshape,
     Value,
     View,
     Weight,
     ancestry,
+    apply,
+    crop,
 )
 from gepass.backends.native.trace.tracer import read_constant
 from gepass.ir.sizes import concrete
@@ -28,12 +33,31 @@ Array = NDArray[Any]
 _LINE = 64
 
 
+@define(eq=False)
+class Panels(Value):
+    """Packed weights, in the order in which they are read: [NC block, matrix, panel, word, NR]."""
+
+    array: Array
+    format: WeightFormat
+
+    def columns(self, rows: Lookup) -> Value:
+        """What `rows` would read from the transpose of the one matrix."""
+        *_, height, nr = self.array.shape
+        depth = concrete(rows.shape[-1])
+        column = rows.offset / depth
+        start = column * height - apply("rem", column, nr) * (height - 1)
+        shape, strides = (*rows.shape[:-1], height), (*rows.strides[:-1], nr)
+        values = self.format.unpack(Lookup(self.dtype, shape, self, start, strides))
+        return crop(values, {len(shape) - 1: (0, 1, depth)})
+
+
 class Constants:
     """A weight is read when it is needed, and only the form that the code reads is kept."""
 
-    def __init__(self, weight_bytes: int, panel: int, compute: Callable[[Value], Array]) -> None:
-        self.panel = panel
-        """The columns of a register tile."""
+    def __init__(
+        self, weight_bytes: int, blocking: Blocking, compute: Callable[[Value], Array]
+    ) -> None:
+        self.blocking = blocking
         self._compute = compute
         self._arrays: dict[Hashable, Array] = {}
         self._identities: dict[Hashable, int] = {}
@@ -46,32 +70,36 @@ class Constants:
             self._arrays[key] = np.require(self._evaluate(value), value.dtype, ["C", "A"])
         return self._arrays[key]
 
-    def packed(self, matrices: Sequence[Value]) -> Array:
-        """As [block, matrix, panel, row, column], which is the order in which they are read."""
-        key = tuple([self._identity(matrix) for matrix in matrices])
+    def packed(self, matmuls: Sequence[MatMul]) -> Panels:
+        """Their right operands, which have one shape and one format."""
+        weight_format = matmuls[0].format
+        key = (weight_format, *[self._identity(each.right) for each in matmuls])
         if key not in self._arrays:
-            width = self.panel
-            depth, columns = map(concrete, matrices[0].shape)
-            blocks, panels = -(-columns // BLOCK), BLOCK // width
-            packed = self._allocate((blocks, len(matrices), panels, depth, width))
-            for number, matrix in enumerate(matrices):
-                source, whole = self._evaluate(matrix), columns // BLOCK
-                target = packed[:, number].transpose(2, 0, 1, 3)
-                target[:, :whole] = source[:, : whole * BLOCK].reshape(depth, whole, panels, width)
-                if whole < blocks:
-                    rest = np.pad(source[:, whole * BLOCK :], ((0, 0), (0, -columns % BLOCK)))
-                    target[:, whole] = rest.reshape(depth, panels, width)
-            self._arrays[key] = packed
-        return self._arrays[key]
+            matrices = [weight_format.pack(each.right, self._evaluate) for each in matmuls]
+            self._arrays[key] = self._in_panels(matrices)
+        array = self._arrays[key]
+        return Panels(weight_format.weights.dtype, (array.size,), array, weight_format)
 
-    def _allocate(self, shape: tuple[int, ...]) -> Array:
+    def _in_panels(self, matrices: Sequence[Array]) -> Array:
+        nr, nc, (height, columns) = self.blocking.nr, self.blocking.nc, matrices[0].shape
+        blocks, whole, panels = -(-columns // nc), columns // nc, nc // nr
+        packed = self._allocate((blocks, len(matrices), panels, height, nr), matrices[0].dtype)
+        for number, words in enumerate(matrices):
+            target = packed[:, number].transpose(2, 0, 1, 3)
+            target[:, :whole] = words[:, : whole * nc].reshape(height, whole, panels, nr)
+            if whole < blocks:
+                rest = np.pad(words[:, whole * nc :], ((0, 0), (0, -columns % nc)))
+                target[:, whole] = rest.reshape(height, panels, nr)
+        return packed
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """From one large array, for which NumPy asks the system for huge pages."""
-        size = math.prod(shape) * 4
+        size = math.prod(shape) * WORD
         if size > self._free.size:
             arena = np.empty(max(size, self._arena_bytes) + _LINE, np.uint8)
             self._free = arena[-arena.ctypes.data % _LINE :]
         taken, self._free = self._free[:size], self._free[size:]
-        return taken.view(np.float32).reshape(shape)
+        return taken.view(dtype).reshape(shape)
 
     def _evaluate(self, value: Value) -> Array:
         """Movement needs no generated code, and a view of a weight no copy."""

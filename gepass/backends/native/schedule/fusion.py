@@ -7,15 +7,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from attrs import evolve, frozen
-
+from gepass.backends.native.formats import FLOAT32
+from gepass.backends.native.schedule.fused import (
+    Attention,
+    DirectConvolution,
+    Fused,
+    PackedMatMul,
+    StreamedMatMul,
+)
 from gepass.backends.native.schedule.nests import cost_of
 from gepass.backends.native.trace.primitives import (
     Apply,
     Concat,
+    Contraction,
+    Convolution,
     Feed,
     Lookup,
-    Product,
+    MatMul,
     Ramp,
     Reduce,
     Reshape,
@@ -36,18 +44,6 @@ _HEAVY = 16
 _MAX_HEIGHT = 64
 _MAX_EPILOGUE = 48
 _LEAST_PACKED_COLUMNS = 16
-
-
-@frozen
-class Fused:
-    """The products that one task computes, block by block, on its way to a stored value."""
-
-    products: tuple[Product, ...]
-    """One, or two of one left operand, as in a gated layer."""
-    scores: Product | None = None
-    """For attention, the product that the left operand is made of, row by row."""
-    reductions: frozenset[Value] = frozenset()
-    """Those between the scores and the left operand."""
 
 
 class _Use(NamedTuple):
@@ -89,7 +85,7 @@ class Fusion:
         """Those that are the same in every launch."""
         self._readers: defaultdict[Value, list[Value]] = defaultdict(list)
         self._taken: dict[Value, Value] = {}
-        """The values between products and what their task stores, each with the latter."""
+        """The values between contractions and what their task stores, each with the latter."""
         for value in self._values:
             for source in dict.fromkeys(value.sources):
                 self._readers[source].append(value)
@@ -98,67 +94,69 @@ class Fusion:
             ):
                 self.constant.add(value)
         for value in reversed(self._values):
-            if isinstance(value, Product) and value not in self.constant:
+            if isinstance(value, Contraction) and value not in self.constant:
                 self._fuse(value)
         self._store_what_is_shared()
 
-    def is_packed(self, product: Product) -> bool:
-        right = product.right
-        return (
+    def alone(self, contraction: Contraction) -> Fused:
+        """The kind of task that computes it, before it is joined with another."""
+        if isinstance(contraction, Convolution):
+            return DirectConvolution((contraction,))
+        assert isinstance(contraction, MatMul)
+        right = contraction.right
+        packs = contraction.format != FLOAT32 or (
             right in self.constant
             and len(right.shape) == 2
             and concrete(right.shape[1]) >= _LEAST_PACKED_COLUMNS
         )
+        return PackedMatMul((contraction,)) if packs else StreamedMatMul((contraction,))
 
-    def packed_transpose(self, weight: Value) -> Value | None:
-        """The weight's transpose, if a product packs it alone, as with a tied embedding."""
-        for view in self._readers[weight]:
+    def tied_matmul(self, table: Value) -> MatMul | None:
+        """The matmul that packs the table's transpose by itself, as with a tied embedding."""
+        for view in self._readers[table]:
             if isinstance(view, View) and view.index_map == (along(1), along(0)):
-                for product in self._readers[view]:
+                for matmul in self._readers[view]:
                     if (
-                        view.shape == weight.shape[::-1]
-                        and isinstance(product, Product)
-                        and product.right is view
-                        and product in self._taken
-                        and self.fused[self._taken[product]].products == (product,)
-                        and self.is_packed(product)
+                        view.shape == table.shape[::-1]
+                        and isinstance(matmul, MatMul)
+                        and matmul.right is view
+                        and matmul in self._taken
+                        and self.fused[self._taken[matmul]] == PackedMatMul((matmul,))
                     ):
-                        return view
+                        return matmul
         return None
 
-    def _fuse(self, product: Product) -> None:
-        if not self._fuse_attention(product):
-            *_, (top, members) = self._closed_regions(product, by_rows=False)
-            joined = self._taken.get(top)
-            if joined is not None:
-                self.fused[joined] = Fused((product, *self.fused[joined].products))
-            else:
-                reader = self._only_reader(top)
-                joined = reader if reader and is_permutation(reader) else top
-                self.fused[joined] = Fused((product,))
-                self.stored.add(joined)
-            self._taken.update(dict.fromkeys(members, joined))
+    def _fuse(self, contraction: Contraction) -> None:
+        fused = self.alone(contraction)
+        if isinstance(fused, StreamedMatMul) and self._fuse_attention(*fused.contractions):
+            return
+        *_, (top, members) = self._closed_regions(contraction, by_rows=False)
+        root = self._taken.get(top)
+        if root is None:
+            reader = self._only_reader(top)
+            root = reader if reader and is_permutation(reader) else top
+            self.stored.add(root)
+        else:
+            other = self.fused[root]
+            assert isinstance(fused, PackedMatMul) and isinstance(other, PackedMatMul)
+            fused = PackedMatMul(fused.contractions + other.contractions)
+        self.fused[root] = fused
+        self._taken.update(dict.fromkeys(members, root))
 
-    def _fuse_attention(self, scores: Product) -> bool:
-        if self.is_packed(scores) or scores.window.taps > 1:
-            return False
+    def _fuse_attention(self, scores: MatMul) -> bool:
         for top, members in self._closed_regions(scores, by_rows=True):
             second = self._only_reader(top)
-            if not (isinstance(second, Product) and second in self._taken):
+            if not (isinstance(second, MatMul) and second in self._taken):
                 continue
             root = self._taken[second]
             if (
                 second.left is top is not second.right
-                and self.fused.get(root) == Fused((second,))
-                and not self.is_packed(second)
-                and second.window.taps == 1
-                and agree(second.shape[-1], second.right.shape[-1])
-                and agree(scores.shape[-1], scores.right.shape[-1])
+                and self.fused[root] == StreamedMatMul((second,))
                 and agree(top.shape[-2], scores.shape[-2])
                 and _is_aligned(scores, top)
             ):
                 reductions = frozenset([value for value in members if isinstance(value, Reduce)])
-                self.fused[root] = evolve(self.fused[root], scores=scores, reductions=reductions)
+                self.fused[root] = Attention((second,), scores, reductions)
                 self._taken.update(dict.fromkeys(members, root))
                 return True
         return False
@@ -168,24 +166,24 @@ class Fusion:
         return readers[0] if len(readers) == 1 and value not in self.stored else None
 
     def _closed_regions(
-        self, product: Product, *, by_rows: bool
+        self, contraction: Contraction, *, by_rows: bool
     ) -> Iterator[tuple[Value, list[Value]]]:
-        """Ever larger regions after the product, each with the one member that others read.
+        """Ever larger regions after the contraction, each with the one member that others read.
 
         Members keep each element's position. With `by_rows` they may also reduce whole rows.
         """
         members: list[Value] = []
         whole: set[Value] = set()
-        """The members that have an element for each of the product's."""
-        frontier: list[tuple[int, Value]] = [(product.serial, product)]
+        """The members that have an element for each of the contraction's."""
+        frontier: list[tuple[int, Value]] = [(contraction.serial, contraction)]
         seen: set[Value] = set()
         while frontier and len(members) < _MAX_EPILOGUE:
             _, value = heapq.heappop(frontier)
             if value in self._taken:
-                if not (by_rows or frontier) and self._can_join(product, value, whole):
+                if not (by_rows or frontier) and self._can_join(contraction, value, whole):
                     yield value, members
                 return
-            if value is product or _keeps_positions(value, whole):
+            if value is contraction or _keeps_positions(value, whole):
                 whole.add(value)
             elif not (by_rows and _works_by_rows(value, whole)):
                 return
@@ -199,17 +197,16 @@ class Fusion:
                     seen.add(reader)
                     heapq.heappush(frontier, (reader.serial, reader))
 
-    def _can_join(self, product: Product, value: Value, whole: set[Value]) -> bool:
-        fused = self.fused[self._taken[value]]
-        [other, *more] = fused.products
-        return (
-            not more
-            and self.is_packed(product)
-            and self.is_packed(other)
-            and flat(product.left) is flat(other.left)
-            and all(map(same, product.shape, other.shape))
-            and _keeps_positions(value, whole)
-        )
+    def _can_join(self, contraction: Contraction, value: Value, whole: set[Value]) -> bool:
+        match self.alone(contraction), self.fused[self._taken[value]]:
+            case PackedMatMul([matmul]), PackedMatMul([other]):
+                return (
+                    matmul.format == other.format
+                    and flat(matmul.left) is flat(other.left)
+                    and all(map(same, matmul.shape, other.shape))
+                    and _keeps_positions(value, whole)
+                )
+        return False
 
     def _store_what_is_shared(self) -> None:
         costs: dict[Value, int] = {}
@@ -237,7 +234,7 @@ class Fusion:
             uses[value] = use
 
     def _use(self, value: Value, reader: Value, use: _Use) -> _Use:
-        if isinstance(reader, Product):
+        if isinstance(reader, Contraction):
             return _Use((reader, value), in_window=True, needs_memory=value is reader.left)
         if isinstance(reader, Scan) or (isinstance(reader, Lookup) and value is reader.table):
             return _Use((reader, value), needs_memory=True)
@@ -255,7 +252,7 @@ class Fusion:
     def _is_stored(self, value: Value, use: _Use, costly: bool) -> bool:
         if not value.sources or not value.size:
             return False
-        if isinstance(value, Product | Scan) or use.height > _MAX_HEIGHT:
+        if isinstance(value, Contraction | Scan) or use.height > _MAX_HEIGHT:
             return True
         if isinstance(value, View | Reshape):
             return False
@@ -283,7 +280,7 @@ def _is_fixed(value: Value) -> bool:
         ]
     elif isinstance(value, Ramp):
         numbers += value.start, value.step
-    elif isinstance(value, Product):
+    elif isinstance(value, Convolution):
         numbers.append(value.window.padding)
     elif isinstance(value, Feed):
         return False

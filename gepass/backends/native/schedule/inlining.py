@@ -23,6 +23,7 @@ from gepass.backends.native.trace.primitives import (
     Reshape,
     Value,
     View,
+    flat,
 )
 from gepass.ir.sizes import Shape, Size, is_one, same
 
@@ -64,7 +65,7 @@ class Target:
 
 @frozen
 class Tiles:
-    """What sets a product's prologue or epilogue apart. Its last axis is that of the tiles."""
+    """What sets a matmul's prologue or epilogue apart. Its last axis is that of the tiles."""
 
     contractions: Sequence[Value] = ()
     reductions: Collection[Value] = ()
@@ -186,9 +187,11 @@ class Inliner:
                     return self._load(value.source, value.shape, index, into)
                 return self._pull(value.source, inner, into)
             case Lookup():
-                buffer, moved, strides = self.storage.table_of(value)
+                if (unpacked := self.storage.from_panels(value)) is not None:
+                    return self._pull(unpacked, index, into)
+                buffer, moved = self.storage.buffer_of(flat(value.table)), value.offset
                 step = self._pull(moved, indexing.through_broadcast(value, moved, index), into)
-                form = indexing.combined(0, zip(index, strides, strict=True))
+                form = indexing.combined(0, zip(index, value.strides, strict=True))
                 return self._access("load", value, Access.checked(buffer, form), into, step)
             case Concat():
                 found = self._part(value, index)

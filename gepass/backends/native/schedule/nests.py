@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from gepass.backends.native.formats import WeightFormat
+
 Stride = Literal["none", "unit", "any"]
 """How far an access moves for each step of the innermost loop."""
 Place = Literal["buffer", "tile", "row", "transposed"]
-"""A tile is a block of a product. A row holds what one sweep keeps for later ones. A transposed
+"""A tile is a block of a matmul. A row holds what one sweep keeps for later ones. A transposed
 access runs down a buffer's columns, so a few rows at a time are transposed into scratch memory."""
 
 _COSTS = {"div": 4, "sqrt": 6, "rem": 30, "pow": 60, "exp_ftz": 10, "literal": 0, "result": 0}
@@ -68,10 +70,14 @@ class Nest(NamedTuple):
     """Whether each lane has a row of its own, as suits a reduction down columns."""
 
 
+Library = str | WeightFormat
+"""Its name, or the format whose microkernels and blocking loops it holds."""
+
+
 class Routine(NamedTuple):
     """A function that is the same for every model."""
 
-    library: str
+    library: Library
     name: str
 
 

@@ -7,7 +7,7 @@ record's own start. A list of axes starts with the innermost, and an axis is a s
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from enum import IntEnum
+from enum import IntEnum, auto
 
 from gepass.backends.native.schedule.nests import Code, Nest
 from gepass.ir.sizes import Size
@@ -16,11 +16,7 @@ Entry = Size | Code
 """Code stands for its address."""
 
 BLOCK = 64
-"""The columns of a product that go through the epilogue at once. Threads share no cache line."""
-STRIP = 24
-"""The rows of a streamed product that go through the epilogue at once."""
-
-
+"""A loop task's blocks are a multiple of this wide, so that threads share no cache line."""
 MOST_LANES = 64
 """The most elements that one turn of a loop takes, on any CPU."""
 TRANSPOSED_ROWS = 16
@@ -54,38 +50,55 @@ class TaskField(IntEnum):
 
 
 class MatMulField(IntEnum):
-    DEPTH = 8
-    LEFT_SLOT = 9
-    LEFT_OFFSET = 10
-    LEFT_ROW_STRIDE = 11
-    LEFT_DEPTH_STRIDE = 12
-    BATCH_RANK = 13
-    BATCH_AXES = 14
-    RIGHT = 15
-    """Packed, the slot of the panels. Streamed, the position of a record of `OperandField`s."""
-    MATRICES = 16
-    """Packed, how many right operands share the left one."""
-    VALUES = 17
-    """For attention, the position of the second product's right operand. Otherwise 0."""
-    TILE = 18
-    """Packed, where the block of the result lies in scratch memory."""
+    """What all kinds of matmul task have after the `TaskField`s."""
+
+    GROUPS = len(TaskField)
+    """The length of K, in the groups of the weight format."""
+    LEFT_SLOT = auto()
+    LEFT_OFFSET = auto()
+    LEFT_ROW_STRIDE = auto()
+    LEFT_DEPTH_STRIDE = auto()
+    BATCH_RANK = auto()
+    BATCH_AXES = auto()
+
+
+class PackedField(IntEnum):
+    PANELS_SLOT = len(TaskField) + len(MatMulField)
+    MATRICES = auto()
+    """How many right operands share the left one."""
+    TILE = auto()
+    """Where the block of the result lies in scratch memory."""
+
+
+class StreamedField(IntEnum):
+    RIGHT = len(TaskField) + len(MatMulField)
+    """The position of a record of `OperandField`s. So are `INPUT`, `KEYS` and `VALUES`."""
+
+
+class ConvolutionField(IntEnum):
+    INPUT = len(TaskField) + len(MatMulField)
+    TAPS = auto()
+    DILATION = auto()
+    PADDING = auto()
+
+
+class AttentionField(IntEnum):
+    KEYS = len(TaskField) + len(MatMulField)
+    VALUES = auto()
 
 
 class OperandField(IntEnum):
     """A right operand that a nest writes into scratch memory, a block at a time."""
 
     PROLOGUE = 0
-    EPILOGUE = 1
-    SHARED = 2
+    EPILOGUE = auto()
+    SHARED = auto()
     """How many matrices in a row of the batch have the same operand."""
-    WIDTH = 3
-    TAPS = 4
-    DILATION = 5
-    PADDING = 6
-    PANEL = 7
-    PANEL_STRIDE = 8
-    TILE = 9
-    TILE_STRIDE = 10
+    WIDTH = auto()
+    PANEL = auto()
+    PANEL_STRIDE = auto()
+    TILE = auto()
+    TILE_STRIDE = auto()
 
 
 class ScanField(IntEnum):

@@ -8,12 +8,13 @@ from attrs import frozen
 
 from gepass.backends.native.schedule.buffers import LINE, WORKSPACE, Buffer, Storage, plan_workspace
 from gepass.backends.native.schedule.constants import Array, Constants
-from gepass.backends.native.schedule.fusion import Fused, Fusion
+from gepass.backends.native.schedule.fusion import Fusion
 from gepass.backends.native.schedule.loops import loop_nests, targets
+from gepass.backends.native.schedule.matmul_body import matmul_body
 from gepass.backends.native.schedule.matmuls import matmul_task
 from gepass.backends.native.schedule.records import Header, Record, StageField
 from gepass.backends.native.schedule.tasks import LoopTask, ScanTask, Task, buffers_of
-from gepass.backends.native.trace.primitives import Product, Scan, Value, flat
+from gepass.backends.native.trace.primitives import Contraction, Scan, Value, flat
 from gepass.ir.sizes import Size, greatest, round_up
 
 
@@ -81,11 +82,13 @@ def schedule(
 
 def _tasks(value: Value, buffer: Buffer, storage: Storage, threads: int) -> Iterator[Task]:
     own = storage.holds(value, buffer)
-    fused = storage.fusion.fused.get(value, Fused((value,)) if isinstance(value, Product) else None)
+    fused = storage.fusion.fused.get(value)
+    if fused is None and isinstance(value, Contraction):
+        fused = storage.fusion.alone(value)
     if not value.size:
         return
     if own and fused is not None:
-        yield matmul_task(value, fused, buffer, storage, threads)
+        yield matmul_task(matmul_body(value, fused, buffer, storage), storage, threads)
     elif own and isinstance(value, Scan):
         yield ScanTask(buffer, value, storage.buffer_of(flat(value.source)))
     else:
@@ -105,7 +108,7 @@ def _needed(tasks: Sequence[Task], wanted: set[Buffer]) -> list[Task]:
 
 
 def _staged(tasks: Sequence[Task]) -> list[list[Task]]:
-    """Neighbours that are independent share a stage, such as the products of one input."""
+    """Neighbours that are independent share a stage, such as the matmuls of one input."""
     stages: list[list[Task]] = []
     written: set[Buffer] = set()
     for task in tasks:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from attrs import define, field
 
 from gepass.ir import Tensor
 from gepass.ir.sizes import Shape, Size, agree, concrete, is_one, product, same
+
+if TYPE_CHECKING:
+    from gepass.backends.native.formats.base import WeightFormat
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")
@@ -174,16 +177,29 @@ class Window(NamedTuple):
 
 
 @define(eq=False)
-class Product(Value):
-    """[..., M, K * taps] times [..., K, N], with equal batches. Past its edges `right` is 0."""
+class Contraction(Value):
+    """Sums of products along K. Its operands have equal batches."""
 
     left: Value
     right: Value
-    window: Window
 
     @property
     def sources(self) -> tuple[Value, ...]:
         return self.left, self.right
+
+
+@define(eq=False)
+class MatMul(Contraction):
+    """[..., M, K] times [..., K, N]. `left` has been through the format's prologue."""
+
+    format: WeightFormat
+
+
+@define(eq=False)
+class Convolution(Contraction):
+    """Kernels [..., M, K * taps] over channels [..., K, length], which are 0 past their edges."""
+
+    window: Window
 
 
 def broadcast(first: Sequence[Size], second: Sequence[Size]) -> Shape:

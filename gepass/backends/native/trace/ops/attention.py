@@ -8,7 +8,7 @@ import numpy as np
 
 from gepass.backends.native.trace.ops.generators import diagonals
 from gepass.backends.native.trace.ops.lookups import take
-from gepass.backends.native.trace.ops.matmuls import FLOAT32, multiply
+from gepass.backends.native.trace.ops.matmuls import FLOAT32, matmul
 from gepass.backends.native.trace.ops.reductions import probabilities
 from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (
@@ -107,7 +107,7 @@ def attention(call: Call) -> list[Value]:
         raise ShapeError(f"{heads} heads cannot share {keys.shape[1]}")
     group, total = heads // keys.shape[1], keys.shape[2]
 
-    scores = multiply(queries, transposed(_repeated(keys, group)))
+    scores = matmul(queries, transposed(_repeated(keys, group)))
     scores = scores * (call.attr("scale") or 1 / math.sqrt(fixed(size)))
     if (cap := call.attr("softcap", 0.0)) > 0:
         scores = apply("tanh", scores / cap) * cap
@@ -121,7 +121,7 @@ def attention(call: Call) -> list[Value]:
     if call.attr("is_causal") == 1 and not (length == 1 and past > 0):
         seen = apply("le", diagonals(length, total), count(past))
     weights = _weights(scores, mask, seen)
-    return [_like(call[0], multiply(weights, _repeated(values, group))), keys, values]
+    return [_like(call[0], matmul(weights, _repeated(values, group))), keys, values]
 
 
 @op("RotaryEmbedding", FLOAT32, since=23)

@@ -1,12 +1,14 @@
-"""Matrix products and 1-D convolutions, all as the one `Product` primitive."""
+"""MatMul, Gemm and 1-D convolutions."""
 
 from __future__ import annotations
 
+from gepass.backends.native.formats import format_of
 from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (
     Apply,
+    Convolution,
     Literal,
-    Product,
+    MatMul,
     ShapeError,
     Value,
     Window,
@@ -21,38 +23,54 @@ from gepass.backends.native.trace.primitives import (
     view,
 )
 from gepass.ir import Node
-from gepass.ir.sizes import Size, ceil_div, fixed, greatest, is_one, product
+from gepass.ir.sizes import Size, ceil_div, fixed, greatest, is_one, product, same
 
 FLOAT32 = ("float32",)
-_POINTWISE = Window()
 _SKIPS = "it takes no `auto_pad` with a stride that is 2 or more above the kernel's size"
 
 
-def _product(left: Value, right: Value, columns: Size, window: Window = _POINTWISE) -> Value:
+def _batched(left: Value, right: Value) -> tuple[Value, Value]:
     batch = broadcast(left.shape[:-2], right.shape[:-2])
-    shape = (*batch, left.shape[-2], columns)
-    if not (left.size and right.size):
-        return Literal(left.dtype, shape, 0)
     left, right = (broadcast_to(x, (*batch, *x.shape[-2:])) for x in (left, right))
-    return Product(left.dtype, shape, left, right, window)
+    return left, right
 
 
-def multiply(left: Value, right: Value) -> Value:
+def _matmul(left: Value, right: Value) -> Value:
+    left, right = _batched(left, right)
+    shape, weight_format = (*left.shape[:-1], right.shape[-1]), format_of(left, right)
+    if not (left.size and right.size):
+        return Literal(weight_format.result, shape, 0)
+    if weight_format.group_size > 1:
+        left = pad(left, 1, 0, -fixed(right.shape[0]) % weight_format.group_size)
+    return MatMul(weight_format.result, shape, weight_format.prologue(left), right, weight_format)
+
+
+def _convolve(kernels: Value, x: Value, columns: Size, window: Window) -> Value:
+    if window.taps == 1 and same(window.padding, 0) and same(columns, x.shape[-1]):
+        return _matmul(kernels, x)
+    kernels, x = _batched(kernels, x)
+    shape = (*kernels.shape[:-1], columns)
+    if not (kernels.size and x.size):
+        return Literal(x.dtype, shape, 0)
+    return Convolution(x.dtype, shape, kernels, x, window)
+
+
+def matmul(left: Value, right: Value) -> Value:
     """Matrices, or batches of them that broadcast."""
     if left.shape[-1] != right.shape[-2]:
         raise ShapeError(f"the shapes {list(left.shape)} and {list(right.shape)} do not multiply")
     columns = right.shape[-1]
     if not all(map(is_one, right.shape[:-2])):
-        return _product(left, right, columns)
+        return _matmul(left, right)
     # One matrix for the whole batch: the batch becomes rows.
     batch = broadcast(left.shape[:-2], right.shape[:-2])
     rows = reshape(left, (product(left.shape[:-1]), left.shape[-1]))
-    flat = _product(rows, reshape(right, right.shape[-2:]), columns)
+    flat = _matmul(rows, reshape(right, right.shape[-2:]))
     return reshape(flat, (*batch, left.shape[-2], columns))
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
-    """Exporters scale queries and keys apart. Scaling the product leaves both where they lie."""
+    """Exporters scale queries and keys apart. Scaling the result leaves both where they lie."""
     if isinstance(value, Apply) and value.op == "mul":
         for factor, rest in (value.operands, value.operands[::-1]):
             # Nearer the ends of the range, moving the factor could move an overflow.
@@ -62,14 +80,14 @@ def _unscaled(value: Value) -> tuple[Value, float]:
 
 
 @op("MatMul", FLOAT32)
-def matrix_product(call: Call) -> Value:
+def numpy_matmul(call: Call) -> Value:
     left, right, scale = call[0], call[1], 1.0
     if not (left.shape and right.shape):
         raise ShapeError("it takes no scalars")
     if len(right.shape) > 2:
         (left, first), (right, second) = _unscaled(left), _unscaled(right)
         scale = first * second
-    result = multiply(
+    result = matmul(
         left if len(left.shape) > 1 else reshape(left, (1, *left.shape)),
         right if len(right.shape) > 1 else reshape(right, (*right.shape, 1)),
     )
@@ -84,11 +102,11 @@ def _gemm_unsupported_reason(node: Node) -> str | None:
 
 
 @op("Gemm", FLOAT32, since=7, unsupported_reason=_gemm_unsupported_reason)
-def general_product(call: Call) -> Value:
+def gemm(call: Call) -> Value:
     left, right, bias = call[0], call[1], call.optional(2)
     if len(left.shape) != 2 or len(right.shape) != 2:
         raise ShapeError(f"the shapes {list(left.shape)} and {list(right.shape)} are no matrices")
-    result = multiply(
+    result = matmul(
         transposed(left) if call.attr("transA") else left,
         transposed(right) if call.attr("transB") else right,
     )
@@ -166,13 +184,11 @@ def convolution(call: Call) -> Value:
     x = reshape(call[0], (batch, groups, depth, length))
     weights = reshape(call[1], (groups, channels // groups, depth * taps))
     if stride == 1:
-        result = _product(weights, x, columns, Window(taps, dilation, before))
+        result = _convolve(weights, x, columns, Window(taps, dilation, before))
     else:
         index_map = [along(0), along(1), along(2), (0, ((3, dilation), (4, stride)))]
         patches = view(pad(x, 3, before, after), (batch, groups, depth, taps, columns), index_map)
-        result = _product(
-            weights, reshape(patches, (batch, groups, depth * taps, columns)), columns
-        )
+        result = _matmul(weights, reshape(patches, (batch, groups, depth * taps, columns)))
     return _with_bias(call, result, channels, columns)
 
 
@@ -188,21 +204,21 @@ def transposed_convolution(call: Call) -> Value:
     wanted = (length - 1) * stride + reach + extra - before - after
     if wanted <= 0 or not length or not 0 <= extra < max(stride, dilation):
         raise ShapeError(f"a length of {length} does not fit its pads")
-    depth, turns = inputs // groups, -(-reach // stride)
+    depth, phase_taps = inputs // groups, -(-reach // stride)
     # Zeros stand past the ends of the input and in the gaps of the kernel, and 0 * inf is NaN.
     call.expect_finite(1)
-    if turns * stride > taps:
+    if phase_taps * stride > taps:
         call.expect_finite(0)
 
     spread = pad(reshape(call[1], (inputs, outputs, taps, 1)), 3, 0, dilation - 1)
     dense = crop(reshape(spread, (inputs, outputs, taps * dilation)), {2: (0, 1, reach)})
-    whole = pad(dense, 2, 0, turns * stride - reach)
-    phases = reshape(whole, (groups, depth, outputs, turns, stride))
-    backwards = permute(crop(phases, {3: (turns - 1, -1, turns)}), [0, 2, 4, 1, 3])
-    weights = reshape(backwards, (groups, outputs * stride, depth * turns))
+    whole = pad(dense, 2, 0, phase_taps * stride - reach)
+    phases = reshape(whole, (groups, depth, outputs, phase_taps, stride))
+    backwards = permute(crop(phases, {3: (phase_taps - 1, -1, phase_taps)}), [0, 2, 4, 1, 3])
+    weights = reshape(backwards, (groups, outputs * stride, depth * phase_taps))
 
     x, columns = reshape(call[0], (batch, groups, depth, length)), ceil_div(before + wanted, stride)
-    result = _product(weights, x, columns, Window(turns, 1, turns - 1))
+    result = _convolve(weights, x, columns, Window(phase_taps, 1, phase_taps - 1))
     by_phase = reshape(result, (batch, groups * outputs, stride, columns))
-    woven = reshape(permute(by_phase, [0, 1, 3, 2]), (batch, groups * outputs, columns * stride))
-    return _with_bias(call, crop(woven, {2: (before, 1, wanted)}), groups * outputs, wanted)
+    in_order = reshape(permute(by_phase, [0, 1, 3, 2]), (batch, groups * outputs, columns * stride))
+    return _with_bias(call, crop(in_order, {2: (before, 1, wanted)}), groups * outputs, wanted)
