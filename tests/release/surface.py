@@ -1,4 +1,4 @@
-"""Prints what the importable gepass, and the rule files under `rules/`, offer to their users."""
+"""Prints what the manual shows of gepass. Run it at the root of a release's checkout."""
 
 import inspect
 import json
@@ -8,6 +8,28 @@ import sys
 from pathlib import Path
 
 import gepass
+
+SHOWN = {
+    "CompiledPlan": "run report stats prepare save graph close __enter__ __exit__",
+    "Device": "upload download allocate",
+    "DeviceArray": "shape dtype nbytes memory numpy",
+    "Engine": """ops supports compile composite options keeps_precision can_fuse can_fold can_wait
+        slice_axes many_bins initialise finalise create_session destroy_session memory_device
+        refresh""",
+    "Generators": "infer_shape calculate_size allocate_output",
+    "Graph": "nodes to_networkx",
+    "InferenceSession": """plan run run_async run_with_ort_values get_inputs get_outputs
+        get_overridable_initializers get_modelmeta get_providers set_providers get_session_options
+        get_provider_options""",
+    "Kernel": "members inputs feeds outputs",
+    "Node": "op domain inputs outputs bodies",
+    "ReassignPass": "priority propose",
+    "Task": "launch load unload",
+    "Tensor": "dtype rank is_const constant",
+}
+"""The attributes of each class that the manual shows. The others may change."""
+CONSTRUCTED = {"Generators": None, "InferenceSession": None, "OpInfo": 3, "Support": 4}
+"""The classes that the manual calls, with how many parameters it shows, `self` included."""
 
 
 def parameters(function):
@@ -19,18 +41,18 @@ def parameters(function):
 
 def describe_class(cls):
     declared = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
-    names = sorted(name for name in declared | set(dir(cls)) if not name.startswith("_"))
-    methods = [*names, "__enter__", "__exit__", "__bool__"]
-    if cls is not gepass.CompiledPlan:  # Only `compile` makes one.
-        methods.append("__init__")
+    names = sorted((declared | set(dir(cls))).intersection(SHOWN.get(cls.__name__, "").split()))
+    methods = {
+        name: parameters(getattr(cls, name))
+        for name in names
+        if inspect.isfunction(getattr(cls, name, None))
+    }
+    if cls.__name__ in CONSTRUCTED:
+        methods["__init__"] = parameters(cls.__init__)[: CONSTRUCTED[cls.__name__]]
     return {
         "attributes": names,
         "abstract": sorted(getattr(cls, "__abstractmethods__", ())),
-        "methods": {
-            name: parameters(getattr(cls, name))
-            for name in methods
-            if inspect.isfunction(getattr(cls, name, None))
-        },
+        "methods": methods,
     }
 
 
@@ -72,8 +94,17 @@ def rule_file(path):
 
 if __name__ == "__main__":
     commands = re.findall(r"^  (\w+)", usage().partition("Commands:")[2], re.MULTILINE)
+    manual = "".join(p.read_text("utf-8") for p in [Path("README.md"), *Path().glob("docs/*.md")])
+    words = set(re.findall(r"\w+", manual))
     surface = python_api() | {
         "commands": {"": flags()} | {command: flags(command) for command in commands},
-        "rules": {path.as_posix(): rule_file(path) for path in sorted(Path("rules").rglob("*.ge"))},
+        "rules": {
+            path.as_posix(): {
+                kind: [name for name in names if name in words]
+                for kind, names in rule_file(path).items()
+            }
+            for path in sorted(Path("rules").rglob("*.ge"))
+            if path.stem in words
+        },
     }
     print(json.dumps(surface, indent=1))

@@ -1,4 +1,4 @@
-"""What the release wrote opens whole."""
+"""What each release wrote opens whole."""
 
 import json
 import shutil
@@ -16,17 +16,27 @@ import gepass
 FEEDS = {"x": np.float32([[-1, 0, 1, 2], [3, -4, 5, 0.5]]), "negate": np.array(True)}
 
 
-@pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("stored"), tmp_path, dirs_exist_ok=True)
+STORED = Path(__file__).with_name("stored")
+RELEASES = ["a25f245", "9195941"]
+"""Oldest first."""
+since_9195941 = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
+
+
+@pytest.fixture(autouse=True, params=RELEASES)
+def release(request, tmp_path, monkeypatch):
+    shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments):
-    command = [sys.executable, "-m", "gepass", "run", *arguments]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8")
+def command(*arguments):
+    line = [sys.executable, "-m", "gepass", *arguments]
+    result = subprocess.run(line, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def run(*arguments):
+    return command("run", *arguments)
 
 
 def stored(name):
@@ -81,6 +91,23 @@ def test_the_air_file_gives_its_pins_and_scopes_without_rules():
     now, before = json.loads(run("chip.ge", "experts.air", "--json")), stored("experts.json")
     for key in ("nodes", "kernels", "events"):
         assert_holds(now[key], before[key])
+
+
+@since_9195941
+def test_the_op_tables_admit_and_refuse_the_same_nodes():
+    assert_holds(report("model.onnxtxt", ["tables.ge"]), stored("tables.json"))
+
+
+@since_9195941
+def test_the_tuned_policy_gives_its_plan():
+    assert_holds(report("chain.onnxtxt", ["none.ge", "tuned.ge"]), stored("tuned.json"))
+
+
+@since_9195941
+def test_rules_read_the_profile():
+    query = ["query", "policy.ge", "model.onnxtxt", "--profile", "profile.json"]
+    found = json.loads(command(*query, "-e", "[n.seconds for n in graph.nodes]"))
+    assert found == pytest.approx([node["seconds"] for node in stored("profile.json")["nodes"]])
 
 
 def test_a_new_split_replaces_the_old_one_and_is_read_the_same_way():

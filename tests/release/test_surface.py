@@ -1,4 +1,4 @@
-"""Today's gepass offers all that the release did."""
+"""Today's gepass offers all that the latest release's manual showed."""
 
 import json
 from pathlib import Path

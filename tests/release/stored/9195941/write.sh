@@ -1,0 +1,11 @@
+#!/bin/sh
+# How the release wrote the files in this folder.
+set -e
+python -m gepass run policy.ge model.onnxtxt --json -o labelled.onnx --split pieces > report.json
+python -m gepass run experts.ge ge_proto_experts.txt -o experts.air
+python -m gepass run chip.ge experts.air --json > experts.json
+python -m gepass run policy.ge labelled.onnx --json > labelled.json
+python -m gepass run tables.ge model.onnxtxt --json > tables.json
+python -m gepass profile policy.ge model.onnxtxt --json > profile.json
+python -m gepass tune none.ge chain.onnxtxt --seconds 10 --threads 1 -o tuned.ge
+python -m gepass run none.ge tuned.ge chain.onnxtxt --json > tuned.json
