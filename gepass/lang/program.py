@@ -87,7 +87,8 @@ def load_program(
     rules = [linker.rules[key] for key in sorted(linker.rules)]
     known = {rule.name for rule in rules}
     for name in sorted(set(disabled) - known):
-        problems.error(f"there is no rule `{name}`", hint=did_you_mean(name, known, most=3))
+        message = f"there is no rule `{name}`"
+        problems.error("unknown-name", message, hint=did_you_mean(name, known, most=3))
     problems.raise_any()
     return Program(
         [rule for rule in rules if rule.name not in disabled],
@@ -124,6 +125,7 @@ class _Linker:
             [self.namespaces[each] for each in module.imports],
             doubtful=_doubtful_names(module),
             observer=observer,
+            declarations=declarations,
         )
         observer.entered(module, names)
         definitions = [each for each in declarations if isinstance(each, syntax.Definition)]
@@ -148,11 +150,13 @@ class _Linker:
         rule = check_rule(written, names)
         first = self.rules.setdefault((rule.name, module.digest), rule)
         if first is not rule:
-            self.problems.error(f"two rules are named `{rule.name}`", rule.span, first.span)
+            message = f"two rules are named `{rule.name}`"
+            self.problems.error("duplicate", message, rule.span, first.span)
         start, end = written.span.start, written.span.end
         if not rule.actions and not any(start < gap.start < end for gap in module.tree.skipped):
             hint = 'add one, such as `place n on host`, `fuse n` or `warn "text"`'
-            self.problems.error(f"the rule `{rule.name}` has no action", rule.span, hint=hint)
+            message = f"the rule `{rule.name}` has no action"
+            self.problems.error("incomplete", message, rule.span, hint=hint)
 
 
 def _doubtful_names(module: Module) -> set[str] | None:

@@ -17,7 +17,7 @@ from gepass.lsp import completion, fixes, hover, navigation, rename
 from gepass.lsp.analysis import Analysis
 from gepass.lsp.server import Server
 from gepass.lsp.symbols import Symbol, Symbols
-from gepass.support.diagnostics import GepassError, Span, printable
+from gepass.support.diagnostics import Edit, GepassError, Span, printable
 from gepass.targets import TARGETS
 
 server = Server()
@@ -90,7 +90,7 @@ def _markdown(text: str) -> types.MarkupContent:
     return types.MarkupContent(types.MarkupKind.Markdown, text)
 
 
-def _workspace_edit(edits: Iterable[fixes.Edit]) -> types.WorkspaceEdit:
+def _workspace_edit(edits: Iterable[Edit]) -> types.WorkspaceEdit:
     changes: dict[str, list[types.TextEdit]] = {}
     for span, text in edits:
         location = server.location(span)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gepass.lang.check.names import RESERVED
 from gepass.lsp.analysis import Analysis
-from gepass.lsp.fixes import Edit, apply_edits
+from gepass.lsp.fixes import apply_edits
 from gepass.lsp.positions import file_and_line
 from gepass.lsp.project import real_path
 from gepass.lsp.symbols import Symbol, Symbols
-from gepass.support.diagnostics import InputError, Span
+from gepass.support.diagnostics import Edit, InputError, Span
 from gepass.support.shipped import RULES_FOLDER
 
 Place = tuple[Path, int]

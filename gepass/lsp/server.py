@@ -173,6 +173,7 @@ class Server(LanguageServer):
             self.range(main),
             message,
             _SEVERITIES[diagnostic.severity],
+            code=diagnostic.code,
             source="gepass",
             related_information=related or None,
         )

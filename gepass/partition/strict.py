@@ -21,4 +21,5 @@ def strict_diagnostic(scope: Scope, strict: str, forced: Sequence[Split]) -> Dia
         f'the scope "{scope.name}" would have to be split, {result}',
         (scope.origin.span,) if scope.origin and scope.origin.span else (),
         notes=tuple(notes),
+        code="strict",
     )

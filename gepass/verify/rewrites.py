@@ -67,16 +67,20 @@ def check_rewrites(plan: Plan) -> list[Diagnostic]:
     for (origin, reason), (first, *others) in unchecked.items():
         more = f" and {len(others):,} more" if others else ""
         message = f'the rule `{origin.rule}` is unchecked at "{first.last.name}"{more}: {reason}'
-        said.append(Diagnostic("warning", message, tuple(filter(None, [origin.span]))))
+        said.append(
+            Diagnostic("warning", message, tuple(filter(None, [origin.span])), code="rewrite")
+        )
     for origin, how in narrowed.items():
         message = f"the rule `{origin.rule}` holds only for values that suit float16: {how}"
-        said.append(Diagnostic("warning", message, tuple(filter(None, [origin.span]))))
+        said.append(
+            Diagnostic("warning", message, tuple(filter(None, [origin.span])), code="rewrite")
+        )
     for (origin, tolerance), errors in admitted.items():
         message = (
             f"the rule `{origin.rule}` approximates in {counted(len(errors), 'place')}: it differs "
             f"by up to {max(errors):.1e} on samples, within its tolerance of {tolerance:g}"
         )
-        said.append(Diagnostic("note", message, tuple(filter(None, [origin.span]))))
+        said.append(Diagnostic("note", message, tuple(filter(None, [origin.span])), code="rewrite"))
     return said
 
 

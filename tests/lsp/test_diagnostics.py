@@ -17,6 +17,7 @@ async def test_they_follow_the_unsaved_text(editor):
     editor.save("a.ge", "this is not what the editor has")
     (found,) = await editor.type(WRONG).diagnostics()
     assert found.message == "a Node has no field `opp`\nhint: did you mean `op`?"
+    assert found.code == "unknown-name"
     assert (editor.under(found.range), found.severity) == ("opp", types.DiagnosticSeverity.Error)
     assert await editor.type(WRONG.replace("opp", "index")).diagnostics() == []
 
@@ -34,7 +35,7 @@ async def test_they_are_those_of_the_check_command(editor):
         shown = await editor.type(path.read_text("utf-8"), path.as_uri()).diagnostics()
         errors = [each for each in shown if each.severity != types.DiagnosticSeverity.Warning]
         for expected, found in zip(raised.value.diagnostics, errors, strict=True):
-            assert expected.message in found.message
+            assert expected.message in found.message and expected.code == found.code
         editor.close_all()
 
 
@@ -149,6 +150,8 @@ FIXES = [
     ("fuse n.inputs[0]", "fuse n.inputs[0].producer"),
     ("fuse n with {max_node: 2}", "fuse n with {max_nodes: 2}"),
     ("warn n.index", "warn str(n.index)"),
+    ("where (n.op)!=['!=', 'B']", "where (n.op) not in ['!=', 'B']"),
+    ("where n.engine in ['host', 'ort']", "where n.engine in [host, ort]"),
 ]
 
 
@@ -171,5 +174,16 @@ async def test_a_hint_becomes_a_fix(editor, wrong, right):
     assert await editor.type(right).diagnostics() == []
 
 
-async def test_advice_is_no_fix(editor):
-    assert await editor.type(rule("where n.index")).fixed() == []
+@pytest.mark.parametrize("clause", ["where n.index", 'where n == "Add"'])
+async def test_advice_is_no_fix(editor, clause):
+    assert await editor.type(rule(clause)).fixed() == []
+
+
+def test_each_mistake_has_a_code_that_the_manual_lists():
+    tests = Path(__file__).parents[1]
+    manual = (tests.parent / "docs/editors.md").read_text("utf-8").partition("## Codes")[2]
+    for path in sorted(tests.glob("lang/fail/*.ge")):
+        with pytest.raises(InputError) as raised:
+            load_program([path])
+        for each in raised.value.diagnostics:
+            assert f"`{each.code}`" in manual, each.message

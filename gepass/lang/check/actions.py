@@ -90,7 +90,8 @@ def _check_arguments(
         if others:
             second = "for a second choice, write a rule of lower priority"
             hint = second if kind is actions.Place else None
-            checker.problems.error(f"`{action.verb}` takes one engine", others[0].span, hint=hint)
+            message = f"`{action.verb}` takes one engine"
+            checker.problems.error("arguments", message, others[0].span, hint=hint)
     elif action.side:
         arguments.append(terms.Constant(action.span, STR, (), action.side))
     elif action.value:
@@ -107,6 +108,7 @@ def _check_label(kind: type[actions.Action], label: syntax.Expr, checker: Checke
     text = checker.expect(label, STR)
     if kind is actions.Mark and text.marks:
         checker.problems.error(
+            "cycle",
             "a mark's label cannot depend on `.marks`",
             *dict.fromkeys((text.span, text.marks.span)),
             hint="labels made from labels might never end; test `.marks` in a `where`",
@@ -125,7 +127,7 @@ def _check_set(action: syntax.Action, checker: Checker) -> list[Argument]:
     assert action.value is not None
     value = checker.expect(action.value, ANY)
     if "Map" in str(value.type):
-        checker.problems.error("an attribute cannot be a map", value.span)
+        checker.problems.error("type", "an attribute cannot be a map", value.span)
     match action.targets[0]:
         case syntax.Field(owner=syntax.Field(name=syntax.Word(text="attrs")) as attrs, name=word):
             name: Term = terms.Constant(word.span, STR, (), word.text)
@@ -135,7 +137,8 @@ def _check_set(action: syntax.Action, checker: Checker) -> list[Argument]:
             name = checker.expect(key, STR)
         case other:
             hint = "write `set n.attrs.name = value`; to choose an engine, write `place n on e`"
-            checker.problems.error("only an attribute can be set", other.span, hint=hint)
+            message = "only an attribute can be set"
+            checker.problems.error("arguments", message, other.span, hint=hint)
             return []
     return [Distinct([_one_or_list(attrs.owner, NODE, checker)]), name, value]
 
@@ -152,7 +155,8 @@ def _check_options(action: syntax.Action, checker: Checker) -> Term:
                 owner = "a scope"
                 hint = "it has max_nodes and strict; the engine's go in `options: {...}`"
             hint = did_you_mean(key, types) or hint
-            checker.problems.error(f"{owner} has no option `{key}`", entry.key.span, hint=hint)
+            message = f"{owner} has no option `{key}`"
+            checker.problems.error("unknown-name", message, entry.key.span, hint=hint)
             continue
         checked[key] = checker.expect(entry.value, types[key])
         if key in _REQUIREMENTS:

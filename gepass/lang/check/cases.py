@@ -49,14 +49,13 @@ def check_test(
             messages.append(expectation)
         else:
             hint = 'write `expect error "text"` or `expect warn "text"`'
-            error(
-                f"a test cannot expect `{expectation.kind.text}`", expectation.kind.span, hint=hint
-            )
+            message = f"a test cannot expect `{expectation.kind.text}`"
+            error("test", message, expectation.kind.span, hint=hint)
     if conditions and any(message.kind.text == "error" for message in messages):
         hint = "move this expectation to a test of its own"
-        error("a run that fails leaves no plan to read", conditions[0].span, hint=hint)
+        error("test", "a run that fails leaves no plan to read", conditions[0].span, hint=hint)
     if not test.inline and "\0" in test.graph.text:
-        error("a path cannot hold a NUL character", test.graph.span)
+        error("value", "a path cannot hold a NUL character", test.graph.span)
     return TestCase(
         test.name.text,
         test.name.span,

@@ -40,7 +40,7 @@ from gepass.lang.library.types import (
     type_of,
 )
 from gepass.lang.syntax import tree as syntax
-from gepass.support.diagnostics import GepassError, Span, counted, did_you_mean
+from gepass.support.diagnostics import GepassError, Hint, Span, change, counted, did_you_mean
 
 
 def engine_term(name: str, span: Span) -> Term:
@@ -76,7 +76,8 @@ class Checker:
     def convert(self, term: Term, wanted: Type) -> Term:
         if not fits(term.type, wanted):
             message = f"expected {wanted.with_article}, but this is {term.type.with_article}"
-            return self._error(message, term.span, hints.for_mismatch(term.type, wanted))
+            hint = hints.for_mismatch(term.type, wanted, term.span)
+            return self._error("type", message, term.span, hint)
         if term.type.innermost == ANY and wanted.innermost not in (ANY, INVALID):
             return terms.Apply(term.span, wanted, (term,), checked_as(wanted))
         return term
@@ -122,18 +123,19 @@ class Checker:
             return self._too_deep(expr.span) if term.valid else invalid(expr.span)
         if term.type.depth > limits.TYPE_NESTING:
             message = f"these lists are over the limit of {limits.TYPE_NESTING} levels of nesting"
-            return self._error(message, expr.span)
+            return self._error("limit", message, expr.span)
         return term
 
     def _too_deep(self, span: Span) -> Term:
         message = f"this expression is over the limit of {limits.NESTING} levels of nesting"
         if not self._said_too_deep:
             self._said_too_deep = True
-            self._error(message, span, "the levels of the `def`s and `let`s that it uses count too")
+            hint = "the levels of the `def`s and `let`s that it uses count too"
+            self._error("limit", message, span, hint)
         return invalid(span)
 
-    def _error(self, message: str, span: Span, hint: str | None = None) -> Term:
-        self.problems.error(message, span, hint=hint)
+    def _error(self, code: str, message: str, span: Span, hint: str | None = None) -> Term:
+        self.problems.error(code, message, span, hint=hint)
         return invalid(span)
 
     def _check(self, expr: syntax.Expr, wanted: Type | None) -> Term:
@@ -178,7 +180,7 @@ class Checker:
             first = firsts.setdefault(entry.key.text, entry)
             if first is not entry:
                 message = f"`{entry.key.text}` is given twice"
-                self.problems.error(message, entry.key.span, first.key.span)
+                self.problems.error("duplicate", message, entry.key.span, first.key.span)
         return list(firsts.values())
 
     def _reading(self, term: Term, read: Read | None) -> Term:
@@ -188,7 +190,8 @@ class Checker:
         term.read(read)
         if read.phase > self.phase:
             spans = dict.fromkeys((term.span, read.span))
-            self.problems.error(f"{self.who} cannot read {read.what}", *spans, hint=self.why)
+            message = f"{self.who} cannot read {read.what}"
+            self.problems.error("phase", message, *spans, hint=self.why)
             return invalid(term.span)
         return term
 
@@ -208,7 +211,11 @@ class Checker:
             graph = terms.Apply(span, GRAPH, (), Signature((), GRAPH, attrgetter("plan.graph")))
             return self._reading(graph, Read(GRAPH_KNOWN, "the graph", span))
         known = [*self.locals, *self.names.visible(Term), *self.names.engines, "graph"]
-        hint = hints.for_name(name, known, wanted)
+        hint = hints.for_name(name, known)
+        if hint is None and wanted == ENGINE:
+            hint = self.names.hint_to_declare(span, f'engine {name} {{ backend = "ort" }}')
+        elif hint is None and name[0].isupper():
+            hint = Hint(f'for an op type, write a string: "{name}"', change(span, f'"{name}"'))
         if name in FUNCTIONS or name in self.names.visible(Function):
             hint = f"`{name}` is a function: call it, as in `{name}(...)`"
         self.names.missing("engine" if wanted == ENGINE else "name", name, span, hint)
@@ -224,7 +231,8 @@ class Checker:
         signature = FIELDS.get(owner.type, {}).get(name)
         if signature is None:
             message = f"{owner.type.with_article} has no field `{name}`"
-            return self._error(message, expr.name.span, hints.for_field(owner.type, name))
+            hint = hints.for_field(owner.type, expr)
+            return self._error("unknown-name", message, expr.name.span, hint)
         term = terms.Apply(expr.span, signature.result, (owner,), signature)
         if signature.phase is None:
             return term
@@ -252,7 +260,8 @@ class Checker:
         if signature is None:
             shown = [o for o in operands if getattr(o, "value", None) is not OMITTED]
             found = " and ".join(operand.type.with_article for operand in shown)
-            self._error(f"{name} cannot take {found}", span, hints.for_operands(operator, given))
+            hint = hints.for_operands(operator, operands, span)
+            self._error("type", f"{name} cannot take {found}", span, hint)
         return signature
 
     def _operate(self, operator: str, span: Span, operands: tuple[Term, ...]) -> Term:
@@ -281,14 +290,16 @@ class Checker:
         for operand in expr.operands:
             for item in operand.items if isinstance(operand, syntax.List) else (operand,):
                 name = item.value if isinstance(item, syntax.Literal) else None
-                if isinstance(name, str) and (hint := hints.for_dtype(name)):
-                    self.problems.warn(f'no tensor has the dtype "{name}"', item.span, hint)
+                if isinstance(name, str) and (hint := hints.for_dtype(name, item.span)):
+                    message = f'no tensor has the dtype "{name}"'
+                    self.problems.warn("dtype", message, item.span, hint)
 
     def _default(self, expr: syntax.Default) -> Term:
         parts = self.check(expr.value), self.check(expr.fallback)
         if isinstance(expr.value, syntax.Literal | syntax.List | syntax.Map):
             hint = "`??` binds tighter than `*` and `>`: write `(a > 1) ?? false`"
-            return self._error("the left side of `??` is never unknown", expr.value.span, hint)
+            message = "the left side of `??` is never unknown"
+            return self._error("type", message, expr.value.span, hint)
         return terms.Default(expr.span, self._common(parts, "the two sides of `??`"), parts)
 
     def _common(self, parts: Sequence[Term], what: str) -> Type:
@@ -297,7 +308,7 @@ class Checker:
             joined = join(common, part.type)
             if joined is None:
                 found = f"{common.with_article} and {part.type.with_article}"
-                return self._error(f"{what} differ in type: {found}", part.span).type
+                return self._error("type", f"{what} differ in type: {found}", part.span).type
             common = joined
         return common
 
@@ -315,7 +326,7 @@ class Checker:
                 source = terms.Apply(source.span, list_of(ANY), (source,), checked_as(list_of(ANY)))
             elif source.type.name != "List" and source.type not in (INVALID, NEVER):
                 message = f"`for` needs a list, but this is {source.type.with_article}"
-                source = self._error(message, source.span)
+                source = self._error("type", message, source.span)
             slot = self.declare(loop.name, source.type.item or source.type).slot
             filters = [self.expect(loop.filter, BOOL)] if loop.filter else []
             loops.append((source, loop.name.text, slot, filters))
@@ -345,7 +356,7 @@ class Checker:
         if len(given) != len(function.parameters):
             wanted = counted(len(function.parameters), "argument")
             message = f"`{expr.function.text}` takes {wanted}, not {len(given)}"
-            self.problems.error(message, expr.span, function.span)
+            self.problems.error("arguments", message, expr.span, function.span)
             return invalid(expr.span)
         arguments = tuple(map(self.convert, given, function.parameters))
         call = terms.Call(expr.span, function.body.type, arguments, function)
@@ -362,12 +373,12 @@ class Checker:
         if form is None:
             found = " and ".join(type.with_article for type in given) or "nothing"
             hint = hints.for_call(name, FUNCTIONS[name])
-            return self._error(f"`{name}` cannot take {found}", expr.span, hint)
+            return self._error("arguments", f"`{name}` cannot take {found}", expr.span, hint)
         if form.regex is not None and isinstance(text := self.constant(arguments[form.regex]), str):
             try:
                 check_regex(text, form.groups)
             except Fault as fault:
-                return self._error(fault.message, arguments[form.regex].span, fault.hint)
+                return self._error("value", fault.message, arguments[form.regex].span, fault.hint)
         term = terms.Apply(expr.span, form.result, tuple(arguments), form)
         read = None if form.phase is None else Read(form.phase, "the graph", expr.span)
         return self._reading(term, read)

@@ -30,7 +30,8 @@ def check_definitions(
         names.check_not_reserved(name.text, name.span)
         first = by_name.setdefault(name.text, definition)
         if first is not definition:
-            names.problems.error(f"`{name.text}` is defined twice", name.span, first.name.span)
+            message = f"`{name.text}` is defined twice"
+            names.problems.error("duplicate", message, name.span, first.name.span)
     for definition in _in_order_of_use(by_name, names):
         if isinstance(definition, syntax.Def):
             names.own[definition.name.text] = _check_def(definition, names)
@@ -60,7 +61,8 @@ def _in_order_of_use(
             cycle: list[syntax.Definition] = error.args[1][::-1]
         first, path = cycle[0].name, " -> ".join(each.name.text for each in cycle[:12])
         hint = "nothing may recurse, so that every run ends; see `downstream` and `mark`"
-        names.problems.error(f"`{first.text}` depends on itself: {path}", first.span, hint=hint)
+        message = f"`{first.text}` depends on itself: {path}"
+        names.problems.error("cycle", message, first.span, hint=hint)
         for definition in cycle:
             uses[definition] = {}
             name = definition.name
@@ -102,7 +104,7 @@ def _check_def(definition: syntax.Def, names: Namespace) -> Function:
     for parameter in definition.parameters:
         if parameter.name.text in checker.locals:
             message = f"two parameters are named `{parameter.name.text}`"
-            names.problems.error(message, parameter.name.span)
+            names.problems.error("duplicate", message, parameter.name.span)
         types.append(checker.declare(parameter.name, _resolve(parameter.type, names)).type)
     return Function(definition.name.span, tuple(types), checker.check(definition.value))
 
@@ -130,7 +132,7 @@ def _check_param(param: syntax.Param, names: Namespace, overrides: Overrides) ->
         if type.innermost != NEVER:
             hint = "it can be a Bool, Int, Float, Str or Engine, or a list of them"
             message = f"a param cannot be {type.with_article}"
-        names.problems.error(message, param.name.span, hint=hint)
+        names.problems.error("type", message, param.name.span, hint=hint)
         type = INVALID
     if type == INVALID:
         overrides.declared.add(param.name.text)
@@ -146,16 +148,17 @@ def _resolve(written: syntax.TypeName, names: Namespace) -> Type:
     name = written.name.text
     if name == "List" and written.item:
         limit = f"{limits.TYPE_NESTING} levels of nesting"
-        error(f"these lists are over the limit of {limit}", written.name.span)
+        error("limit", f"these lists are over the limit of {limit}", written.name.span)
     elif name == "List":
-        error("a List needs the type of its items", written.span, hint="write `List[Int]`, say")
+        message = "a List needs the type of its items"
+        error("type", message, written.span, hint="write `List[Int]`, say")
     elif name not in _TYPES:
         hint = (
             did_you_mean(name, [*_TYPES, "List"]) or f"the types are {', '.join(_TYPES)} and List"
         )
-        error(f"there is no type `{name}`", written.name.span, hint=hint)
+        error("unknown-name", f"there is no type `{name}`", written.name.span, hint=hint)
     elif written.item:
-        error(f"only a List has items, not {_TYPES[name].with_article}", written.span)
+        error("type", f"only a List has items, not {_TYPES[name].with_article}", written.span)
     type = INVALID if written.item else _TYPES.get(name, INVALID)
     for _ in range(lists):
         type = list_of(type)

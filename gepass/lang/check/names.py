@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import define, field
 
 from gepass.ir.replacement import Replacement
 from gepass.lang.check.terms import Function, Term
+from gepass.lang.fixes import declare_above
 from gepass.lang.library.types import Type
 from gepass.lang.problems import Problems
-from gepass.support.diagnostics import Span
+from gepass.support.diagnostics import Hint, Span
 
 if TYPE_CHECKING:
     from gepass.lang.eval.compiler import Compiler
@@ -48,6 +49,7 @@ class Namespace:
     doubtful: Collection[str] | None = ()
     """Names that unreadable text may have declared. None if any name may have been."""
     observer: Observer = field(factory=Observer)
+    declarations: Sequence[syntax.Declaration] = ()
 
     def find(self, name: str, kind: type, span: Span) -> Term | Function | Replacement | None:
         """The value (`kind` is `Term`), the `def` or the `function` of that name."""
@@ -56,6 +58,7 @@ class Namespace:
         found = [each.own[name] for each in self.imports if isinstance(each.own.get(name), kind)]
         if len(found) > 1:
             self.problems.error(
+                "duplicate",
                 f"two imported files define `{name}`",
                 span,
                 *(definition.span for definition in found),
@@ -75,8 +78,15 @@ class Namespace:
         for each in (further for direct in self.imports for further in direct.imports):
             if name in each.own:
                 hint = f"it is defined in {each.own[name].span.source.path}; import that file too"
-        self.problems.error(f"there is no {what} `{name}`", span, hint=hint)
+        self.problems.error("unknown-name", f"there is no {what} `{name}`", span, hint=hint)
+
+    def hint_to_declare(self, use: Span, declaration: str) -> Hint:
+        spans = (each.span for each in self.declarations if each.span.source == use.source)
+        users = (span for span in spans if span.start <= use.start < span.end)
+        fixes = (declare_above(user, use.text, declaration) for user in users)
+        return Hint(f"declare it: {declaration}", *fixes)
 
     def check_not_reserved(self, name: str, span: Span) -> None:
         if name in RESERVED:
-            self.problems.error(f"`{name}` is a reserved word", span, hint="choose another name")
+            message = f"`{name}` is a reserved word"
+            self.problems.error("reserved", message, span, hint="choose another name")

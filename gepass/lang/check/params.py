@@ -41,14 +41,14 @@ class Overrides:
         except (ValueError, OverflowError):
             hint = did_you_mean(str(given), self.engines) if type == ENGINE else None
             message = f"the param `{name.text}` is {type.with_article}, and cannot be "
-            self.problems.error(message + written(given), name.span, hint=hint)
+            self.problems.error("type", message + written(given), name.span, hint=hint)
             return None
 
     def report_undeclared(self) -> None:
         for name in sorted({*self.values, *self.texts} - self.declared):
             listed = ", ".join(sorted(self.declared)) or "none"
             hint = did_you_mean(name, self.declared, most=3) or f"the rules' params: {listed}"
-            self.problems.error(f"there is no param `{name}`", hint=hint)
+            self.problems.error("unknown-name", f"there is no param `{name}`", hint=hint)
 
     def _term(self, value: object, type: Type, span: Span) -> Term:
         if type.item and isinstance(value, list | tuple):

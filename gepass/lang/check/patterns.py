@@ -11,6 +11,7 @@ from gepass.lang import limits
 from gepass.lang.check.checker import Checker
 from gepass.lang.library.types import KERNEL, NODE
 from gepass.lang.syntax import tree as syntax
+from gepass.support.diagnostics import Hint, change
 
 OpType = tuple[str | None, str]
 """A domain, or None for any, and an op."""
@@ -41,28 +42,30 @@ def check_pattern(match: syntax.Match | syntax.MatchKernel, checker: Checker) ->
         for binding in chain.bindings:
             name = binding.name
             if name.text[0].isupper():
-                hint = (
-                    f"name the node, then give its op type: `{name.text[0].lower()}: {name.text}`"
-                )
-                error("a name in a pattern cannot start with a capital", name.span, hint=hint)
+                binds = f"{name.text[0].lower()}: {name.text}"
+                advice = f"name the node, then give its op type: `{binds}`"
+                hint: str = Hint(advice, change(name.span, binds))
+                message = "a name in a pattern cannot start with a capital"
+                error("pattern", message, name.span, hint=hint)
             if name.text not in slots:
                 slots[name.text] = checker.declare(name, NODE).slot
             if binding.op_types and typed.setdefault(name.text, binding) is not binding:
                 hint = "give them once; for two nodes, use two names"
-                error(f"`{name.text}` is given op types twice", binding.span, hint=hint)
+                error("pattern", f"`{name.text}` is given op types twice", binding.span, hint=hint)
         path = [slots[binding.name.text] for binding in chain.bindings]
         edges |= dict.fromkeys(pairwise(path))
     if len(slots) > limits.PATTERN_NAMES:
-        error(f"this pattern is over the limit of {limits.PATTERN_NAMES} names", match.span)
+        message = f"this pattern is over the limit of {limits.PATTERN_NAMES} names"
+        error("limit", message, match.span)
     elif not _connected(len(slots), list(edges)):
         hint = "join the chains by a shared name, as in `a -> c, b -> c`"
-        error("the chains of this pattern are not connected", match.span, hint=hint)
+        error("pattern", "the chains of this pattern are not connected", match.span, hint=hint)
     else:
         try:
             topological_order({slot: [b for a, b in edges if a == slot] for slot in slots.values()})
         except Cycle:
             hint = "each name is one node; for two nodes, use two names"
-            error("this pattern is a cycle, which no graph has", match.span, hint=hint)
+            error("pattern", "this pattern is a cycle, which no graph has", match.span, hint=hint)
     op_types = [typed[name].op_types if name in typed else () for name in slots]
     return Pattern(
         tuple(slots),

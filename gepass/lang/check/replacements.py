@@ -36,21 +36,22 @@ def check_call(call: syntax.Expr, checker: Checker) -> list[Term]:
     """The function, and the list of its arguments."""
     if not isinstance(call, syntax.Call):
         hint = "write `replace n by name(n.inputs[0])`, and declare `function name`"
-        checker.problems.error("`by` needs a call of a function", call.span, hint=hint)
+        checker.problems.error("arguments", "`by` needs a call of a function", call.span, hint=hint)
         return []
     name, names = call.function, checker.names
     function = names.find(name.text, Replacement, name.span)
     arguments = [checker.check(argument) for argument in call.arguments]
     if not isinstance(function, Replacement):
-        declare = f'declare it: function {name.text} """(x) => (y) {{ y = Relu(x) }}"""'
-        hint = did_you_mean(name.text, names.visible(Replacement)) or declare
+        declaration = f'function {name.text} """(x) => (y) {{ y = Relu(x) }}"""'
+        misspelt = did_you_mean(name.text, names.visible(Replacement))
+        hint = misspelt or names.hint_to_declare(name.span, declaration)
         names.missing("`function` named", name.text, name.span, hint)
         return []
     parameters = (*function.inputs, *function.attributes)
     if function.results and len(arguments) != len(parameters):
         wanted = f"{counted(len(parameters), 'argument')} ({', '.join(parameters)})"
         message = f"`{name.text}` takes {wanted}, not {len(arguments)}"
-        checker.problems.error(message, call.span, function.span)
+        checker.problems.error("arguments", message, call.span, function.span)
     attributes: Sequence[str | None] = [None] * len(function.inputs) + [*function.attributes]
     checked = tuple(map(_check_argument, arguments, attributes, [checker] * len(arguments)))
     listed = terms.ListOf(call.span, list_of(ANY), checked)
@@ -69,5 +70,5 @@ def _check_argument(term: Term, attribute: str | None, checker: Checker) -> Term
     if attribute is not None:
         message = f"the attribute `{attribute}` takes a value, but this is {term.type.with_article}"
         hint = "a call gives the function's inputs first, and then its attributes"
-    checker.problems.error(message, term.span, hint=hint)
+    checker.problems.error("type", message, term.span, hint=hint)
     return invalid(term.span)

@@ -53,13 +53,13 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
     matches = [c for c in rule.clauses if isinstance(c, syntax.Match | syntax.MatchKernel)]
     verbs = [clause.verb for clause in rule.clauses if isinstance(clause, syntax.Action)]
     if len(priorities) > 1:
-        error("a rule has one priority", priorities[1].span, priorities[0].span)
+        error("duplicate", "a rule has one priority", priorities[1].span, priorities[0].span)
     if len(matches) > 1:
         hint = "join chains with a comma: `match a -> c, b -> c`"
-        error("a rule has one `match`", matches[1].span, matches[0].span, hint=hint)
+        error("duplicate", "a rule has one `match`", matches[1].span, matches[0].span, hint=hint)
     uses = [clause for clause in rule.clauses if isinstance(clause, syntax.Let | syntax.Where)]
     if matches and uses and uses[0].span.start < matches[0].span.start:
-        error("`match` must come before any `let` or `where`", matches[0].span)
+        error("syntax", "`match` must come before any `let` or `where`", matches[0].span)
     priority = priorities[0].value if priorities else 0
 
     checker = _checker_for(verbs, names)
@@ -69,7 +69,7 @@ def check_rule(rule: syntax.Rule, names: Namespace) -> Rule:
     if pattern.of_kernels and checker.phase < GROUPED:
         hint = "a rule about kernels can `evict`, `dissolve`, `warn` or `error`"
         message = f"{checker.who} cannot match kernels, which are not formed yet"
-        error(message, matches[0].span, hint=hint)
+        error("phase", message, matches[0].span, hint=hint)
 
     premises: list[Premise] = []
     actions = []
@@ -116,7 +116,8 @@ def _check_let(let: syntax.Let, checker: Checker) -> list[Premise]:
     term, name = checker.check(let.value), let.name
     if name.text in checker.locals:
         hint = "a name keeps one value for the whole rule"
-        checker.problems.error(f"this rule already has a `{name.text}`", name.span, hint=hint)
+        message = f"this rule already has a `{name.text}`"
+        checker.problems.error("duplicate", message, name.span, hint=hint)
     variable = checker.declare(name, term.type)
     variable.marks = term.marks
     if term.variables:

@@ -18,13 +18,14 @@ from gepass.ir.phases import Phase
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
+from gepass.lang.fixes import add_to_block
 from gepass.lang.library.display import plain, written
 from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
 from gepass.lang.op_tables.checking import check_op_table, warn_of_misspelt_ops
 from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
-from gepass.support.diagnostics import InputError, Span, did_you_mean
+from gepass.support.diagnostics import Hint, InputError, Span, did_you_mean
 
 SETTINGS = {
     "backend": STR,
@@ -73,7 +74,7 @@ class EngineDeclarations:
         name = engine.name.text
         names.check_not_reserved(name, engine.name.span)
         if name == "graph":
-            self._problems.error("an engine cannot be named `graph`", engine.name.span)
+            self._problems.error("reserved", "an engine cannot be named `graph`", engine.name.span)
         self._spans.setdefault(name, engine.name.span)
         settings = self._settings.setdefault(name, {})
         checker = Checker(names, Phase.SETTINGS, "an engine's setting", "use a `param`")
@@ -81,7 +82,8 @@ class EngineDeclarations:
             key = entry.key.text
             if key not in SETTINGS:
                 hint = did_you_mean(key, SETTINGS) or f"it has {', '.join(SETTINGS)}"
-                self._problems.error(f"an engine has no setting `{key}`", entry.key.span, hint=hint)
+                message = f"an engine has no setting `{key}`"
+                self._problems.error("unknown-name", message, entry.key.span, hint=hint)
                 continue
             value = plain(checker.constant(_checked(entry, checker)))
             if key == "options" and value:
@@ -93,7 +95,7 @@ class EngineDeclarations:
             first = settings.setdefault(key, _Setting(value, entry))
             if None not in (value, first.value) and value != first.value:
                 message = f"the engine `{name}` is given two values for `{key}`"
-                self._problems.error(message, entry.span, first.entry.span)
+                self._problems.error("duplicate", message, entry.span, first.entry.span)
 
     def specs(self) -> dict[str, EngineSpec]:
         specs = self._catalog.built_in_engines()
@@ -110,10 +112,10 @@ class EngineDeclarations:
         values = {key: each.value for key, each in settings.items() if each.value is not None}
         values.pop("ops", None)
         if spec is None and "backend" not in settings:
-            hint = did_you_mean(name, self._catalog.built_in_engines()) or 'add `backend = "ort"`'
-            self._problems.error(
-                f"the engine `{name}` has no backend", self._spans[name], hint=hint
-            )
+            at, line = self._spans[name], 'backend = "ort"'
+            misspelt = did_you_mean(name, self._catalog.built_in_engines())
+            hint = misspelt or Hint(f"add `{line}`", add_to_block(at, line))
+            self._problems.error("incomplete", f"the engine `{name}` has no backend", at, hint=hint)
         backend_name = values.get("backend", spec and spec.backend)
         if backend_name is None:
             return None
@@ -137,12 +139,12 @@ class EngineDeclarations:
         try:
             backend = self._catalog.find_backend(name)
         except InputError as error:
-            self._problems.add(*(evolve(each, spans=(span,)) for each in error.diagnostics))
+            self._problems.add_at(error, span)
             return None
         if backend is None:
             known = self._catalog.backend_names()
             hint = did_you_mean(name, known) or f"the backends are {', '.join(known)}"
-            self._problems.error(f"there is no backend `{name}`", span, hint=hint)
+            self._problems.error("unknown-name", f"there is no backend `{name}`", span, hint=hint)
         return backend
 
     def _check_options(
@@ -155,12 +157,11 @@ class EngineDeclarations:
             span, wanted = spans.get(key, written_as.span), known.get(key)
             if wanted is None:
                 hint = did_you_mean(key, known) or f"it has {', '.join(sorted(known)) or 'none'}"
-                self._problems.error(
-                    f"the backend `{backend}` has no option `{key}`", span, hint=hint
-                )
+                message = f"the backend `{backend}` has no option `{key}`"
+                self._problems.error("unknown-name", message, span, hint=hint)
             elif not _is_a(value, wanted):
                 kind = _OPTION_TYPES.get(wanted, "a Map")
-                self._problems.error(f"`{key}` must be {kind}, not {written(value)}", span)
+                self._problems.error("type", f"`{key}` must be {kind}, not {written(value)}", span)
 
 
 def _is_a(value: object, wanted: type | UnionType) -> bool:

@@ -22,16 +22,18 @@ class Fault(Exception):
     """An operation went wrong. Whoever knows the operation's span reports it."""
 
     error: type[GepassError] = PlanError
+    code = "value"
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         self.message, self.hint = message, hint
 
     def at(self, span: Span) -> GepassError:
-        return self.error(self.message, span, hint=self.hint)
+        return self.error(self.message, span, hint=self.hint, code=self.code)
 
 
 class OverLimit(Fault):
     error = InputError
+    code = "limit"
 
 
 class Memo(dict[_Key, Any]):

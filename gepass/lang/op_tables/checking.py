@@ -53,9 +53,8 @@ def check_op_table(path: Path, setting: Span, names: Namespace) -> OpTable:
         if row.cells and (checked := checker.check(row)):
             rows[checked.op.casefold()].append(checked)
     if not any(row.cells for row in written):
-        names.problems.warn(
-            f"the op table {path} has no rows", setting, "so the engine takes no op"
-        )
+        message = f"the op table {path} has no rows"
+        names.problems.warn("op-table", message, setting, "so the engine takes no op")
     return OpTable(path, dict(rows))
 
 
@@ -68,7 +67,7 @@ def warn_of_misspelt_ops(table: OpTable, problems: Problems) -> None:
         as_long = (op for op in standard if abs(len(op) - len(row.op)) <= 1)
         if hint := did_you_mean(row.op, as_long, cutoff=0.85):
             advice = f"{hint} If not, give the op its `domain`"
-            problems.warn(f"ONNX has no op {row.op}", row.span, advice)
+            problems.warn("op-table", f"ONNX has no op {row.op}", row.span, advice)
 
 
 class _RowChecker:
@@ -81,7 +80,8 @@ class _RowChecker:
         cells = row.cells
         named = _OP.fullmatch(cells.get("op", ""))
         if not cells.get("op"):
-            self._problems.error("this row has no `op`", row.span, hint="give each row its own")
+            message = "this row has no `op`"
+            self._problems.error("op-table", message, row.span, hint="give each row its own")
         elif named is None:
             self._mistake(row, "op", "the name of one op", "give each op a row of its own")
         domain = cells.get("domain", named and named[1])
@@ -94,7 +94,7 @@ class _RowChecker:
         dtypes, where = self._dtypes(row), self._condition(row)
         return named and OpRow(
             row.number,
-            _find(row.span, named[0]),
+            row.span.find(named[0]) or row.span,
             named[2],
             domain and ("" if domain.casefold() in ("ai.onnx", "onnx") else domain.casefold()),
             dtypes,
@@ -106,8 +106,9 @@ class _RowChecker:
     def _mistake(self, row: WrittenRow, column: str, wanted: str, hint: str | None = None) -> None:
         text = row.cells[column]
         self._problems.error(
+            "op-table",
             f'`{column}` must be {wanted}, not "{text[:60]}"',
-            _find(row.span, text),
+            row.span.find(text) or row.span,
             hint=hint or "an empty cell sets no limit",
         )
 
@@ -118,7 +119,9 @@ class _RowChecker:
             if not _DTYPE.fullmatch(dtype):
                 hint = did_you_mean(dtype, _COMMON_DTYPES) or "an empty cell sets no limit"
                 message = f'`dtypes` names "{word[:60]}", which is no type'
-                self._problems.error(message, _find(row.span, word), hint=hint)
+                self._problems.error(
+                    "op-table", message, row.span.find(word) or row.span, hint=hint
+                )
         return tuple(dtypes)
 
     def _condition(self, row: WrittenRow) -> Term | None:
@@ -138,7 +141,7 @@ class _RowChecker:
             self._problems.add(*error.diagnostics)
             return terms.invalid(span)
         if isinstance(expr, syntax.Rule):
-            self._problems.error("`where` is a condition on `n`, not a `match`", span)
+            self._problems.error("op-table", "`where` is a condition on `n`, not a `match`", span)
             return terms.invalid(span)
         why = "an engine's ops are known before anything is placed; write a rule"
         checker = Checker(self._names, GRAPH_KNOWN, "an op table", why)
@@ -146,13 +149,9 @@ class _RowChecker:
         term = checker.expect(expr, BOOL)
         if asked := _asks_for_support(term):
             hint = "the answer could depend on itself; write a rule with `forbid`"
-            self._problems.error("an op table cannot call `supports`", span, asked, hint=hint)
+            message = "an op table cannot call `supports`"
+            self._problems.error("op-table", message, span, asked, hint=hint)
         return term
-
-
-def _find(row: Span, text: str) -> Span:
-    start = row.text.find(text)
-    return row if start < 0 else Span(row.source, start, start + len(text))
 
 
 def _asks_for_support(root: Term) -> Span | None:

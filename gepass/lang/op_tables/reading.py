@@ -54,11 +54,12 @@ def _columns(headings: Iterable[str], span: Span, problems: Problems) -> list[st
     absent = set(COLUMNS).difference(columns.values())
     for heading, column in columns.items():
         if column is None and (hint := did_you_mean(heading.strip(), absent, cutoff=0.75)):
-            problems.warn(f"the column `{heading.strip()}` of this op table is ignored", span, hint)
+            message = f"the column `{heading.strip()}` of this op table is ignored"
+            problems.warn("op-table", message, span, hint)
     found = [columns[heading] for heading in headings]
     for column in COLUMNS:
         if found.count(column) > 1:
-            problems.error(f"this op table has two columns for `{column}`", span)
+            problems.error("op-table", f"this op table has two columns for `{column}`", span)
     return found
 
 
@@ -87,10 +88,11 @@ def _csv_rows(path: str, text: str, problems: Problems) -> Iterator[WrittenRow]:
             elif span.text.startswith("#"):
                 continue
             elif span.text.count('"') % 2 and "\n" in span.text:
-                problems.error("a quote in this row is never closed", span)
+                problems.error("op-table", "a quote in this row is never closed", span)
             elif any(map(str.strip, texts[len(columns) :])):
                 hint = f"put a cell that holds `{separator}` in double quotes"
-                problems.error("this row has more cells than the header", span, hint=hint)
+                message = "this row has more cells than the header"
+                problems.error("op-table", message, span, hint=hint)
             elif list(map(_column, texts)) != columns:  # Long tables repeat their header.
                 yield WrittenRow(number, span, _cells(columns, texts))
     except csv.Error as error:
@@ -131,7 +133,8 @@ def _json_rows(path: str, text: str, problems: Problems) -> Iterator[WrittenRow]
         span = _span(path, line, text[start:end])
         row = {"op": entry} if isinstance(entry, str) else entry
         if not isinstance(row, dict):
-            problems.error("a row of an op table is an object, or the name of an op", span)
+            message = "a row of an op table is an object, or the name of an op"
+            problems.error("op-table", message, span)
             continue
         if (keys := tuple(row)) not in columns:
             columns[keys] = _columns(keys, span, problems)

@@ -12,7 +12,7 @@ from gepass.lang import limits
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.tree import Expr, Word
-from gepass.support.diagnostics import Source, Span
+from gepass.support.diagnostics import Hint, Source, Span, change
 
 LANGUAGE_VERSION = 1
 
@@ -44,7 +44,8 @@ class TreeBuilder:
     def _int(self, span: Span, digits: str) -> int:
         digits = digits.replace("_", "")
         if len(digits) > limits.INT_BITS or int(digits).bit_length() > limits.INT_BITS:
-            self.problems.error(f"this number is over the limit of {limits.INT_BITS} bits", span)
+            message = f"this number is over the limit of {limits.INT_BITS} bits"
+            self.problems.error("limit", message, span)
             return LANGUAGE_VERSION
         return int(digits)
 
@@ -60,7 +61,8 @@ class TreeBuilder:
     def version(self, span: Span, number: str) -> None:
         if self._int(span, number) != LANGUAGE_VERSION:
             message = f"this gepass reads version {LANGUAGE_VERSION} of the language, not {number}"
-            self.problems.error(message, span, hint="a later version needs a newer gepass")
+            hint = "a later version needs a newer gepass"
+            self.problems.error("version", message, span, hint=hint)
 
     def def_(self, span: Span, name: Word, *rest: Any) -> syntax.Def:
         return syntax.Def(span, name, rest[:-1], rest[-1])
@@ -183,9 +185,13 @@ class TreeBuilder:
                 return chr(int(code[1:], 16))
             if code not in _ESCAPES:
                 start = span.start + 1 + escape.start()
-                hint = 'for a regular expression, write r"..."; for a backslash, write two'
+                advice = 'for a regular expression, write r"..."; for a backslash, write two'
+                hint = Hint(advice, change(span, f"r{span.text}"))
                 self.problems.error(
-                    f"unknown escape `\\{code}`", Span(span.source, start, start + 2), hint=hint
+                    "syntax",
+                    f"unknown escape `\\{code}`",
+                    Span(span.source, start, start + 2),
+                    hint=hint,
                 )
             return _ESCAPES.get(code, code)
 

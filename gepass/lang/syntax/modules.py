@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from gepass.lang import limits
 from gepass.lang.problems import Problems
@@ -57,12 +57,13 @@ class _Loader:
         if asked and place in self._open:
             cycle = [*list(self._open.values())[list(self._open).index(place) :], path]
             message = "these files import each other: " + " -> ".join(each.name for each in cycle)
-            self.problems.error(message, asked.span, hint="move what they share to a third file")
+            hint = "move what they share to a third file"
+            self.problems.error("cycle", message, asked.span, hint=hint)
             return None
         known = self._by_place.get(place)
         if asked and len(self._open) + (known.depth if known else 0) > limits.IMPORT_DEPTH:
             message = f"imports are over the limit of {limits.IMPORT_DEPTH} levels of nesting"
-            self.problems.error(message, asked.span)
+            self.problems.error("limit", message, asked.span)
             return None
         if place not in self._by_place:
             self._open[place] = path
@@ -74,8 +75,7 @@ class _Loader:
         try:
             source = self._read_source(path)
         except InputError as error:
-            spans = (asked.span,) if asked else ()
-            self.problems.add(*(evolve(each, spans=spans) for each in error.diagnostics))
+            self.problems.add_at(error, *([asked.span] if asked else []))
             return None
         self.files.append(path)
         tree = syntax_tree(source, self.problems)
@@ -90,11 +90,11 @@ class _Loader:
 
     def _import(self, importer: Path, word: syntax.Word) -> Module | None:
         if "\0" in word.text:
-            self.problems.error("a path cannot hold a NUL character", word.span)
+            self.problems.error("value", "a path cannot hold a NUL character", word.span)
             return None
         try:
             path = importer.parent / shipped.resolve(word.text)
         except InputError as error:
-            self.problems.add(*(evolve(each, spans=(word.span,)) for each in error.diagnostics))
+            self.problems.add_at(error, word.span)
             return None
         return self.load(path, word)

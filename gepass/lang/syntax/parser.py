@@ -23,7 +23,8 @@ def parse_file(source: Source, problems: Problems) -> syntax.File:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         hint = "if the file was saved as UTF-16, save it again as UTF-8"
-        problems.error(f"{source.path}:{line}: a rule file cannot hold a NUL character", hint=hint)
+        message = f"{source.path}:{line}: a rule file cannot hold a NUL character"
+        problems.error("syntax", message, hint=hint)
         return syntax.File((), (Span(source, 0, len(text)),))
     while len(skipped) < limits.SYNTAX_ERRORS:
         try:
@@ -35,7 +36,8 @@ def parse_file(source: Source, problems: Problems) -> syntax.File:
             text = text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]
         else:
             return syntax.File(TreeBuilder(source, problems).build(tree), tuple(skipped))
-    problems.add(Diagnostic("note", f"stopped after {len(skipped)} syntax errors", (skipped[-1],)))
+    message = f"stopped after {len(skipped)} syntax errors"
+    problems.add(Diagnostic("note", message, (skipped[-1],), code="limit"))
     return syntax.File((), (Span(source, 0, len(text)),))
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import partial
 
 from attrs import define
 from lark import Token
 
 from gepass.lang.actions import ACTIONS
+from gepass.lang.fixes import change_sign
 from gepass.lang.syntax.tables import lark_parser
-from gepass.support.diagnostics import Diagnostic, Source, Span, did_you_mean
+from gepass.support.diagnostics import Diagnostic, Fix, Hint, Source, Span, change, did_you_mean
 
 DECLARATIONS = ("import", "param", "let", "def", "function", "engine", "rule", "test")
 CLAUSES = ("priority", "optional", "match", "let", "where", *ACTIONS)
@@ -38,16 +40,19 @@ _LOOKALIKES = {
     "\u2260": "!=",
 }
 _FOREIGN = {
-    "&": "write `and`",
-    "||": "write `or`",
-    "!": "write `not`",
-    ";": "nothing needs a `;` after it",
-    "?": "write `x if condition else y`, or `x ?? y` for where x is unknown",
-    "//": "a comment starts with `#`",
-    "/*": "a comment starts with `#`",
-    "=>": "an edge is written `->`",
-    "is ": "compare with `==`, and test for unknown with `known(x)`",
+    r"&&?": ("write `and`", "and"),
+    r"\|\|": ("write `or`", "or"),
+    r"!": ("write `not`", "not"),
+    r"\?": ("write `x if condition else y`, or `x ?? y` for where x is unknown", None),
+    r"//": ("a comment starts with `#`", "#"),
+    r"/\*": ("a comment starts with `#`", None),
+    r"=>": ("an edge is written `->`", "->"),
+    r"is +not\b": ("compare with `==`, and test for unknown with `known(x)`", "!="),
+    r"is(?= )": ("compare with `==`, and test for unknown with `known(x)`", "=="),
 }
+"""Other languages' signs, each with advice and with what replaces it."""
+_CLOSING_QUOTE = re.compile(".*?([\u201c\u201d\u2018\u2019\u300d\uff02\uff07])")
+_mistake = partial(Diagnostic, "error", code="syntax")
 
 
 @define
@@ -62,39 +67,55 @@ class ParseError(Exception):
 
 
 def explain_error(source: Source, error: ParseError) -> Diagnostic:
-    start, text = error.position, source.text
-    foreign = next((hint for bad, hint in _FOREIGN.items() if text.startswith(bad, start)), None)
+    start = error.position
+    foreign = _foreign_sign(source, start)
     if error.found is None:
-        message, length, hint = _explain_characters(text, start)
-        return Diagnostic("error", message, (Span(source, start, start + length),), hint or foreign)
+        message, length, hint = _explain_characters(source, start)
+        return _mistake(message, (Span(source, start, start + length),), hint or foreign)
 
     wanted, words = _expected(error.expected)
     if error.found.type == "$END":
         last = error.taken[-1] if error.taken else None
         span = Span(source, last.start_pos or 0, last.end_pos or 0) if last else Span(source, 0, 0)
-        return Diagnostic(
-            "error", f"expected {wanted}, but the text ends", (span,), _unclosed(error)
-        )
+        return _mistake(f"expected {wanted}, but the text ends", (span,), _unclosed(error))
     found = str(error.found).partition("\n")[0][:40]
-    hint = foreign or _hint(found, error, words)
+    span = Span(source, start, start + len(found))
+    hint = foreign or _hint(span, error, words)
     if found in DECLARATIONS + CLAUSES:
         hint = _unclosed(error, found in DECLARATIONS) or hint
-    span = Span(source, start, start + len(found))
-    return Diagnostic("error", f"expected {wanted}, but found `{found}`", (span,), hint)
+    return _mistake(f"expected {wanted}, but found `{found}`", (span,), hint)
 
 
-def _explain_characters(text: str, start: int) -> tuple[str, int, str | None]:
-    character = text[start]
+def _foreign_sign(source: Source, start: int) -> Hint | None:
+    if source.text.startswith(";", start):
+        removal = Fix("Remove `;`", ((Span(source, start, start + 1), ""),))
+        return Hint("nothing needs a `;` after it", removal)
+    for sign, (advice, ours) in _FOREIGN.items():
+        if found := re.compile(sign).match(source.text, start):
+            return Hint(advice, *([change_sign(Span(source, *found.span()), ours)] if ours else []))
+    return None
+
+
+def _explain_characters(source: Source, start: int) -> tuple[str, int, str | None]:
+    text, character = source.text, source.text[start]
     if quote := re.compile(r"\"\"\"|r?[\"']").match(text, start):
         return "this string is never closed", len(quote[0]), None
     if number := re.compile(r"[0-9][\w.]*").match(text, start):
-        hint: str | None = "a name cannot start with a digit"
-        return f"`{number[0][:40]}` is no number", len(number[0]), hint
+        return (
+            f"`{number[0][:40]}` is no number",
+            len(number[0]),
+            "a name cannot start with a digit",
+        )
     if character.isascii():
         return f"`{character}` has no meaning here", 1, None
     name = unicodedata.name(character, "unnamed").lower()
     plain = _LOOKALIKES.get(character, unicodedata.normalize("NFKC", character))
-    hint = f"write the plain `{plain}`" if plain.isascii() else None
+    span = Span(source, start, start + 1)
+    fix = change(span, plain)
+    # Both quotes of a pair change, since one alone would leave the string open.
+    if plain in "\"'" and (closing := _CLOSING_QUOTE.match(text, span.end)):
+        fix = Fix("Use plain quotes", ((span, plain), (Span(source, *closing.span(1)), plain)))
+    hint = Hint(f"write the plain `{plain}`", fix) if plain.isascii() else None
     return f"`{character}` (U+{ord(character):04X}, {name}) has no meaning here", 1, hint
 
 
@@ -119,15 +140,16 @@ def _expected(terminals: set[str]) -> tuple[str, set[str]]:
     return f"{', '.join(first)} or {last}" if first else last, words
 
 
-def _hint(found: str, error: ParseError, words: set[str]) -> str | None:
+def _hint(span: Span, error: ParseError, words: set[str]) -> str | None:
+    found = span.text
     if found == "=" and "PLUS" in error.expected:
-        return "to compare, write `==`"
+        return Hint("to compare, write `==`", change_sign(span, "=="))
     if found == "|" and "PLUS" in error.expected:
-        return "write `or`; `|` joins op types in a pattern only"
+        return Hint("write `or`; `|` joins op types in a pattern only", change_sign(span, "or"))
     if found in ("to", "in", "at") and "on" in words:
-        return "write `on`"
+        return Hint("write `on`", change_sign(span, "on"))
     if found == "with" and "by" in words:
-        return "write `by`"
+        return Hint("write `by`", change_sign(span, "by"))
     if found == "." and "->" in words:
         return 'write an op type with its domain as a string: "com.microsoft::Gelu"'
     if found in CLAUSES and "rule" in words:

@@ -20,7 +20,9 @@ def judge(
     errors = [each for each in diagnostics if each.severity == "error"]
     expects_error = any(message.kind.text == "error" for message in test.messages)
     if (errors or interpreter is None) and not expects_error:
-        failure = Diagnostic("error", f"the run of {written(test.name)} failed", (test.span,))
+        failure = Diagnostic(
+            "error", f"the run of {written(test.name)} failed", (test.span,), code="test"
+        )
         return [failure, *errors]
     failed = [_judge_message(message, diagnostics) for message in test.messages]
     if interpreter is not None:
@@ -42,7 +44,7 @@ def _judge_message(expected: ExpectMessage, diagnostics: list[Diagnostic]) -> Di
         return None
     notes = tuple(f"it gave: {each.message}" for each in found)
     message = f"the run gave no {severity} with {written(wanted)}"
-    return Diagnostic("error", message, (expected.span,), notes=notes)
+    return Diagnostic("error", message, (expected.span,), notes=notes, code="test")
 
 
 def _judge_condition(term: Term, interpreter: Interpreter) -> Diagnostic | None:
@@ -54,4 +56,4 @@ def _judge_condition(term: Term, interpreter: Interpreter) -> Diagnostic | None:
         return None
     notes = tuple(f"{text} is {shown}" for text, shown in interpreter.evidence(term))
     message = f"this expectation is {'unknown' if value is None else 'false'}"
-    return Diagnostic("error", message, (term.span,), notes=notes)
+    return Diagnostic("error", message, (term.span,), notes=notes, code="test")

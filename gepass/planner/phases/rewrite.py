@@ -82,7 +82,7 @@ def _left_whole(candidates: list[Candidate], history: _History) -> Iterator[Diag
             f'the rule `{origin.rule}` leaves "{first.last.name}" ({op}){more} unexpanded: '
             f"{first.fault}"
         )
-        yield Diagnostic("note", message, tuple(filter(None, [origin.span])))
+        yield Diagnostic("note", message, tuple(filter(None, [origin.span])), code="rewrite")
 
 
 def _expansions(log: DecisionLog, offered: Collection[str]) -> Iterator[Candidate]:
@@ -104,7 +104,7 @@ def _too_deep(candidates: list[Candidate], first: Rewrite) -> Diagnostic:
         if candidate.remark.outcome == "applied":
             candidate.drop(reason)
     message = f'node "{first.last.name}" ({first.last.op}) is not expanded: {reason}'
-    return Diagnostic("warning", message, tuple(filter(None, [first.origin.span])))
+    return Diagnostic("warning", message, tuple(filter(None, [first.origin.span])), code="rewrite")
 
 
 class _History:

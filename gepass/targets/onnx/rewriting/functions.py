@@ -89,10 +89,18 @@ def parse_function(name: str, name_span: Span, text: Span) -> Replacement:
     except PARSE_ERRORS as error:
         said = parser_message(error)
         message = f"the function `{name}` is not valid ONNX text: {said.strip().splitlines()[-1]}"
-        raise InputError(message[:300], _place_of(said, text), hint=_FORM) from None
+        raise InputError(
+            message[:300], _place_of(said, text), hint=_FORM, code="function"
+        ) from None
     attributes = (*function.attribute, *(each.name for each in function.attribute_proto))
     mistakes = [
-        Diagnostic("error", f"in the function `{name}`, {message}", (_find(word, text),), hint)
+        Diagnostic(
+            "error",
+            f"in the function `{name}`, {message}",
+            (_find(word, text),),
+            hint,
+            code="function",
+        )
         for word, message, hint in _mistakes(function, attributes)
     ]
     if mistakes:
