@@ -56,7 +56,7 @@ def compile(
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
     for warning in check_installation():
-        warnings.warn(warning.render().removeprefix("warning: "), stacklevel=2)
+        warnings.warn(warning.body(), stacklevel=2)
     program = load_program(
         rule_paths(rules), params or {}, allow_libraries=allow_libraries, catalog=catalog
     )

@@ -48,11 +48,13 @@ def _exit_status() -> int:
         show_diagnostics(error.diagnostics)
         return error.exit_status
     except (OSError, MemoryError) as error:
-        show_diagnostics([Diagnostic("error", str(error) or "out of memory")])
+        show_diagnostics([Diagnostic("error", str(error) or "out of memory", code="internal")])
         return InputError.exit_status
     except Exception as error:
         if os.environ.get("GEPASS_DEBUG"):
             raise
         hint = "this is a bug in gepass; GEPASS_DEBUG=1 shows where it happened"
-        show_diagnostics([Diagnostic("error", f"internal error: {error!r}", hint=hint)])
+        show_diagnostics(
+            [Diagnostic("error", f"internal error: {error!r}", hint=hint, code="internal")]
+        )
         return _INTERNAL_ERROR

@@ -75,7 +75,11 @@ def _measure(
             except PlanError as error:
                 cause = next(d.message for d in error.diagnostics if d.severity == "error")
                 show_diagnostics(
-                    [Diagnostic("note", f"without `{name}` there is no plan: {cause}")]
+                    [
+                        Diagnostic(
+                            "note", f"without `{name}` there is no plan: {cause}", code="measure"
+                        )
+                    ]
                 )
         busy = busy_warning(main.registry.threads)
         request.warn([*busy, *_other_plan_warning(request, main)])
@@ -109,7 +113,11 @@ def _other_plan_warning(request: Request, timed: Compilation) -> list[Diagnostic
         f"the sizes of --inputs gave another plan ({counted(len(ours), 'kernel')}) than "
         f"`gepass.compile` makes without them ({counted(len(theirs), 'kernel')})"
     )
-    return [Diagnostic("warning", message, hint="give `gepass.compile` those sizes as `dims`")]
+    return [
+        Diagnostic(
+            "warning", message, hint="give `gepass.compile` those sizes as `dims`", code="measure"
+        )
+    ]
 
 
 def _programs(request: Request, against: tuple[Path, ...]) -> dict[str, Program]:

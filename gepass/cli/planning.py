@@ -157,7 +157,7 @@ class Request:
         if missing := sum(node.name not in self.program.timings for node in nodes):
             message = f"{self.profile} has no time for {missing:,} of the {len(nodes):,} nodes"
             hint = "profile this graph, under the same rewrites"
-            warnings.append(Diagnostic("warning", message, hint=hint))
+            warnings.append(Diagnostic("warning", message, hint=hint, code="input"))
         return warnings
 
     def warn(self, warnings: Sequence[Diagnostic]) -> None:

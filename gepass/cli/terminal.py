@@ -44,8 +44,8 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
         place = diagnostic.spans or diagnostic
         seen[place] += 1
         if seen[place] <= _MOST_PER_PLACE:
-            severity, _, rest = diagnostic.render().partition(":")
-            _echo(f"{click.style(severity, fg=_COLOURS[severity], bold=True)}:{rest}\n", err=True)
+            severity = click.style(diagnostic.severity, _COLOURS[diagnostic.severity], bold=True)
+            _echo(f"{severity}: {diagnostic.body()}\n", err=True)
     if hidden := sum(max(0, count - _MOST_PER_PLACE) for count in seen.values()):
         say(f"... and {hidden:,} more like these; `gepass run --json` lists all", "", err=True)
 

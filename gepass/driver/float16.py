@@ -43,7 +43,7 @@ def carry_float16(plan: Plan, registry: EngineRegistry) -> None:
     if rounded:
         message = f"the plan cuts through float16 at {one_of(list(rounded), 'tensor')}"
         note = "a cut rounds there, where an uncut runtime may keep float32"
-        plan.diagnostics.append(Diagnostic("warning", message, notes=(note,)))
+        plan.diagnostics.append(Diagnostic("warning", message, notes=(note,), code="precision"))
 
 
 def _rounding_edges(plan: Plan, registry: EngineRegistry) -> Iterator[tuple[Tensor, Node]]:

@@ -145,6 +145,11 @@ def _passed_over(
         hint = f'to go on without it, add "{DEFAULT_PROVIDER}" to `providers`'
         raise LaunchError([evolve(cause, notes=(*cause.notes, hint)) for cause in causes])
     return [
-        Diagnostic("warning", f"a provider is passed over: {cause.message}", notes=cause.notes)
+        Diagnostic(
+            "warning",
+            f"a provider is passed over: {cause.message}",
+            notes=cause.notes,
+            code="provider",
+        )
         for cause in causes
     ]

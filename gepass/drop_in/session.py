@@ -104,7 +104,7 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         self._fallback: CompiledPlan | None = None
         _close(self._plans, but=planned.plan)
         for warning in planned.warnings:
-            warnings.warn(warning.render().removeprefix("warning: "), stacklevel=3)
+            warnings.warn(warning.body(), stacklevel=3)
 
     def run(
         self,

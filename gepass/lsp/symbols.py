@@ -28,7 +28,8 @@ class Symbol:
 
     @property
     def is_built_in(self) -> bool:
-        return self.signature.startswith("engine ") and self.name in built_in_engines()
+        is_engine = not self.definitions or isinstance(self.declaration, syntax.Engine)
+        return is_engine and self.name in built_in_engines()
 
 
 class Symbols:

@@ -57,7 +57,11 @@ def busy_warning(threads: int) -> list[Diagnostic]:
             if (got := statistics.mean(pool.map(share, range(threads)))) >= _QUIET_SHARE:
                 return []
     message = f"the machine is busy: gepass got {got:.0%} of the CPU time that it asked for"
-    return [Diagnostic("warning", message, hint="times will be noisy; stop the other work")]
+    return [
+        Diagnostic(
+            "warning", message, hint="times will be noisy; stop the other work", code="measure"
+        )
+    ]
 
 
 def race(

@@ -108,7 +108,11 @@ class Diagnostic:
 
     def render(self) -> str:
         """The message as it is printed, with nothing in it that could steer a terminal."""
-        lines = [f"{self.severity}: {self.message}"]
+        return f"{self.severity}: {self.body()}"
+
+    def body(self) -> str:
+        """What follows the severity."""
+        lines = [self.message]
         for span in self.spans:
             lines += [f"  --> {span}", *_excerpt(span)]
         lines += [f"  {note}" for note in self.notes]
@@ -169,6 +173,16 @@ class PlanError(GepassError):
 
     exit_status = 1
     default_code = "plan"
+
+
+class VerificationError(PlanError):
+    """Values differ from the reference's."""
+
+    default_code = "verify"
+
+    def __init__(self, finding: str, hint: str | None = None, notes: Iterable[str] = ()) -> None:
+        super().__init__(f"verification failed: {finding}", hint=hint, notes=notes)
+        self.finding = finding
 
 
 class LaunchError(GepassError):

@@ -18,7 +18,7 @@ from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.backends.ort.stock import run_kernel
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan
-from gepass.support.diagnostics import LaunchError, PlanError, counted
+from gepass.support.diagnostics import LaunchError, PlanError, VerificationError, counted
 from gepass.targets.onnx.labels import SETTINGS_KEY, assignment_settings
 from gepass.targets.onnx.loading import load_file
 from gepass.targets.onnx.pieces import drop_unread_weights
@@ -128,9 +128,10 @@ def _blaming(title: str) -> Iterator[None]:
         yield
     except (PlanError, LaunchError) as error:
         cause = error.diagnostics[0]
-        raise PlanError(
-            f"verification failed: the plan is right, but {title} does not give its values",
-            notes=[cause.message.removeprefix("verification failed: "), *cause.notes],
+        finding = error.finding if isinstance(error, VerificationError) else cause.message
+        raise VerificationError(
+            f"the plan is right, but {title} does not give its values",
+            notes=[finding, *cause.notes],
             hint="the files are left for you to examine; do not deploy them",
         ) from None
 

@@ -12,7 +12,7 @@ from gepass.engines.executable import Value
 from gepass.ir import Kernel, Node, Plan, Tensor
 from gepass.lowering.failures import describe_kernel
 from gepass.runtime.containers import constant_value
-from gepass.support.diagnostics import PlanError
+from gepass.support.diagnostics import PlanError, VerificationError
 from gepass.verify.baseline import Baseline, Judge, Values
 from gepass.verify.difference import Difference, is_finite
 from gepass.verify.replay import cut_open, fed_name
@@ -53,7 +53,7 @@ class KernelComparison:
             if difference.fault is None:
                 self.error = max(self.error, difference.error)
             elif tensor.producer is None:
-                raise PlanError(f'verification failed: output "{tensor.name}" {difference.fault}')
+                raise VerificationError(f'output "{tensor.name}" {difference.fault}')
             elif not self._excuse(tensor, value, difference, judge):
                 kernel = plan.kernel_of[tensor.producer]
                 if kernel.runs_bodies:
@@ -130,8 +130,7 @@ class KernelComparison:
 
 
 def _differs(kernel: Kernel, tensor: Tensor, fault: str) -> PlanError:
-    return PlanError(
-        f"verification failed: {describe_kernel(kernel)} is the first whose values differ from "
-        "stock ONNX Runtime's",
+    return VerificationError(
+        f"{describe_kernel(kernel)} is the first whose values differ from stock ONNX Runtime's",
         notes=[f'"{tensor.name}" {fault}'],
     )

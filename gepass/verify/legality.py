@@ -27,7 +27,9 @@ def check_plan(plan: Plan, lowered: ExecutionGraph, registry: EngineRegistry) ->
     ):
         found = list(islice(faults, _SHOWN))
         if found:
-            raise PlanError(Diagnostic("error", f"the plan is not legal: {f}") for f in found)
+            raise PlanError(
+                Diagnostic("error", f"the plan is not legal: {f}", code="verify") for f in found
+            )
 
 
 def _placement_faults(plan: Plan, registry: EngineRegistry) -> Iterator[str]:

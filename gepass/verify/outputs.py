@@ -12,7 +12,7 @@ from attrs import frozen
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan, Tensor
 from gepass.runtime.containers import map_arrays
-from gepass.support.diagnostics import PlanError, counted
+from gepass.support.diagnostics import PlanError, VerificationError, counted
 from gepass.verify.baseline import Values
 from gepass.verify.difference import Difference, worst
 from gepass.verify.kernels import KernelComparison
@@ -129,8 +129,8 @@ def _compare_models(
         if not tolerances.is_slight(tensor, gap) or not any(
             side.sensitivity(name, gap, slight=True) for side in (expected, planned)
         ):
-            raise PlanError(
-                f"verification failed: the values differ from those of {reference.title}",
+            raise VerificationError(
+                f"the values differ from those of {reference.title}",
                 notes=[
                     f'output "{name}" {gap.fault}',
                     "the two models differ on stock ONNX Runtime too, so no kernel is at fault",
@@ -180,8 +180,8 @@ def _account_for(
 
 
 def _unexplained(tensor: Tensor, difference: Difference, but: str) -> PlanError:
-    return PlanError(
-        "verification failed: the outputs differ from stock ONNX Runtime's",
+    return VerificationError(
+        "the outputs differ from stock ONNX Runtime's",
         notes=[
             f'"{tensor.name}" {difference.fault}',
             f"each kernel matches stock on the feeds that it was given, but {but}",

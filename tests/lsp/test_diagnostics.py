@@ -1,5 +1,7 @@
 """Mistakes in unsaved text, and their quick fixes."""
 
+import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -179,11 +181,15 @@ async def test_advice_is_no_fix(editor, clause):
     assert await editor.type(rule(clause)).fixed() == []
 
 
-def test_each_mistake_has_a_code_that_the_manual_lists():
-    tests = Path(__file__).parents[1]
-    manual = (tests.parent / "docs/editors.md").read_text("utf-8").partition("## Codes")[2]
-    for path in sorted(tests.glob("lang/fail/*.ge")):
-        with pytest.raises(InputError) as raised:
-            load_program([path])
-        for each in raised.value.diagnostics:
-            assert f"`{each.code}`" in manual, each.message
+def test_each_diagnostic_has_a_code_that_the_manual_lists():
+    root = Path(__file__).parents[2]
+    manual = (root / "docs/editors.md").read_text("utf-8").partition("## Codes")[2]
+    codes = set()
+    for path in root.glob("gepass/**/*.py"):
+        text = path.read_text("utf-8")
+        codes.update(re.findall(r'(?:code ?= ?|\b_?error\(\s*|problems\.warn\()"([a-z-]+)"', text))
+        for call in ast.walk(ast.parse(text)) if "Diagnostic(" in text else ():
+            if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "Diagnostic":
+                assert "code" in [each.arg for each in call.keywords], f"{path}:{call.lineno}"
+    assert "unknown-name" in codes
+    assert [code for code in codes if f"`{code}`" not in manual] == []

@@ -24,8 +24,7 @@ CHAIN = "g (float[N, 2] x) => (float[N, 2] y) { [neg] a = Neg(x)  [abs] y = Abs(
 
 def fallbacks(model, rules=""):
     with compile_text(model, rules) as compiled:
-        compilation = compiled._compilation
-        data = page_data(compilation.plan, compilation.registry, {})
+        data = page_data(compiled._plan, compiled._registry, {})
     return {f["reason"]: [data["nodes"][n]["name"] for n in f["nodes"]] for f in data["fallbacks"]}
 
 
@@ -38,7 +37,7 @@ def test_the_page_keeps_the_bodies_of_different_loops_apart():
 
 def test_so_does_the_explanation_of_an_engine():
     with compile_text(TWO_LOOPS, 'engine npu { backend = "ort", cost = 9 }') as compiled:
-        plan, registry = compiled._compilation.plan, compiled._compilation.registry
+        plan, registry = compiled._plan, compiled._registry
         rows = explain_engine(plan, registry, plan.engines["npu"])[1].rows
     assert {row[4] for row in rows if row[2] == "2" and row[3] != "Loop"} == {
         'on ort: it follows its owner "first"',
@@ -72,7 +71,7 @@ def test_a_refusal_is_told_from_a_choice(tmp_path, rows, rule, kind):
     (table := tmp_path / "npu.csv").write_text(f"op,dtypes,max_rank,static,where\n{rows}\n")
     engine = f'engine npu {{ backend = "ort", cost = 0, ops = "{table.as_posix()}" }}\n'
     with compile_text(CHAIN, engine + rule) as compiled:
-        reasons = compiled._compilation.plan.record.engine_reason
+        reasons = compiled._plan.record.engine_reason
     assert {node.name: reason.kind for node, reason in reasons.items()}["neg"] is kind
 
 
@@ -87,7 +86,7 @@ def test_a_refusal_is_told_from_a_choice(tmp_path, rows, rule, kind):
 def test_built_in_engines_say_what_they_refuse(engine, node, dtype, kind):
     model = f"g ({dtype}[1, 2, 2] x) => ({dtype}[?] y) {{ y = {node} }}"
     with compile_text(model.replace("[?]", "[]")) as compiled:
-        plan, registry = compiled._compilation.plan, compiled._compilation.registry
+        plan, registry = compiled._plan, compiled._registry
         assert registry.supports(plan.engines[engine], plan.graph.nodes[0]).reason.kind is kind
 
 

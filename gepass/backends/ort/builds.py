@@ -46,7 +46,7 @@ def check_installation() -> list[Diagnostic]:
             f"remove them all, then install the one that you want: "
             f"pip uninstall -y {' '.join(builds)}; pip install {wanted}=={builds[wanted]}"
         )
-        return [Diagnostic("warning", message, hint=hint)]
+        return [Diagnostic("warning", message, hint=hint, code="provider")]
     for name, version in builds.items():
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
             raise InputError(

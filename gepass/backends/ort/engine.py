@@ -113,7 +113,7 @@ class OrtEngine(Engine):
 
     def _refusal(self, node: Node, refusal: RefusedError) -> Support:
         text = str(refusal)
-        if "is not a registered function/op" in text or "No Op registered" in text:
+        if refusal.unknown_op:
             version = "" if node.domain else f" in operator set {node.version}"
             return no(f"ONNX Runtime knows no op {full_name(node)}{version}", Refused.UNKNOWN_OP)
         if refusal.unimplemented or LEFT_TO_THE_CPU in text:
@@ -141,16 +141,20 @@ class OrtEngine(Engine):
         provider, name = self._settings.provider, self.spec.name
         if self._settings.shape_profiles.malformed:
             hint = "give min, opt and max, each with the same inputs, as in `image:1x3x224`"
-            yield Diagnostic("warning", f"the shape profiles of {name} are ignored", hint=hint)
+            yield Diagnostic(
+                "warning", f"the shape profiles of {name} are ignored", hint=hint, code="provider"
+            )
         if provider.absence:
             [cause] = provider.absence.diagnostics
             message = f"{name} cannot execute here, so the CPU answered for it: {cause.message}"
-            yield Diagnostic("note", message)
+            yield Diagnostic("note", message, code="provider")
         elif provider.name != DEFAULT_PROVIDER:
             yield from handed_back(kernels, self._settings)
             if provider.address and self.spec.memory == HOST_MEMORY:
                 message = f"each kernel of {name} copies its values to its device and back"
-                yield Diagnostic("note", message, hint=f'give the engine `memory = "{name}"`')
+                yield Diagnostic(
+                    "note", message, hint=f'give the engine `memory = "{name}"`', code="provider"
+                )
 
     def stock_options(self) -> Mapping[str, Any]:
         return self.spec.options

@@ -30,10 +30,11 @@ def handed_back(kernels: Sequence[Kernel], settings: Settings) -> Iterator[Diagn
             "warning",
             f"{subject.format(counted(len(costly), 'node'))}: {_listed(costly)}",
             hint="forbid them on this engine, so that the plan shows their copies",
+            code="provider",
         )
     if cheap := [(name, op) for name, op in found if name in of_shapes]:
         what = f"{counted(len(cheap), 'node')} of shape arithmetic"
-        yield Diagnostic("note", f"{subject.format(what)}: {_listed(cheap)}")
+        yield Diagnostic("note", f"{subject.format(what)}: {_listed(cheap)}", code="provider")
 
 
 def _on_the_cpu(kernel: Kernel, settings: Settings) -> list[tuple[str, str]]:

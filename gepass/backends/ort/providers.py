@@ -54,6 +54,8 @@ class Provider:
     """Where its values can stay between sessions. None if only on the host."""
     absence: LaunchError | None = None
     """Why it cannot run here."""
+    obstacle: str = ""
+    """The same, in a clause that does not name the provider."""
 
     @property
     def family(self) -> str:
@@ -97,9 +99,9 @@ def start_provider(
         return guard_of(name).call(_tried, provider)
     except UnavailableError as error:
         absence = LaunchError(f"{name} cannot start: {error}", hint=f"mend that, or {_EXPORT}")
+        return evolve(provider, absence=absence, obstacle=str(error))
     except LaunchError as error:
-        absence = error
-    return evolve(provider, absence=absence)
+        return evolve(provider, absence=error, obstacle=error.diagnostics[0].message)
 
 
 def built_in_providers() -> list[str]:

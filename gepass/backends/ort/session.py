@@ -42,6 +42,7 @@ class RefusedError(Exception):
         self.nodes = [running or loading for running, loading in named]
         """The names that it gave, outermost first."""
         self.unimplemented = "NOT_IMPLEMENTED" in text
+        self.unknown_op = "is not a registered function/op" in text or "No Op registered" in text
         super().__init__(plain_message(text))
 
 

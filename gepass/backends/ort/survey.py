@@ -47,6 +47,5 @@ def survey_devices(specs: Iterable[EngineSpec]) -> Iterator[tuple[str, str, str]
 
 def _state(provider: Provider, description: str) -> str:
     if provider.absence:
-        cause = provider.absence.diagnostics[0].message
-        return f"absent: {cause.removeprefix(f'{provider.name} cannot start: ')}"
+        return f"absent: {provider.obstacle}"
     return description + (", with a memory of its own" if provider.address else "")

@@ -126,7 +126,7 @@ def _summands(text: Term) -> list[Term]:
 def _check_set(action: syntax.Action, checker: Checker) -> list[Argument]:
     assert action.value is not None
     value = checker.expect(action.value, ANY)
-    if "Map" in str(value.type):
+    if value.type.holds_map:
         checker.problems.error("type", "an attribute cannot be a map", value.span)
     match action.targets[0]:
         case syntax.Field(owner=syntax.Field(name=syntax.Word(text="attrs")) as attrs, name=word):

@@ -59,7 +59,7 @@ def check_call(call: syntax.Expr, checker: Checker) -> list[Term]:
 
 
 def _check_argument(term: Term, attribute: str | None, checker: Checker) -> Term:
-    if term.type.is_data and "Map" not in str(term.type):
+    if term.type.is_data and not term.type.holds_map:
         return term
     if attribute is None and term.type in (TENSOR, _TENSORS):
         return (

@@ -29,6 +29,10 @@ class Type:
         return self.innermost in (BOOL, INT, FLOAT, STR, ANY, NEVER, INVALID)
 
     @property
+    def holds_map(self) -> bool:
+        return self.name == "Map" or (self.item is not None and self.item.holds_map)
+
+    @property
     def with_article(self) -> str:
         if self == ANY:
             return "an attribute's value"

@@ -35,7 +35,7 @@ def read_built_kernels(root: GeRoot, path: Path) -> None:
                 f'the {SUPER_KERNEL} node "{node.name}" is taken for an ordinary op: its name is '
                 "not of the form sk_SCOPE_start_FIRST_end_LAST"
             )
-            root.warnings.append(Diagnostic("warning", message))
+            root.warnings.append(Diagnostic("warning", message, code="dump"))
 
 
 def _built_kernel(node: Node, own_dumps: list[_Members]) -> BuiltKernel | None:
@@ -87,7 +87,7 @@ def _own_dumps(root: GeRoot, path: Path) -> dict[str, list[_Members]]:
             model, _ = load_model(file)
         except InputError as error:
             message = f"a super kernel's own dump is skipped: {error.diagnostics[0].message}"
-            root.warnings.append(Diagnostic("warning", message))
+            root.warnings.append(Diagnostic("warning", message, code="dump"))
             continue
         root.side_files.append(file)
         kernels: dict[str, _Members] = {}

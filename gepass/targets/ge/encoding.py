@@ -118,6 +118,7 @@ def _unknown_field(source: Source, spans: list[Span], message: str, field: str) 
         "are skipped, and will be missing from a written file",
         tuple(spans),
         hint="unknown fields of a .air file are kept",
+        code="graph",
     )
 
 

@@ -47,6 +47,7 @@ def _what_ifs(plan: Plan) -> Iterator[Diagnostic]:
             "note",
             f"the `set` of `{name}` on {some(names, 'node')} is a what-if: it changes the plan, "
             "and is not written, since only GE's compiler may set that",
+            code="dump",
         )
 
 
@@ -65,6 +66,7 @@ def _assumptions(plan: Plan) -> Iterator[Diagnostic]:
             f"a prebuilt binary is reused by {some(reused, 'member')}, which gepass assumes to be "
             "eligible: GE drops such an op if the AI CPU can tile it, and no dump shows that",
             hint="to plan without one, `set n.attrs.supportSuperKernel = 0`",
+            code="dump",
         )
     collectives = [
         node.name
@@ -80,6 +82,7 @@ def _assumptions(plan: Plan) -> Iterator[Diagnostic]:
             f"the plan leaves {some(collectives, 'collective')} unfused for want of "
             f"`{COLLECTIVE}`, which GE sets only once a collective has a scope",
             hint=f"to plan with them fused, `set n.attrs.{COLLECTIVE} = true`",
+            code="dump",
         )
 
 
@@ -107,6 +110,7 @@ def _stale_schedule(plan: Plan) -> Iterator[Diagnostic]:
             f"{' and '.join(causes)}",
             hint="write the graph with the labels and limits alone, compile it, and plan the "
             "scopes on the new dump",
+            code="dump",
         )
 
 
@@ -123,12 +127,14 @@ def _unwritable(edits: Edits) -> Iterator[Diagnostic]:
             f"what the plan decides for {some(untraced, 'node')} cannot be written: that could "
             f"not be traced to {path}",
             notes=("an op that GE inserts has no scope, so GE may cut a scope there",),
+            code="dump",
         )
     if refused := [node.name for node in dict.fromkeys(edits.refused_pins)]:
         yield Diagnostic(
             "warning",
             f"the plan's engine is not written for {some(refused, 'node')}: {path} pins that "
             "elsewhere, or GE made several nodes of it that the plan places apart",
+            code="dump",
         )
 
 
@@ -144,6 +150,7 @@ def _unseen_marks(plan: Plan, edits: Edits) -> Iterator[Diagnostic]:
             "note",
             f"{edits.graph.path} gives {some(unseen, 'node')} a scope that the dump does not "
             "show: the marks are kept, and the plan takes no account of them",
+            code="dump",
         )
 
 
@@ -162,12 +169,14 @@ def _separations(plan: Plan, edits: Edits) -> Iterator[Diagnostic]:
                     "warning",
                     f'a cut separates ops that GE had fused into "{node.name}", so it will not '
                     f"fuse them again: {', '.join(parts)}",
+                    code="dump",
                 )
             elif mark != planned and name in edits.written.get(original, Edit()).attrs:
                 yield Diagnostic(
                     "warning",
                     f'a cut separates "{node.name}" from another node that GE made of '
                     f'"{original.name}": as that op has one {what}, both get {_shown(what, mark)}',
+                    code="dump",
                 )
 
 

@@ -200,7 +200,7 @@ class _Reader:
             )
 
     def warn(self, message: str) -> None:
-        self.warnings.append(Diagnostic("warning", message))
+        self.warnings.append(Diagnostic("warning", message, code="graph"))
 
 
 def _connect(node: Node, by_name: Mapping[str, Node]) -> None:
@@ -299,4 +299,4 @@ def _check_order(root: Graph) -> None:
         except Cycle as cycle:
             raise InputError(f"its own streams and events deadlock: {cycle}") from None
         message = "the file lists nodes before their inputs, so the plan takes them in sorted order"
-        root.warnings.append(Diagnostic("warning", message))
+        root.warnings.append(Diagnostic("warning", message, code="graph"))

@@ -120,15 +120,19 @@ def _findings(
             "warning",
             f"{model.path} looks compiled already, and GE does not compile a graph twice",
             hint="the graph is the uncompiled file, and --compiled names the dump",
+            code="dump",
         )
     if not (dump.shows_eligibility or dump.built):
         message = f"no node of {dump.path} has `supportSuperKernel`, so none is taken for eligible"
-        yield Diagnostic("note", message, hint="the dump to give is the last one, Build")
+        yield Diagnostic(
+            "note", message, hint="the dump to give is the last one, Build", code="dump"
+        )
     if dump.built:
         yield Diagnostic(
             "note",
             f"{dump.path} holds super kernels already, and rules cannot reach their members",
             hint="to plan those anew, compile the graph without its scopes",
+            code="dump",
         )
     notes = []
     if untraced:
@@ -139,4 +143,4 @@ def _findings(
         notes.append(f"in the graph only: {some([node.name for node in lost], 'node')}")
     if notes:
         message = f"not all could be traced between {dump.path} and {model.path}"
-        yield Diagnostic("note", f"{message}: {'; '.join(notes)}")
+        yield Diagnostic("note", f"{message}: {'; '.join(notes)}", code="dump")

@@ -158,7 +158,9 @@ class Walk:
             v.dtype for v in backends.ask_runtime(node, shaped)
         ):
             message = f'node "{node.name}" ({node.op}) does not go with its inputs'
-            self.complaints.append(Diagnostic("warning", message, notes=(str(refusal).strip(),)))
+            self.complaints.append(
+                Diagnostic("warning", message, notes=(str(refusal).strip(),), code="graph")
+            )
         return results
 
     def _completed(self, tensor: Tensor, value: ValueType) -> ValueType:
