@@ -16,7 +16,6 @@ class Refused(Enum):
     RANK = auto()
     SHAPE = auto()
     CONDITION = auto()  # The `where` of an op table.
-    ATTRIBUTE = auto()
     PRECISION = auto()
     OTHER = auto()  # Also a plug-in's plain string.
 

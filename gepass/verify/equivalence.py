@@ -68,7 +68,7 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
     try:
         after = _session(replacement, excerpt.source)
     except RefusedError as refusal:
-        if refusal.unimplemented or "is not a registered function/op" in str(refusal):
+        if refusal.unimplemented or refusal.unknown_op:
             return Unchecked(f"the replacement cannot run here: {refusal}")
         return Differs(f"it cannot be loaded: {refusal}")
 

@@ -17,6 +17,7 @@ from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Bin, Binding, BoundShapes, Executable, ShapeFunction, Value
 from gepass.engines.interface import YES, Engine, OpInfo, Stages, Support, no
 from gepass.ir import EngineSpec, Kernel, Node
+from gepass.ir.reasons import Refused
 from gepass.support.diagnostics import LaunchError
 
 if TYPE_CHECKING:
@@ -40,21 +41,22 @@ class NativeEngine(Engine):
     def supports(self, node: Node) -> Support:
         op = OPS.get((node.domain, node.op))
         if op is None:
-            return no("it generates no code for this op")
+            return no("it generates no code for this op", Refused.OP)
         if node.version < op.since:
-            return no(f"it takes {node.op} from opset {op.since} on")
+            return no(f"it takes {node.op} from opset {op.since} on", Refused.OP)
         for tensor in node.tensors:
             if tensor.containers:
-                return no(f"it takes no {tensor.containers[0].partition(':')[0]} values")
+                container = tensor.containers[0].partition(":")[0]
+                return no(f"it takes no {container} values", Refused.TYPE)
             if tensor.dtype is None:
-                return no("the type of an input or output is unknown")
+                return no("the type of an input or output is unknown", Refused.TYPE)
             if tensor.dtype not in TYPES:
-                return no(f"it takes no {tensor.dtype}")
+                return no(f"it takes no {tensor.dtype}", Refused.TYPE)
         first = node.inputs[0] if node.inputs else None
         if first is None:
             return no("the first input is missing")
         if first.dtype not in op.dtypes:
-            return no(f"it takes no {first.dtype} for {node.op}")
+            return no(f"it takes no {first.dtype} for {node.op}", Refused.TYPE)
         unsupported_reason = op.unsupported_reason and op.unsupported_reason(node)
         return no(unsupported_reason) if unsupported_reason else YES
 
