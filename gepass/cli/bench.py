@@ -11,8 +11,15 @@ import click
 from attrs import evolve
 
 from gepass.cli.planning import RULES, Request, is_rule_file, makes_a_plan
-from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
-from gepass.report.sections import Section
+from gepass.cli.terminal import (
+    milliseconds,
+    progress,
+    say,
+    show_diagnostics,
+    show_json,
+    show_sections,
+)
+from gepass.report.sections import Row, Section
 from gepass.support.diagnostics import Diagnostic, InputError, PlanError, counted
 
 if TYPE_CHECKING:
@@ -74,13 +81,8 @@ def _measure(
                 policies[f"without {name}"] = planned(evolve(program, rules=others))
             except PlanError as error:
                 cause = next(d.message for d in error.diagnostics if d.severity == "error")
-                show_diagnostics(
-                    [
-                        Diagnostic(
-                            "note", f"without `{name}` there is no plan: {cause}", code="measure"
-                        )
-                    ]
-                )
+                message = f"without `{name}` there is no plan: {cause}"
+                show_diagnostics([Diagnostic("note", message, code="measure")])
         busy = busy_warning(main.registry.threads)
         request.warn([*busy, *_other_plan_warning(request, main)])
         with request.feeding(main.plan.graph) as feeds, progress() as stage:
@@ -147,28 +149,13 @@ def _sections(result: dict[str, Any]) -> Iterator[Section]:
         f"{result['graph']}: {counted(result['threads'], 'thread')}, {result['rounds']} rounds",
         [(f"inputs: {inputs}",)],
     )
-    rows = [
-        (
-            side["name"],
-            _ms(side["seconds"]["median"]),
-            "{:.2f} to {}".format(
-                side["seconds"]["lower_quartile"] * 1e3, _ms(side["seconds"]["upper_quartile"])
-            ),
-            "{median:.2f}x ({lower_quartile:.2f} to {upper_quartile:.2f})".format(
-                **side["speedup"]
-            ),
-            _ms(side["first_run_seconds"]),
-        )
-        for side in result["sides"]
-    ]
-    yield Section(
-        "Time per run", rows, ("", "median", "middle half", "speed-up", "load, first run")
-    )
+    header = "", "median", "middle half", "speed-up", "load, first run"
+    yield Section("Time per run", [*map(_times, result["sides"])], header)
     main = result["sides"][1]
     total = sum(rule["seconds"] for rule in main["rules"]) or 1
 
     def cost(entry: dict[str, Any]) -> tuple[str, str]:
-        return _ms(entry["seconds"]), f"{entry['seconds'] / total:.0%}"
+        return milliseconds(entry["seconds"]), f"{entry['seconds'] / total:.0%}"
 
     by_rule = [(r["name"], *cost(r), counted(r["kernels"], "kernel")) for r in main["rules"]]
     by_kernel = [
@@ -180,5 +167,12 @@ def _sections(result: dict[str, Any]) -> Iterator[Section]:
     yield Section("Values", [(main["values"],)])
 
 
-def _ms(seconds: float) -> str:
-    return f"{seconds * 1e3:,.2f} ms"
+def _times(side: dict[str, Any]) -> Row:
+    seconds = side["seconds"]
+    return (
+        side["name"],
+        milliseconds(seconds["median"]),
+        f"{seconds['lower_quartile'] * 1e3:.2f} to {milliseconds(seconds['upper_quartile'])}",
+        "{median:.2f}x ({lower_quartile:.2f} to {upper_quartile:.2f})".format(**side["speedup"]),
+        milliseconds(side["first_run_seconds"]),
+    )

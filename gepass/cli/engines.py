@@ -61,7 +61,7 @@ def _traits(spec: EngineSpec, table: OpTable | None) -> str:
 
 
 def _takers(op: str, ops: dict[EngineSpec, list[OpInfo]]) -> list[Row]:
-    rows = [
+    rows: list[Row] = [
         (spec.name, info.domain, ", ".join(info.formats), ", ".join(info.dtypes) or "any")
         for spec, infos in ops.items()
         for info in infos
@@ -70,7 +70,7 @@ def _takers(op: str, ops: dict[EngineSpec, list[OpInfo]]) -> list[Row]:
     if not rows:
         hint = did_you_mean(op, {info.op for infos in ops.values() for info in infos}, most=3)
         raise InputError(f"no engine lists the op {op}", hint=hint)
-    return list(rows)
+    return rows
 
 
 def _ops(spec: EngineSpec, table: OpTable | None) -> list[OpInfo]:

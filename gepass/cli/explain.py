@@ -17,29 +17,17 @@ _MOST_ROWS = 12
 @click.option("--scope", metavar="NAME", help="This scope's pieces, and the cause of each cut.")
 @click.option("--engine", metavar="NAME", help="What this engine did not get, and what that costs.")
 @click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
-def command(
-    request: Request,
-    node: str | None,
-    rule: str | None,
-    scope: str | None,
-    engine: str | None,
-    everything: bool,
-) -> None:
+def command(request: Request, everything: bool, **subjects: str | None) -> None:
     """Say why the plan is as it is, for one node, rule, scope or engine."""
-    if [node, rule, scope, engine].count(None) != 3:
+    asked = [(kind, name) for kind, name in subjects.items() if name is not None]
+    if len(asked) != 1:
         raise click.UsageError("Give exactly one of --node, --rule, --scope and --engine.")
     with request.compile() as compilation:
         from gepass.report.explain import Explainer
 
         explainer = Explainer(compilation.plan, compilation.registry)
-        if node is not None:
-            sections = explainer.node_named(node)
-        elif rule is not None:
-            sections = explainer.rule_named(rule)
-        elif engine is not None:
-            sections = explainer.engine_named(engine)
-        else:
-            sections = explainer.scope_named(scope or "")
+        [(kind, name)] = asked
+        sections = getattr(explainer, f"{kind}_named")(name)
         show_sections([s.at_most(None if everything else _MOST_ROWS) for s in sections])
         compilation.raise_errors()
         request.warn(request.warnings(compilation.plan.graph))

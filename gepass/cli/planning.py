@@ -16,6 +16,7 @@ from gepass.backends.ort.builds import check_installation
 from gepass.cli.terminal import progress, show_diagnostics
 from gepass.engines import MAX_THREADS
 from gepass.support.diagnostics import Diagnostic, InputError, PlanError
+from gepass.support.files import refuse_overwriting
 from gepass.support.shipped import default_rules, resolve_argument
 
 if TYPE_CHECKING:
@@ -80,20 +81,19 @@ class Request:
 
     @functools.cached_property
     def program(self) -> Program:
-        from gepass.lang.program import load_program
         from gepass.lang.timings import read_timings
 
-        program = load_program(
-            self.rule_files,
-            param_texts=self.params,
-            disabled=self.disabled,
-            allow_libraries=self.allow_libraries,
-            catalog=catalog,
-        )
+        program = self.load(self.rule_files)
         if self.profile is None:
             return program
         timings = read_timings(self.profile)
         return evolve(program, timings=timings, inputs=[*program.inputs, self.profile])
+
+    def load(self, files: Sequence[Path], **more: Any) -> Program:
+        from gepass.lang.program import load_program
+
+        settings = {"disabled": self.disabled, "allow_libraries": self.allow_libraries, **more}
+        return load_program(files, param_texts=self.params, catalog=catalog, **settings)
 
     def files_read(self, graph: Graph) -> list[Path]:
         from gepass.targets import target_of
@@ -149,6 +149,21 @@ class Request:
         with closing(compilation.registry):
             compilation.warn(self.warnings(compilation.plan.graph))
             yield compilation
+
+    def check_before_timing(
+        self, compilation: Compilation, outputs: Sequence[Path], inputs: Sequence[Path] = ()
+    ) -> bool:
+        """Shows the plan's diagnostics. Returns whether the machine is busy."""
+        from gepass.measure.bench import busy_warning
+        from gepass.targets import target_of
+
+        compilation.raise_errors()
+        graph = compilation.plan.graph
+        target_of(graph).require_executable("executed or timed")
+        refuse_overwriting(outputs, [*self.files_read(graph), *inputs])
+        show_diagnostics(compilation.plan.diagnostics)
+        self.warn(busy := busy_warning(compilation.registry.threads))
+        return bool(busy)
 
     def warnings(self, graph: Graph) -> list[Diagnostic]:
         """Those about the installation and the profile. The plan's diagnostics hold them too."""

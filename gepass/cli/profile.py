@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,10 +10,12 @@ from typing import Any
 import click
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
-from gepass.cli.terminal import progress, show_diagnostics, show_json, show_sections
+from gepass.cli.terminal import milliseconds, progress, show_json, show_sections
+from gepass.measure.tuning.regions import stack_of
 from gepass.report.sections import Row, Section, size_text
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import counted
-from gepass.support.files import refuse_overwriting, writing
+from gepass.support.files import writing
 
 _Entry = dict[str, Any]
 
@@ -28,17 +28,11 @@ _Entry = dict[str, Any]
 def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> None:
     """Show where a run's time goes: by kernel, op, module and rule, and the copies."""
     with request.compile() as compilation:
-        from gepass.measure.bench import busy_warning
         from gepass.measure.profiling.documents import profile_document, trace_document
         from gepass.measure.profiling.measure import profile
-        from gepass.targets import target_of
 
-        compilation.raise_errors()
+        request.check_before_timing(compilation, [trace] if trace else [])
         graph, threads = compilation.plan.graph, compilation.registry.threads
-        target_of(graph).require_executable("executed or timed")
-        refuse_overwriting([trace] if trace else [], request.files_read(graph))
-        show_diagnostics(compilation.plan.diagnostics)
-        request.warn(busy_warning(threads))
         with request.feeding(graph) as feeds, progress() as stage:
             measured = profile(compilation, feeds, runs, stage)
     if trace:
@@ -48,8 +42,8 @@ def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> N
     if as_json:
         show_json(document)
     else:
-        title = f"{request.title}: {_ms(measured.seconds)} a run on {counted(threads, 'thread')}"
-        show_sections([Section(title), *_sections(document)])
+        run = f"{milliseconds(measured.seconds)} a run on {counted(threads, 'thread')}"
+        show_sections([Section(f"{request.title}: {run}"), *_sections(document)])
 
 
 def _sections(document: _Entry) -> Iterator[Section]:
@@ -58,17 +52,20 @@ def _sections(document: _Entry) -> Iterator[Section]:
     def table(
         title: str, entries: list[_Entry], key: Callable[[_Entry], str], *more: Callable[..., str]
     ) -> Section:
-        groups = defaultdict(list)
-        for entry in entries:
-            groups[key(entry)].append(entry)
+        groups = grouped((key(entry), entry) for entry in entries)
         rows: list[Row] = []
         for name, group in sorted(groups.items(), key=lambda item: -_seconds(item[1])):
             share = f"{_seconds(group) / document['seconds']:.0%}"
-            rows.append((name, _ms(_seconds(group)), share, *(cell(group) for cell in more)))
+            rows.append(
+                (name, milliseconds(_seconds(group)), share, *(cell(group) for cell in more))
+            )
         return Section(title, rows)
 
     def count(noun: str) -> Callable[[list[_Entry]], str]:
         return lambda group: counted(len(group), noun)
+
+    def module(node: _Entry) -> str:
+        return stack_of(node["module"]) or "(outermost)"
 
     def size(group: list[_Entry]) -> str:
         return size_text(sum(copy["bytes"] for copy in group))
@@ -76,7 +73,7 @@ def _sections(document: _Entry) -> Iterator[Section]:
     yield table("By kernel", kernels, lambda k: k["name"], lambda k: k[0]["holds"]).at_most(4)
     yield table("By op", nodes, lambda n: n["op"], count("node"), _rate).at_most(6)
     if any(node["module"] for node in nodes):
-        yield table("By module", nodes, _module, count("node"), _rate).at_most(6)
+        yield table("By module", nodes, module, count("node"), _rate).at_most(6)
     yield table("By rule", kernels, lambda k: k["rule"], count("kernel")).at_most(3)
     if copies:
         yield table("Copies", copies, "{source} to {target}".format_map, count("tensor"), size)
@@ -89,21 +86,12 @@ def _sections(document: _Entry) -> Iterator[Section]:
     yield Section("Notes", [(note,) for note in notes])
 
 
-def _module(node: _Entry) -> str:
-    """The layers of a stack count as one."""
-    return re.sub(r"(?<![^.])\d+(?![^.])", "*", node["module"]) or "(outermost)"
-
-
 def _rate(nodes: list[_Entry]) -> str:
-    products = [node for node in nodes if node["flops"] and node["seconds"]]
-    if not products:
+    matmuls = [node for node in nodes if node["flops"] and node["seconds"]]
+    if not matmuls:
         return ""
-    return f"{sum(node['flops'] for node in products) / _seconds(products) / 1e9:,.1f} GFLOP/s"
+    return f"{sum(node['flops'] for node in matmuls) / _seconds(matmuls) / 1e9:,.1f} GFLOP/s"
 
 
 def _seconds(entries: list[_Entry]) -> float:
     return float(sum(entry["seconds"] for entry in entries))
-
-
-def _ms(seconds: float) -> str:
-    return f"{seconds * 1e3:,.2f} ms"

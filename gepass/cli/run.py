@@ -68,7 +68,7 @@ def command(
     with request.compile() as compilation, ExitStack() as running:
         plan, lowered = compilation.plan, compilation.lowered
         target = target_of(plan.graph)
-        read = [*target.input_files(plan.graph), *request.program.inputs, request.inputs, diff]
+        read = [*request.files_read(plan.graph), diff]
         other = read_graph(reference) if reference else None
         if other:
             target_of(other).require_executable("a reference")
@@ -106,8 +106,7 @@ def command(
             lines, check = _execute(compilation, request, comparison, outputs, running)
             say(*lines, err=as_json)
         if annotated:
-            with progress() as stage:
-                stage(f"writing {annotated}")
+            with progress(f"writing {annotated}"):
                 advice = target.write(plan, annotated)
             say(f"wrote {annotated}", *advice, err=as_json)
             if check:
@@ -121,16 +120,14 @@ def command(
 
 
 def _run_written(verdict: Callable[[Path], str], path: Path) -> str:
-    with progress() as stage:
-        stage(f"running {path}")
+    with progress(f"running {path}"):
         return verdict(path)
 
 
 def _write_page(compilation: Compilation, request: Request, path: Path) -> None:
     from gepass.report.page import render_page
 
-    with progress() as stage:
-        stage("explaining each node")
+    with progress("explaining each node"):
         plan, peak_bytes = compilation.plan, compilation.lowered.peak_bytes
         # The page is for sending on, so its title has no folder.
         title = request.graph_file.name if request.graph_file else request.title

@@ -32,6 +32,10 @@ def show_json(document: object) -> None:
     _echo(json.dumps(document, indent=1), err=False)
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f} ms"
+
+
 def say(*lines: str, err: bool = False) -> None:
     for line in lines:
         _echo(printable(line), err)
@@ -106,7 +110,7 @@ def _folded(columns: list[list[str]], to_the_right: list[bool], width: int) -> I
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(first: str = "") -> Iterator[Callable[[str], None]]:
     """A spinner that names the stage, on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda stage: None
@@ -114,5 +118,5 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status("", refresh_per_second=4) as status:
+    with Console(stderr=True).status(Text(printable(first)), refresh_per_second=4) as status:
         yield lambda stage: status.update(Text(printable(stage)))

@@ -13,10 +13,10 @@ from attrs import evolve
 
 from gepass.backends import catalog
 from gepass.cli.planning import PATH, Request, is_rule_file, makes_a_plan
-from gepass.cli.terminal import say, show_diagnostics
-from gepass.measure.tuning.clock import Deadline, OutOfTime
+from gepass.cli.terminal import say
+from gepass.measure.clock import Deadline, OutOfTime
 from gepass.support.diagnostics import InputError, Source, counted
-from gepass.support.files import refuse_overwriting, writing
+from gepass.support.files import writing
 from gepass.support.shipped import PREFIX, default_rules
 
 if TYPE_CHECKING:
@@ -44,18 +44,12 @@ def command(request: Request, input_files: tuple[Path, ...], seconds: float, out
 
     with ExitStack() as cleanup:
         given = cleanup.enter_context(request.compile())
-        from gepass.measure.bench import busy_warning
         from gepass.measure.tuning.search import Search
         from gepass.measure.tuning.store import Store
-        from gepass.targets import target_of
         from gepass.targets.arrays import read_arrays
 
-        given.raise_errors()
+        busy = request.check_before_timing(given, [output], input_files)
         graph, threads = given.plan.graph, given.registry.threads
-        target_of(graph).require_executable("executed or timed")
-        refuse_overwriting([output], [*request.files_read(graph), *input_files])
-        show_diagnostics(given.plan.diagnostics)
-        request.warn(busy := busy_warning(threads))
         cases = [cleanup.enter_context(request.feeding(graph)), *map(read_arrays, input_files[1:])]
         engines, writer = _engines_and_writer(request, given)
         store = Store(threads, keep=not busy)
@@ -96,16 +90,11 @@ def _engines_and_writer(request: Request, given: Compilation) -> tuple[list[str]
 
 
 def _plan_under(request: Request, output: Path, cleanup: ExitStack, text: str) -> Compilation:
-    from gepass.lang.program import load_program
     from gepass.lang.syntax.modules import read_source
 
-    program = load_program(
+    program = request.load(
         [*request.rule_files, output],
-        param_texts=request.params,
-        disabled=request.disabled,
-        allow_libraries=request.allow_libraries,
         read=lambda path: Source(str(output), text) if path == output else read_source(path),
-        catalog=catalog,
     )
     program = evolve(program, timings=request.program.timings)
     compilation = cleanup.enter_context(request.compile(program))

@@ -8,7 +8,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,15 +18,15 @@ from gepass.backends.ort.stock import StockSession
 from gepass.driver import Compilation
 from gepass.engines.threads import usable_cores
 from gepass.ir import Kernel, Plan
+from gepass.measure import clock
 from gepass.measure.profiling.documents import contents, kernel_rule
 from gepass.runtime import Executor
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic
 from gepass.verify import verify_values
 
 STOCK = "stock ONNX Runtime"
-_SETTLE_SECONDS = 0.05
-"""Stock ONNX Runtime's threads spin after a run, and would slow whichever side came next."""
-_TURN_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.05
 _PROFILED_RUNS = 3
 _PROBE_SECONDS = 0.15
 _QUIET_SHARE = 0.75
@@ -77,19 +77,18 @@ def race(
         for name, compilation in policies.items():
             progress(f"checking the values under {name}")
             executor = Executor(compilation.lowered, compilation.registry)
-            sides.append(
-                _plan_side(name, compilation, cleanup.enter_context(closing(executor)), feeds)
-            )
+            cleanup.callback(executor.close)
+            sides.append(_plan_side(name, compilation, executor, feeds))
         start = time.perf_counter()
         stock = partial(StockSession.as_read(first.plan.graph, first.registry.threads).run, feeds)
         stock()
         sides.insert(0, _Side(STOCK, stock, time.perf_counter() - start))
 
-        repeats = math.ceil(_TURN_SECONDS / _timed(stock, 1))
+        repeats = math.ceil(_SAMPLE_SECONDS / _timed(stock, 1))
         for done in range(rounds):
             progress(f"timing, round {done + 1} of {rounds}")
             for side in sides[:: -1 if done % 2 else 1]:
-                time.sleep(_SETTLE_SECONDS)
+                clock.settle()
                 side.seconds.append(_timed(side.run, repeats))
     return [_entry(side, sides[0]) for side in sides]
 
@@ -113,20 +112,17 @@ def _plan_side(
 
 
 def _profile(plan: Plan, spent: Mapping[Kernel, float]) -> dict[str, Any]:
-    kernels = []
-    by_rule: dict[str, list[float]] = {}
-    for kernel in sorted(spent, key=lambda kernel: -spent[kernel]):
-        rule = kernel_rule(plan, kernel)
-        by_rule.setdefault(rule, []).append(spent[kernel])
-        kernels.append(
-            {
-                "name": kernel.name,
-                "holds": contents(kernel.nodes),
-                "nodes": len(kernel.nodes),
-                "rule": rule,
-                "seconds": spent[kernel],
-            }
-        )
+    kernels: list[dict[str, Any]] = [
+        {
+            "name": kernel.name,
+            "holds": contents(kernel.nodes),
+            "nodes": len(kernel.nodes),
+            "rule": kernel_rule(plan, kernel),
+            "seconds": spent[kernel],
+        }
+        for kernel in sorted(spent, key=lambda kernel: -spent[kernel])
+    ]
+    by_rule = grouped((kernel["rule"], kernel["seconds"]) for kernel in kernels)
     rules = [
         {"name": rule, "kernels": len(times), "seconds": sum(times)}
         for rule, times in sorted(by_rule.items(), key=lambda item: -sum(item[1]))

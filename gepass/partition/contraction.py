@@ -14,6 +14,7 @@ from gepass.ir.orderings import topological_order
 from gepass.partition.kernels import SplitRequests
 from gepass.partition.levels import Levels, Requests
 from gepass.partition.reachability import ReachabilityIndex
+from gepass.support.collections import grouped
 
 
 @frozen
@@ -140,9 +141,7 @@ class Contraction:
     def _contract(self, levels: Levels) -> list[list[int]]:
         """Make each piece one vertex. Returns the pieces, in order."""
         position = self._position
-        pieces: dict[int, list[int]] = {}
-        for member in sorted(levels.members):
-            pieces.setdefault(levels.level[member], []).append(member)
+        pieces = grouped((levels.level[member], member) for member in sorted(levels.members))
         if len(pieces) < len(levels.members):
             latest = max(position[member] for member in levels.members)
             order = [vertex for vertex in levels.level if vertex not in levels.members]

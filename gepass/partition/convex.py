@@ -14,6 +14,7 @@ from gepass.partition.contraction import Contraction, Cut, Piece
 from gepass.partition.kernels import SplitRequests, adopt, has_lowerable_bodies, make_kernel
 from gepass.partition.regrouping import regroup
 from gepass.partition.strict import strict_diagnostic
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import PlanError
 
 _Place = tuple[Graph, EngineSpec, int]
@@ -80,11 +81,7 @@ class _Partition:
 
     def _by_place(self, nodes: Iterable[Node]) -> dict[_Place, list[Node]]:
         plan = self._plan
-        places: dict[_Place, list[Node]] = {}
-        for node in nodes:
-            place = node.graph, plan.engine_of[node], plan.stream_of[node]
-            places.setdefault(place, []).append(node)
-        return places
+        return grouped(((n.graph, plan.engine_of[n], plan.stream_of[n]), n) for n in nodes)
 
     def form_scope(self, scope: Scope, taken_out: Collection[Node]) -> None:
         alone = {node: why for node in scope.members if (why := self._why_alone(node))}

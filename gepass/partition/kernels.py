@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from attrs import define, field
 
@@ -75,6 +75,21 @@ def adopt(plan: Plan, kernels: Iterable[Kernel]) -> None:
     for kernel in plan.kernels:
         kernel.name = f"{kernel.engine.name}_{seen[kernel.engine.name]}"
         seen[kernel.engine.name] += 1
+
+
+def constant_nodes(
+    nodes: Iterable[Node], can_fold: Callable[[Node], bool] = lambda node: any(node.inputs)
+) -> set[Node]:
+    """Those that read only constants, directly or not. `nodes` has producers first."""
+    found: set[Node] = set()
+    for node in nodes:
+        for tensor in node.inputs:
+            if tensor and not tensor.is_const and tensor.producer not in found:
+                break
+        else:
+            if can_fold(node):
+                found.add(node)
+    return found
 
 
 def has_lowerable_bodies(node: Node) -> bool:

@@ -46,11 +46,11 @@ class Levels:
         preferred = sorted(region, key=lambda vertex: (vertex in members, vertex))
         for source in topological_order({vertex: region[vertex] for vertex in preferred}):
             if source in members:
-                self._seat(source)
+                self._assign_level(source)
             for target in region[source]:
                 self._follow(source, target)
 
-    def _seat(self, member: int) -> None:
+    def _assign_level(self, member: int) -> None:
         level, passed = self.level[member], []
         while level in self._full_until:
             passed.append(level)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from attrs import evolve
 
 from gepass.ir import Graph, Kernel, Node, Plan, Tensor
+from gepass.support.collections import grouped, unique_name
 
 SUPER_KERNEL = "SuperKernel"
 SUBGRAPH = "subgraph"
@@ -29,9 +30,7 @@ class _Merger:
         self._plan = plan
         self._keep_order = keep_order
         self._names = {node.name for graph in plan.graph.graphs() for node in graph.nodes}
-        self._launches: dict[Graph, list[Kernel]] = {}
-        for kernel in plan.kernels:
-            self._launches.setdefault(kernel.graph, []).append(kernel)
+        self._launches = grouped((kernel.graph, kernel) for kernel in plan.kernels)
         self._copy_of: dict[Node, Node] = {}
         self._merged_into: dict[Node, Node] = {}
 
@@ -82,9 +81,7 @@ class _Merger:
             copy.bodies = {key: self._graph(body, copy, seen) for key, body in node.bodies.items()}
 
     def _super_kernel(self, kernel: Kernel, graph: Graph, tensors: dict[Tensor, Tensor]) -> None:
-        name = kernel.name
-        while name in self._names:
-            name += "_"
+        name = unique_name(kernel.name, self._names)
         merged = Node(name, SUPER_KERNEL, graph, kernel.nodes[0].index, stream=kernel.stream)
         merged.inputs, merged.outputs = [*kernel.inputs], [*kernel.outputs]
         merged.attrs = {"kernel": kernel.name, "engine": kernel.engine.name, "scope": kernel.scope}

@@ -15,7 +15,7 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import Kernel, Node, Plan, Split
 from gepass.ir.quantised import QuantisedUnit, quantised_units
 from gepass.ir.reasons import Reason, Separated
-from gepass.partition.kernels import SplitRequests, make_kernel, set_outputs
+from gepass.partition.kernels import SplitRequests, constant_nodes, make_kernel, set_outputs
 
 _MOST_REPEATS = 8
 """A constant with readers in more kernels than this is computed once, for all of them."""
@@ -40,22 +40,13 @@ def regroup(
     if len(kernels) < 2:
         return kernels
     nodes = [node for graph in dict.fromkeys(k.graph for k in kernels) for node in graph.nodes]
-    constants, units = _constant_nodes(plan, nodes, registry), list(quantised_units(nodes))
+    constants = constant_nodes(
+        nodes, lambda node: not node.bodies and registry[plan.engine_of[node]].can_fold(node)
+    )
+    units = list(quantised_units(nodes))
     if not constants and not units:
         return kernels
     return _Regrouping(plan, kernels, splits, registry, constants).run(nodes, units)
-
-
-def _constant_nodes(plan: Plan, nodes: Sequence[Node], registry: EngineRegistry) -> set[Node]:
-    found: set[Node] = set()
-    for node in nodes:
-        for tensor in node.inputs:
-            if tensor and not tensor.is_const and tensor.producer not in found:
-                break
-        else:
-            if not node.bodies and registry[plan.engine_of[node]].can_fold(node):
-                found.add(node)
-    return found
 
 
 class _Regrouping:

@@ -49,10 +49,6 @@ class Unchecked(NamedTuple):
 Verdict = Agrees | Differs | Unchecked
 
 
-class _NoSample(Exception):
-    """Why the original runs on none."""
-
-
 def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
     if reason := excerpt.why_not_comparable():
         return Unchecked(reason)
@@ -63,8 +59,8 @@ def compare_forms(excerpt: Excerpt, tolerance: float) -> Verdict:
         sizes = _workable_sizes(before, sampler)
     except RefusedError as refusal:
         return Unchecked(f"the original cannot run here: {refusal}")
-    except _NoSample as obstacle:
-        return Unchecked(str(obstacle))
+    if isinstance(sizes, Unchecked):
+        return sizes
     try:
         after = _session(replacement, excerpt.source)
     except RefusedError as refusal:
@@ -105,7 +101,7 @@ def _session(model: ModelProto, source: ModelSource) -> Session:
     return Session(model, source.weights, options)
 
 
-def _workable_sizes(original: Session, sampler: Sampler) -> Sizes:
+def _workable_sizes(original: Session, sampler: Sampler) -> Sizes | Unchecked:
     """The first at which the original takes any sample."""
     reason = f"its inputs have more than {_MOST_ELEMENTS:,} elements"
     for sizes in sampler.usual_sizes():
@@ -115,7 +111,7 @@ def _workable_sizes(original: Session, sampler: Sampler) -> Sizes:
                 return sizes
             except RefusedError as refusal:
                 reason = f"the original cannot run on samples: {refusal}"
-    raise _NoSample(reason)
+    return Unchecked(reason)
 
 
 def _expectations(

@@ -18,6 +18,7 @@ from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.backends.ort.stock import run_kernel
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan
+from gepass.runtime.frame import Observer
 from gepass.support.diagnostics import LaunchError, PlanError, VerificationError, counted
 from gepass.targets.onnx.labels import SETTINGS_KEY, assignment_settings
 from gepass.targets.onnx.loading import load_file
@@ -26,7 +27,7 @@ from gepass.targets.onnx.providers import provider_setup, used_engines
 from gepass.targets.onnx.split import MANIFEST
 from gepass.verify.baseline import Values
 from gepass.verify.difference import worst
-from gepass.verify.outputs import Observer, Runner, verify_values
+from gepass.verify.outputs import Runner, verify_values
 from gepass.verify.reference import bound_feeds
 from gepass.verify.tolerances import Tolerances
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -12,15 +12,13 @@ from attrs import frozen
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan, Tensor
 from gepass.runtime.containers import map_arrays
+from gepass.runtime.frame import Observer
 from gepass.support.diagnostics import PlanError, VerificationError, counted
 from gepass.verify.baseline import Values
 from gepass.verify.difference import Difference, worst
 from gepass.verify.kernels import KernelComparison
 from gepass.verify.reference import Reference, bound_feeds, seeded_baseline
 from gepass.verify.tolerances import Tolerances
-
-Observer = Callable[[Kernel, Sequence[Value], Sequence[Value], float], None]
-"""Is told of each launch: the kernel, its feeds, its outputs, and the seconds that it took."""
 
 
 class Runner(Protocol):

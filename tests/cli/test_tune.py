@@ -13,8 +13,7 @@ import pytest
 
 import gepass as api
 from gepass.backends import catalog
-from gepass.measure import bench
-from gepass.measure.tuning import clock
+from gepass.measure import bench, clock
 from tests.support.plans import parse_model
 
 OPS = {"Tanh": np.tanh, "Abs": np.abs, "Neg": np.negative, "Sin": np.sin, "Cos": np.cos}
@@ -79,7 +78,7 @@ def world(gepass, monkeypatch, tmp_path):
     monkeypatch.setattr(clock, "sleep", lambda seconds: None)
     monkeypatch.setattr(clock, "samples", samples)
     monkeypatch.setattr("gepass.runtime.launches.perf_counter", read_clock)
-    monkeypatch.setattr("gepass.cli.tune.find_spec", lambda name: None)
+    monkeypatch.setattr(catalog, "find_spec", lambda name: None)
     monkeypatch.setattr(bench, "busy_warning", lambda threads: [])
     Path("r.ge").write_text(ENGINES)
     return world

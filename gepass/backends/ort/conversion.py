@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import OrtValue
 
+from gepass.support.collections import unique_name
 from gepass.targets.onnx.types import DTYPE_CODES, ValueType, value_info
 
 FOREIGN_DTYPES = {
@@ -57,9 +58,7 @@ def widen_outputs(model: ModelProto) -> dict[int, np.dtype[Any]]:
         dtype = FOREIGN_DTYPES.get(output.type.tensor_type.elem_type)
         if dtype is not None:
             narrow[position] = dtype
-            name = f"{output.name}/float32/{position}"
-            while name in taken:
-                name += "_"
+            name = unique_name(f"{output.name}/float32/{position}", taken)
             cast = helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT)
             graph.node.append(cast)
             output.CopyFrom(value_info(name, ValueType("float32")))

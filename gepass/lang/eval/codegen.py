@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from gepass.lang.check import terms
-from gepass.lang.check.terms import Function, Term
+from gepass.lang.check.terms import Term
 from gepass.lang.library.context import Context, Fault
 from gepass.lang.library.display import ABSENT
 from gepass.lang.library.functions import FUNCTIONS
@@ -21,21 +21,12 @@ from gepass.lang.library.signatures import Signature
 from gepass.lang.library.types import TENSOR
 from gepass.support.diagnostics import Span
 
+if TYPE_CHECKING:
+    from gepass.lang.eval.compiler import Compiler
+
 _QUANTIFIERS = {FUNCTIONS["all"][0].run: False, FUNCTIONS["any"][0].run: True}
 _DEEPEST_BLOCK = 12
 """Python nests at most 20 loops, so a term that lies deeper gets a function of its own."""
-
-
-class Linker(Protocol):
-    """Says how generated code reaches what lies outside its own function."""
-
-    context: Context
-
-    def hoisted(self, term: Term, code: FunctionWriter) -> str: ...
-
-    def call(self, function: Function, arguments: Sequence[str], code: FunctionWriter) -> str: ...
-
-    def function_of(self, term: Term) -> Callable[..., Any]: ...
 
 
 def slots(numbers: Iterable[int]) -> list[str]:
@@ -46,9 +37,9 @@ def slots(numbers: Iterable[int]) -> list[str]:
 class FunctionWriter:
     """One function, a statement for each operation. An operand is the name that holds it."""
 
-    def __init__(self, linker: Linker, parameters: Sequence[str]) -> None:
-        self._linker = linker
-        self._globals: dict[str, Any] = {"context": linker.context, "Fault": Fault}
+    def __init__(self, compiler: Compiler, parameters: Sequence[str]) -> None:
+        self._compiler = compiler
+        self._globals: dict[str, Any] = {"context": compiler.context, "Fault": Fault}
         self._lines = [f"def function({', '.join(parameters)}):"]
         self._spans: dict[int, Span] = {}
         self._depth = 1
@@ -107,9 +98,9 @@ class FunctionWriter:
         if isinstance(term, terms.Variable):
             return slots([term.slot])[0]
         if not term.variables:
-            return self.assign(self._linker.hoisted(term, self))
+            return self.assign(self._compiler.hoisted(term, self))
         if self._depth > _DEEPEST_BLOCK:
-            function = self.constant(self._linker.function_of(term))
+            function = self.constant(self._compiler.function_of(term))
             return self.assign(f"{function}({', '.join(slots(sorted(term.variables)))})")
         return self.compute(term)
 
@@ -144,7 +135,7 @@ class FunctionWriter:
                 return self._loop(term)
             case terms.Call():
                 self._spend(str(term.function.body.size), term.span)
-                return self.assign(self._linker.call(term.function, self._values(term), self))
+                return self.assign(self._compiler.call(term.function, self._values(term), self))
         return self.value(term)
 
     def _spend(self, steps: str, span: Span) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from gepass.engines.registry import Catalog, EngineRegistry
 from gepass.ir import NOTHING, EngineSpec, Node, Plan
 from gepass.lang import limits
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
 
 _Key = TypeVar("_Key")
@@ -107,10 +108,7 @@ class Context:
 
     @cached_property
     def nodes_by_op(self) -> Mapping[str, list[Node]]:
-        index = defaultdict(list)
-        for node in self.nodes:
-            index[node.op].append(node)
-        return index
+        return grouped((node.op, node) for node in self.nodes)
 
     @cached_property
     def producers(self) -> Mapping[Node, list[Node]]:

@@ -16,7 +16,8 @@ from gepass.engines.executable import Value
 from gepass.engines.interface import Stages
 from gepass.ir import Kernel, Node, Plan
 from gepass.lowering import steps
-from gepass.measure.profiling.work import constant_nodes, effort
+from gepass.measure.profiling.work import effort
+from gepass.partition.kernels import constant_nodes
 from gepass.runtime import Executor
 from gepass.runtime.containers import map_arrays, size_of
 from gepass.runtime.sessions import Sessions
@@ -85,7 +86,7 @@ def profile(
         spent: dict[Kernel, float] = defaultdict(float)
         for launch in result.launches:
             spent[launch.kernel] += launch.seconds
-        folded = constant_nodes(plan.graph)
+        folded = constant_nodes(plan.graph.compute_nodes())
         for step in program:
             if isinstance(step, steps.Copy) and step.source.tensor.name in values:
                 value = values[step.source.tensor.name]

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gepass.ir import Graph, Node, Tensor
+from gepass.ir import Node, Tensor
 
-_MATRIX_PRODUCTS = {"MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits", "Gemm"}
+_MATMULS = {"MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits", "Gemm"}
 _WEIGHT_OF_CONVOLUTION = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
 _VIEWS = {"Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}
 _FLOPS_PER_ELEMENT = 32
-"""A product does about this many operations in the time that another op makes one element."""
+"""A matmul does about this many operations in the time that another op makes one element."""
 _ASSUMED_SIZE = 16
 
 
 def flops(node: Node, unknown: float = math.nan) -> float | None:
-    """A product's multiplications and additions. `unknown` stands for a size that is not known."""
-    if node.op in _MATRIX_PRODUCTS:
+    """Of a matmul or a convolution. `unknown` stands for a size that is not known."""
+    if node.op in _MATMULS:
         left = _sizes(node.inputs[0], unknown)
         depth = left[0] if node.attrs.get("transA") else left[-1]
         count = math.prod(_sizes(node.outputs[0], unknown)) * depth
@@ -36,16 +36,6 @@ def effort(node: Node) -> float:
         return 1
     elements = sum(math.prod(_sizes(t, _ASSUMED_SIZE)) for t in node.outputs if t)
     return 1 + elements + (flops(node, _ASSUMED_SIZE) or 0) / _FLOPS_PER_ELEMENT
-
-
-def constant_nodes(graph: Graph) -> set[Node]:
-    """Those that read only constants, directly or not, and so cost a run nothing."""
-    found: set[Node] = set()
-    for node in graph.compute_nodes():
-        inputs = [tensor for tensor in node.inputs if tensor]
-        if inputs and all(tensor.is_const or tensor.producer in found for tensor in inputs):
-            found.add(node)
-    return found
 
 
 def _sizes(tensor: Tensor | None, unknown: float) -> Sequence[float]:

@@ -1,4 +1,4 @@
-"""Plans timed end to end, in turns. A challenger must beat the champion beyond the noise."""
+"""Plans timed end to end, interleaved. A challenger must beat the champion beyond the noise."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from attrs import define, field, frozen
 from gepass.backends.ort.stock import StockSession
 from gepass.driver import Compilation
 from gepass.engines.executable import Value
-from gepass.measure.tuning import clock
+from gepass.measure import clock
 from gepass.measure.tuning.policy import Policy
 from gepass.runtime import Executor
 from gepass.verify import verify_values
@@ -23,7 +23,7 @@ LEAST_GAIN = 1.03
 _HOPELESS = 0.7
 _ROUNDS = 5
 _CONFIRMING_ROUNDS = 3
-_TURN_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.05
 
 
 @define(slots=False, eq=False)
@@ -71,13 +71,13 @@ class Contest:
 
     def open(self) -> None:
         self._warm_up(self.given)
-        self.seconds = self._turn(self.given.executor)
+        self.seconds = self._time(self.given.executor)
 
     def enter_stock(self) -> float:
         """The speed of the given rules over stock's, which runs the model as it was read."""
         given = self.given.compilation
         stock = StockSession.as_read(given.plan.graph, given.registry.threads)
-        self._turn(stock)
+        self._time(stock)
         self._stock = stock
         ratio = self._confirmed(self.given.executor, stock)
         self.best = Standing(self.given, 1, ratio)
@@ -128,13 +128,13 @@ class Contest:
         ratios: list[float] = []
         while len(ratios) < rounds:
             self.deadline.check(2 * self.seconds)
-            ratios.append(self._turn(theirs) / self._turn(ours))
+            ratios.append(self._time(theirs) / self._time(ours))
             losing = len(ratios) > 1 and sorted(ratios)[1] <= 1
             if give_up and (losing or max(ratios) < _HOPELESS):
                 break
         return ratios
 
-    def _turn(self, runner: Runner) -> float:
+    def _time(self, runner: Runner) -> float:
         clock.settle()
-        taken = clock.samples(lambda: [*map(runner.run, self.cases)], 1, _TURN_SECONDS)
+        taken = clock.samples(lambda: [*map(runner.run, self.cases)], 1, _SAMPLE_SECONDS)
         return statistics.median(taken)

@@ -16,11 +16,10 @@ from gepass.ir import EngineSpec, Graph, Kernel, Node, Plan, Tensor
 from gepass.ir.plan import HOST_MEMORY
 from gepass.lowering import steps
 from gepass.lowering.generators import CheckedGenerators, Generators
-from gepass.measure.profiling.work import constant_nodes
-from gepass.measure.tuning import clock
+from gepass.measure import clock
 from gepass.measure.tuning.contest import Cases, Entrant
 from gepass.measure.tuning.store import Store
-from gepass.partition.kernels import make_kernel
+from gepass.partition.kernels import constant_nodes, make_kernel
 from gepass.runtime.frame import Frame
 from gepass.runtime.inputs import Inputs
 from gepass.runtime.launches import launcher
@@ -80,7 +79,7 @@ class Pieces:
 
     @cached_property
     def _constants(self) -> set[Node]:
-        return constant_nodes(self.plan.graph)
+        return constant_nodes(self.plan.graph.compute_nodes())
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:

@@ -12,15 +12,14 @@ from attrs import field, frozen
 
 from gepass.ir import Graph, Node
 from gepass.lang.tools.formatter import format_source
-from gepass.measure.profiling.work import constant_nodes
-from gepass.measure.tuning.regions import module_starts, modules_around
+from gepass.measure.tuning.regions import module_starts, modules_around, stack_of
+from gepass.partition.kernels import constant_nodes
 from gepass.support.diagnostics import Source
 
 MOST_LINES = 80
 _WIDTH = 100
 _MOST_TERMS = 6
 _OP_NAME = re.compile(r"[A-Z][A-Za-z0-9_]*")
-_LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 _WILDCARD = re.compile(r"[*?\[]")
 _START_OF = "def start_of(module: Str) = min(n.index for n in graph.nodes if in_module(n, module))"
 
@@ -62,7 +61,7 @@ class Writer:
         self._priority = priority
         self._nodes = [node for node in graph.nodes if node.compute]
         # Nodes that read only constants are computed once, so a rule may take them or leave them.
-        self._running = set(self._nodes) - constant_nodes(graph)
+        self._running = set(self._nodes) - constant_nodes(graph.compute_nodes())
         self._starts = module_starts(self._nodes)
 
     def text(self, policy: Policy, summary: Sequence[str] = ()) -> str:
@@ -157,7 +156,7 @@ def _module_patterns(wanted: Iterable[Node], others: Iterable[Node]) -> list[str
         module = next((m for m in modules_around(node) if m not in shared), None)
         if module is None or _WILDCARD.search(module):
             return None
-        stacks[_LAYER_NUMBER.sub("*", module)][module] = None
+        stacks[stack_of(module)][module] = None
     patterns = []
     for stack, modules in stacks.items():
         whole = len(modules) > 1 and not any(_fits(module, stack) for module in shared)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
@@ -16,6 +17,11 @@ _SMALLEST_SHARE = 1 / 200
 def modules_around(node: Node) -> list[str]:
     """The outermost first."""
     return list(accumulate(node.module.split("."), "{}.{}".format)) if node.module else []
+
+
+def stack_of(module: str) -> str:
+    """With `*` for each layer's number, so that the layers of a stack count as one."""
+    return re.sub(r"(?<![^.])\d+(?![^.])", "*", module)
 
 
 def module_starts(nodes: Sequence[Node]) -> dict[int, str]:

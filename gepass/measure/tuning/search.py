@@ -11,8 +11,8 @@ from attrs import evolve
 
 from gepass.driver import Compilation
 from gepass.ir import Node
+from gepass.measure.clock import Deadline, OutOfTime
 from gepass.measure.profiling.measure import profile
-from gepass.measure.tuning.clock import Deadline, OutOfTime
 from gepass.measure.tuning.contest import LEAST_GAIN, Cases, Contest, Entrant
 from gepass.measure.tuning.costs import Pieces, Timer, inner_values, kernel_facts
 from gepass.measure.tuning.paths import Choice, Costs, Span, cheapest_path, estimates
@@ -20,6 +20,7 @@ from gepass.measure.tuning.policy import MOST_LINES, Move, Policy, Writer
 from gepass.measure.tuning.regions import find_regions
 from gepass.measure.tuning.store import Store
 from gepass.partition.kernels import make_kernel
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import GepassError, counted
 
 _CUT_PRICES = (0, 0.005, 0.03)
@@ -176,7 +177,7 @@ class Search:
                 self._challenge(label, self._moves(path, costs))
 
     def _moves(self, path: Sequence[Span], costs: Costs) -> Policy:
-        """Two scopes are enough for an engine: its kernels that follow each other take turns."""
+        """Two scopes are enough for an engine: its kernels that follow each other alternate."""
         groups: defaultdict[tuple[str, bool], list[Span]] = defaultdict(list)
         second = False
         for at, span in enumerate(path):
@@ -196,9 +197,8 @@ class Search:
         return moves
 
     def _samples_of_heavy_ops(self) -> dict[str, list[Node]]:
-        by_op = defaultdict(list)
-        for node in sorted(self._nodes, key=lambda node: -self._seconds[node]):
-            by_op[node.op].append(node)
+        slowest_first = sorted(self._nodes, key=lambda node: -self._seconds[node])
+        by_op = grouped((node.op, node) for node in slowest_first)
         heavy = [op for op in by_op if self._share_of(op) >= _HEAVY_OP_SHARE]
         return {op: by_op[op][:_NODES_OF_AN_OP] for op in heavy}
 

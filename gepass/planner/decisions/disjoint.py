@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gepass.ir import Node
+from gepass.support.collections import grouped
 
 
 class DisjointSets:
@@ -33,8 +34,4 @@ class DisjointSets:
 
     def sets(self, order: Iterable[Node]) -> list[list[Node]]:
         """The sets, and the nodes within each, in the given order."""
-        sets: dict[Node, list[Node]] = {}
-        for node in order:
-            if node in self._set_of:
-                sets.setdefault(self.leader(node), []).append(node)
-        return list(sets.values())
+        return list(grouped((self.leader(n), n) for n in order if n in self._set_of).values())

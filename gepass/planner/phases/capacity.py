@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gepass.ir import EngineSpec, Node, Plan, Tensor
 from gepass.ir.graph import file_order
 from gepass.ir.reasons import Placed, Reason
+from gepass.partition.kernels import constant_nodes
 from gepass.planner.phases.constrain import Constraints, Refusal
 from gepass.support.diagnostics import PlanError, counted
 
@@ -14,24 +15,14 @@ from gepass.support.diagnostics import PlanError, counted
 def ban_overflow(plan: Plan, constraints: Constraints) -> bool:
     """True if nodes have to be placed again. Each time there are more bans, so that ends."""
     limited = [engine for engine in constraints.by_cost if engine.capacity is not None]
-    computed = _computed_from_weights(constraints.nodes) if limited else set()
+    computed = constant_nodes(constraints.nodes) if limited else set()
     overflowed = [_Filling(plan, constraints, engine, computed).fill() for engine in limited]
     return any(overflowed)
 
 
-def _computed_from_weights(nodes: Iterable[Node]) -> set[Tensor]:
-    """Such as a transposed or dequantised weight."""
-    computed: set[Tensor] = set()
-    for node in nodes:
-        inputs = [tensor for tensor in node.inputs if tensor is not None]
-        if inputs and all(tensor.is_const or tensor in computed for tensor in inputs):
-            computed.update(filter(None, node.outputs))
-    return computed
-
-
 class _Filling:
     def __init__(
-        self, plan: Plan, constraints: Constraints, engine: EngineSpec, computed: set[Tensor]
+        self, plan: Plan, constraints: Constraints, engine: EngineSpec, computed: set[Node]
     ) -> None:
         self._plan, self._constraints, self._engine = plan, constraints, engine
         self._computed = computed
@@ -69,19 +60,11 @@ class _Filling:
     def _weights(self, nodes: Iterable[Node]) -> set[Tensor]:
         """What another engine computes from weights alone has to be held like one."""
         members = set(nodes)
-        return {
-            tensor
-            for node in members
-            for tensor in filter(None, node.operands)
-            if tensor.constant is not None
-            or (
-                tensor in self._computed
-                and tensor.producer not in self._admitted
-                and tensor.producer not in members
-            )
-        }
+        read = {tensor for node in members for tensor in filter(None, node.operands)}
+        elsewhere = ({t.producer for t in read} & self._computed) - members - self._admitted
+        return {t for t in read if t.constant is not None or t.producer in elsewhere}
 
-    def _admit(self, nodes: list[Node] | tuple[Node, ...]) -> None:
+    def _admit(self, nodes: Sequence[Node]) -> None:
         added = self._weights(nodes) - self._held
         self._bytes += _size(added)
         self._held |= added

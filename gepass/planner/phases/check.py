@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally
+from gepass.ir import Node, Plan, RuleTally
 from gepass.ir.phases import Phase
 from gepass.ir.quantised import quantised_units
 from gepass.ir.record import Miss
@@ -15,6 +15,7 @@ from gepass.lang.check.patterns import op_type
 from gepass.lang.fixes import add_to_block
 from gepass.lang.program import Rule
 from gepass.planner.decisions.log import DecisionLog
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, Hint, did_you_mean, one_of
 from gepass.targets import target_of
 
@@ -97,10 +98,7 @@ def _engines_remarks(plan: Plan, registry: EngineRegistry) -> Iterator[Diagnosti
     unchecked = {
         e.name for node, e in plan.engine_of.items() if not registry.supports(e, node).checked
     }
-    kernels: dict[EngineSpec, list[Kernel]] = {}
-    for kernel in plan.kernels:
-        kernels.setdefault(kernel.engine, []).append(kernel)
-    for engine, own in kernels.items():
+    for engine, own in grouped((kernel.engine, kernel) for kernel in plan.kernels).items():
         for remark in registry[engine].plan_diagnostics(own):
             unchecked.discard(engine.name)  # It has given its own reason.
             yield remark

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from gepass.ir import Kernel, Node, Remark
+from collections.abc import Callable
+from functools import cache
+
+from gepass.ir import EngineSpec, Kernel, Node, Remark
 from gepass.ir.phases import Phase
 from gepass.lang.actions import Dissolve, Evict, KernelAction
 from gepass.planner.decisions.log import DecisionLog, Firing
@@ -19,7 +22,7 @@ def review(log: DecisionLog, constraints: Constraints, dissolved: set[Node]) -> 
     firings = log.evaluate(Phase.REVIEW)
     for firing in firings:
         firing.tally.fired = True
-    affected = _Affected(constraints)
+    affected = _affected_nodes(constraints)
     for priority in sorted({firing.tally.priority for firing in firings}, reverse=True):
         peers = [firing for firing in firings if firing.tally.priority == priority]
         for kind, phase in ((Evict, Phase.PLACE), (Dissolve, Phase.GROUP)):
@@ -29,7 +32,7 @@ def review(log: DecisionLog, constraints: Constraints, dissolved: set[Node]) -> 
                 for action in firing.actions
                 if isinstance(action, kind)
                 for kernel in action.kernels
-                if (nodes := affected.by(action, kernel))
+                if (nodes := affected(kind, kernel))
             ]
             # `evict n.kernel` names a kernel once for each of its nodes.
             distinct = {(action.origin, kernel): nodes for _, action, kernel, nodes in changes}
@@ -52,32 +55,26 @@ def review(log: DecisionLog, constraints: Constraints, dissolved: set[Node]) -> 
     return None
 
 
-class _Affected:
-    def __init__(self, constraints: Constraints) -> None:
-        self._constraints = constraints
-        self._can_leave: dict[Node, bool] = {}
-        self._evictable: dict[Kernel, list[Node]] = {}
+def _affected_nodes(constraints: Constraints) -> Callable[[type, Kernel], list[Node]]:
+    """What an `Evict` or a `Dissolve` of a kernel would change, as the constraints stand."""
 
-    def by(self, action: KernelAction, kernel: Kernel) -> list[Node]:
-        if isinstance(action, Dissolve):
+    @cache
+    def can_leave(first: Node, engine: EngineSpec) -> bool:
+        others = (e for e in constraints.by_cost if e.automatic and e is not engine)
+        return any(constraints.refusal(constraints.unit(first), e) is None for e in others)
+
+    @cache
+    def affected(kind: type, kernel: Kernel) -> list[Node]:
+        if kind is Dissolve:
             return [] if kernel.scope is None else kernel.members
-        if kernel not in self._evictable:
-            self._evictable[kernel] = [n for n in kernel.nodes if self._is_evictable(n, kernel)]
-        return self._evictable[kernel]
+        return [
+            node
+            for node in kernel.nodes
+            if node not in constraints.pins and not constraints.is_banned(node, kernel.engine)
+            if can_leave(constraints.unit(node)[0], kernel.engine)
+        ]
 
-    def _is_evictable(self, node: Node, kernel: Kernel) -> bool:
-        constraints = self._constraints
-        if node in constraints.pins or constraints.is_banned(node, kernel.engine):
-            return False
-        unit = constraints.unit(node)
-        if unit[0] not in self._can_leave:
-            self._can_leave[unit[0]] = any(
-                engine.automatic
-                and engine is not kernel.engine
-                and constraints.refusal(unit, engine) is None
-                for engine in constraints.by_cost
-            )
-        return self._can_leave[unit[0]]
+    return affected
 
 
 def _why_no_effect(firing: Firing) -> str:

@@ -6,7 +6,6 @@ nodes, and only to `expand`, and their number is limited. So rewriting ends.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from attrs import evolve
@@ -20,6 +19,7 @@ from gepass.lang.actions import Action, Expand, NodeAction, Rewriting
 from gepass.lang.eval.matches import Match
 from gepass.planner.decisions.log import DecisionLog, Firing
 from gepass.planner.decisions.rewrites import BodyChooser, Candidate, candidates_of, resolve
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, PlanError
 from gepass.targets import target_of
 
@@ -152,19 +152,17 @@ class _History:
 def _log_outcomes(
     log: DecisionLog, first_round: list[Firing], candidates: list[Candidate], history: _History
 ) -> None:
-    by_firing: defaultdict[Firing, list[Candidate]] = defaultdict(list)
+    remarks_of = grouped((candidate.firing, candidate.remark) for candidate in candidates)
     for candidate in candidates:
-        by_firing[candidate.firing].append(candidate)
         log.remark(Phase.REWRITE, history.now(candidate.rewrite.replaced), candidate.remark)
     counted = set(first_round)
-    for firing in dict.fromkeys([*first_round, *by_firing]):
-        remarks = [candidate.remark for candidate in by_firing[firing]]
+    for firing in dict.fromkeys([*first_round, *remarks_of]):
+        remarks = remarks_of.get(firing, [])
         applied = any(remark.outcome == "applied" for remark in remarks)
         # Most new nodes have no body, and would drown the count of what was dropped.
         if applied or firing in counted:
             firing.actions = tuple(map(history.updated, firing.actions))
             log.keep(Phase.REWRITE, [firing])
             if not applied:
-                log.drop(
-                    Phase.REWRITE, firing, remarks[0].reason if remarks else "it names no node"
-                )
+                reason = remarks[0].reason if remarks else "it names no node"
+                log.drop(Phase.REWRITE, firing, reason)

@@ -96,11 +96,8 @@ def _parse_text(source: Source) -> tuple[Message, list[Diagnostic]]:
             unknown = _UNKNOWN_FIELD.search(str(error))
             if warnings or not unknown:
                 raise _syntax_error(source, error) from None
-            warnings.append(
-                _unknown_field(
-                    source, _spans(source, error.GetLine(), error.GetColumn()), *unknown.groups()
-                )
-            )
+            spans = _spans(source, error.GetLine(), error.GetColumn())
+            warnings.append(_unknown_field(source, spans, *unknown.groups()))
         except ValueError as error:
             raise InputError(f"{source.path} is no valid GE dump: {error}") from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gepass.ir import Plan
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic
 from gepass.targets.ge.attributes import Attributes, changes_of
 from gepass.targets.ge.edits import Edit, Edits
@@ -38,15 +39,12 @@ def notes_on(plan: Plan) -> Iterator[Diagnostic]:
 
 
 def _what_ifs(plan: Plan) -> Iterator[Diagnostic]:
-    nodes: dict[str, list[str]] = {}
-    for node in plan.engine_of:
-        for name in filter(is_compiler_owned, changes_of(node)):
-            nodes.setdefault(name, []).append(node.name)
-    for name, names in nodes.items():
+    changed = grouped((name, node.name) for node in plan.engine_of for name in changes_of(node))
+    for name in filter(is_compiler_owned, changed):
         yield Diagnostic(
             "note",
-            f"the `set` of `{name}` on {some(names, 'node')} is a what-if: it changes the plan, "
-            "and is not written, since only GE's compiler may set that",
+            f"the `set` of `{name}` on {some(changed[name], 'node')} is a what-if: it changes the "
+            "plan, and is not written, since only GE's compiler may set that",
             code="dump",
         )
 

@@ -39,10 +39,11 @@ _CONTROL = -1
 
 def read_ge(path: Path) -> GeRoot:
     model, warnings = load_model(path)
+    if not model.ByteSize():
+        cause = "is no GE dump: it has none of its fields" if warnings else "is empty"
+        raise InputError(f"{path} {cause}")
     if not model.graph:
-        raise InputError(
-            f"{path} holds no GE graph" if model.ByteSize() else _empty(path, warnings)
-        )
+        raise InputError(f"{path} holds no GE graph")
     try:
         root = _Reader(model, warnings).read()
         root.path = path
@@ -62,10 +63,6 @@ def _read_stage(root: GeRoot, path: Path) -> None:
     root.is_compiled = (
         root.is_final or root.shows_eligibility or any(node.op in SENDS for node in nodes)
     )
-
-
-def _empty(path: Path, warnings: list[Diagnostic]) -> str:
-    return f"{path} is no GE dump: it has none of its fields" if warnings else f"{path} is empty"
 
 
 def apply_attributes(changes: Mapping[Node, Mapping[str, object]]) -> None:

@@ -86,10 +86,8 @@ def running_order(nodes: list[Node], send_of: Mapping[Node, Node]) -> list[Node]
 def _successors(nodes: list[Node]) -> dict[Node, list[Node]]:
     successors: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
-        for source in (
-            *(tensor.producer for tensor in node.inputs if tensor),
-            *node.control_inputs,
-        ):
+        producers = (tensor.producer for tensor in node.inputs if tensor)
+        for source in (*producers, *node.control_inputs):
             if source is not None and source.op not in _BACK_EDGE_OPS:
                 successors[source].append(node)
     return successors

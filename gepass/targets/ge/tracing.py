@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from gepass.ir import Graph, Node
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, InputError
 from gepass.targets.ge.root import GeRoot, Trace, root_of
 from gepass.targets.ge.schedule import all_nodes
@@ -39,9 +39,7 @@ def original_names(node: Node) -> list[str]:
 
 def trace(dump: GeRoot, model: GeRoot) -> None:
     """Link the dump to the model, and say what has no counterpart."""
-    named: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in all_nodes(model):
-        named[op_def(node).name].append(node)
+    named = grouped((op_def(node).name, node) for node in all_nodes(model))
 
     def find(name: str, graph: Graph) -> list[Node]:
         """A name that several subgraphs use counts only within the one of the same name."""

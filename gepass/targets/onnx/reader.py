@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 
 from gepass.ir import Graph, Node, Tensor
 from gepass.ir.orderings import Cycle, topological_order
+from gepass.support.collections import unique_name
 from gepass.support.diagnostics import InputError, did_you_mean
 from gepass.targets.onnx.constants import StoredConstant, constant_value
 from gepass.targets.onnx.inference import infer_types
@@ -193,10 +194,7 @@ class _Reader:
             if node.name in seen:
                 self._source.stamp = None  # ONNX Runtime refuses the file as it is.
             if node.name in seen or not node.name or isinstance(node.name, bytes):
-                name = f"{_text(node.name) or node.op}_{node.index}"
-                while name in taken:
-                    name += "_"
-                taken.add(name)
+                name = unique_name(f"{_text(node.name) or node.op}_{node.index}", taken)
                 node.name = node_source(node).proto.name = name
             else:
                 seen.add(node.name)

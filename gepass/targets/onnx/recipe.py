@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gepass.ir import EngineSpec, Plan
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.loading import TEXT_FORMS
 from gepass.targets.onnx.providers import (
@@ -22,10 +22,8 @@ _SPLIT = "`--split` gives each kernel a session of its own, and carries both"
 
 def engines_by_provider(plan: Plan) -> dict[str, list[EngineSpec]]:
     """The CPU comes last, as the one that takes whatever is left."""
-    engines = defaultdict(list)
-    for engine in sorted(used_engines(plan), key=lambda e: provider_of(plan, e) == CPU_PROVIDER):
-        engines[provider_of(plan, engine)].append(engine)
-    return engines
+    engines = sorted(used_engines(plan), key=lambda e: provider_of(plan, e) == CPU_PROVIDER)
+    return grouped((provider_of(plan, engine), engine) for engine in engines)
 
 
 def session_recipe(plan: Plan, path: Path, entries: Mapping[str, str]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from attrs import asdict
 from onnx import ModelProto, shape_inference
 
 from gepass.ir import Graph, Kernel, Plan
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import InputError, counted
 from gepass.support.files import read_text, writing
 from gepass.targets.onnx.pieces import constants_model, weightless_kernel
@@ -96,9 +96,7 @@ class _Splitter:
         self._plan = plan = plan.executed
         self._store = store
         self._weights = model_source(plan.graph).weights
-        self._kernels = defaultdict(list)
-        for kernel in plan.kernels:
-            self._kernels[kernel.graph].append(kernel)
+        self._kernels = grouped((kernel.graph, kernel) for kernel in plan.kernels)
 
     def manifest(self) -> dict[str, Any]:
         engines = {
@@ -117,16 +115,16 @@ class _Splitter:
         return {"format": FORMAT, "producer": "gepass", "engines": engines, **graph, "files": files}
 
     def _graph(self, graph: Graph) -> dict[str, Any]:
-        kernels = self._kernels[graph]
+        kernels = self._kernels.get(graph, [])
         # Pieces hold their own weights. These are the ones that whoever runs the pieces needs.
         operands = [t for k in kernels if k.runs_bodies for t in k.members[0].operands]
-        loose = [t for t in dict.fromkeys([*graph.inputs, *operands]) if t and t.constant]
-        loose = [t for t in loose if t.is_const or t.graph is graph]
-        loose = list(dict.fromkeys(loose + [t for t in graph.outputs if t.is_const]))
+        needed = [t for t in dict.fromkeys([*graph.inputs, *operands]) if t and t.constant]
+        needed = [t for t in needed if t.is_const or t.graph is graph]
+        needed = list(dict.fromkeys(needed + [t for t in graph.outputs if t.is_const]))
         return {
             "inputs": [tensor.name for tensor in graph.inputs],
             "outputs": [tensor.name for tensor in graph.outputs],
-            "constants": self._put("constants", constants_model(loose)) if loose else None,
+            "constants": self._put("constants", constants_model(needed)) if needed else None,
             "kernels": [self._kernel(kernel) for kernel in kernels],
         }
 

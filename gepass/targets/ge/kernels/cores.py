@@ -38,25 +38,17 @@ class Demands:
 
     def __init__(self, budget: Mapping[str, int], engine_of: Mapping[Node, EngineSpec]) -> None:
         self.budget = budget
-        # A kernel with more blocks than there are cores runs them in turns, on all the cores.
+        # A kernel with more blocks than there are cores runs them in waves, on all the cores.
         self._cores = {
             kind: {node: min(_cores_of(node, e, kind), total) for node, e in engine_of.items()}
             for kind, total in budget.items()
         }
         for cores in self._cores.values():
-            for node in sorted((n for n in engine_of if n.bodies), key=_depth, reverse=True):
-                inner = (cores.get(n, 0) for body in node.bodies.values() for n in body.nodes)
-                cores[node] = max(inner, default=0)
+            for node in (node for node in engine_of if node.bodies):
+                cores[node] = max((cores[n] for n in node.body if not n.bodies), default=0)
 
     def of(self, step: StreamStep, kind: str) -> int:
         return 0 if step.op is None else self._cores[kind].get(step.op, 0)
-
-
-def _depth(node: Node) -> int:
-    depth = 0
-    while node.parent is not None:
-        node, depth = node.parent, depth + 1
-    return depth
 
 
 class Profile:

@@ -12,8 +12,9 @@ from gepass.engines.interface import Support
 from gepass.ir import Graph, Node, Origin, Scope, Split
 from gepass.ir.reasons import Reason, Separated
 from gepass.partition.kernels import SplitRequests
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import counted
-from gepass.targets.ge.kernels.stream_steps import Lane, Schedule, StreamStep, by_position
+from gepass.targets.ge.kernels.stream_steps import Schedule, StreamStep, by_position
 from gepass.targets.ge.root import root_of
 
 
@@ -48,9 +49,7 @@ class Cutter:
 
     def cut(self, scope: Scope) -> tuple[list[list[StreamStep]], list[Split]]:
         """The members of each piece, and a `Split` for each cut and each ineligible member."""
-        by_graph: dict[Graph, list[StreamStep]] = {}
-        for node in scope.members:
-            by_graph.setdefault(node.graph, []).append(self._step_of[node])
+        by_graph = grouped((node.graph, self._step_of[node]) for node in scope.members)
         groups: list[list[StreamStep]] = []
         splits: list[Split] = []
         for graph, members in by_graph.items():
@@ -82,9 +81,7 @@ class Cutter:
                 refused.append(step)
                 reason = Reason(f"it cannot be fused: {answer.reason}", Separated.UNFUSABLE)
                 splits.append(Split(scope.name, step.node, reason))
-        lanes: dict[Lane, list[StreamStep]] = {}
-        for step in eligible:
-            lanes.setdefault(step.lane, []).append(step)
+        lanes = grouped((step.lane, step) for step in eligible)
 
         def gap_at(position: float) -> int:
             return bisect(eligible, position, key=by_position)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections import defaultdict
 from collections.abc import Callable
 
 from attrs import evolve
@@ -15,6 +14,7 @@ from gepass.ir.graph import file_order
 from gepass.ir.reasons import Reason, Separated
 from gepass.partition.kernels import SplitRequests, adopt, make_kernel
 from gepass.partition.strict import strict_diagnostic
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import PlanError
 from gepass.targets.ge.engines.engine import NOT_COMPILED
 from gepass.targets.ge.kernels.circular_wait import DryRun, split_at_events
@@ -111,11 +111,9 @@ def _pieces_to_mark(
     plan: Plan, scopes: list[Scope], unknown: set[Scope], chip_dependent: set[str], cutter: Cutter
 ) -> dict[Scope, list[list[Node]]]:
     """For the scopes that rule files made or cut. GE cuts the others by itself."""
-    kernels: defaultdict[str | None, list[list[Node]]] = defaultdict(list)
-    for kernel in plan.kernels:
-        if kernel.members[0] not in plan.record.built:
-            kernels[kernel.scope].append(kernel.members)
-    pieces = {scope: kernels[scope.name] for scope in scopes}
+    formed = (kernel for kernel in plan.kernels if kernel.members[0] not in plan.record.built)
+    kernels = grouped((kernel.scope, kernel.members) for kernel in formed)
+    pieces = {scope: kernels.get(scope.name, []) for scope in scopes}
     listed = {(split.scope, split.node, split.reason) for split in plan.splits}
     for scope in filter(unknown.__contains__, scopes):
         groups, cuts = cutter.cut_as_asked(scope)
@@ -143,10 +141,7 @@ def _split_deadlocks(
 
 def _enforce_strictness(plan: Plan, scopes: list[Scope], splits: list[Split]) -> set[Scope]:
     """Fail for each `abort` scope with a forced split, and return the `bypass` scopes with one."""
-    forced: dict[str, list[Split]] = {}
-    for split in splits:
-        if split.forced:
-            forced.setdefault(split.scope, []).append(split)
+    forced = grouped((split.scope, split) for split in splits if split.forced)
     errors, bypassed = [], set()
     for scope in scopes:
         strict = scope.strict or strictness(scope.options, f'the scope "{scope.name}"')

@@ -139,12 +139,8 @@ class HoldAndWaitCheck:
                     w for w in reversed(waits) if held[w[1].launch.kind] > w[1].room
                 )
                 found.append(evolve(shortage, held=held[shortage.launch.kind]))
-                start, held, room, waits = (
-                    at,
-                    dict.fromkeys(self._budget, 0),
-                    dict(self._budget),
-                    [],
-                )
+                start, waits = at, []
+                held, room = dict.fromkeys(self._budget, 0), dict(self._budget)
         return found
 
     def _crowded(self, waiters: list[_Waiter]) -> dict[_Waiter, list[_Shortage]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from gepass.ir import Graph, Node, Plan, Scope
 from gepass.support.diagnostics import PlanError
@@ -53,12 +53,7 @@ def record_marks(
 
 
 def strictness(options: Mapping[str, Any], whose: str) -> Literal["abort", "bypass"] | None:
-    match options.get(STRICT_OPTION):
-        case None:
-            return None
-        case "abort":
-            return "abort"
-        case "bypass":
-            return "bypass"
-        case other:
-            raise PlanError(f'the {STRICT_OPTION} of {whose} is "{other}", not "abort" or "bypass"')
+    value = options.get(STRICT_OPTION)
+    if value not in (None, "abort", "bypass"):
+        raise PlanError(f'the {STRICT_OPTION} of {whose} is "{value}", not "abort" or "bypass"')
+    return cast(Literal["abort", "bypass"] | None, value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
@@ -10,6 +9,7 @@ from attrs import evolve
 
 from gepass.ir import Event, Graph, Node, Plan
 from gepass.partition.merge import merge_kernels
+from gepass.support.collections import grouped, unique_name
 from gepass.targets.ge.kernels.stream_steps import Piece, Schedule, StreamStep
 from gepass.targets.ge.schedule import all_nodes, event_key
 from gepass.targets.ge.vocabulary import SENDS
@@ -100,10 +100,9 @@ class _Rewiring:
 
     def _turn_into_memory_events(self) -> None:
         """A running kernel sees only memory, so an event with one end in it changes at all ends."""
-        ends: defaultdict[Node, list[Node]] = defaultdict(list)
-        for node in self._schedule.nodes:
-            if node.op in SENDS or node in self._schedule.send_of:
-                ends[self._schedule.send_of.get(node, node)].append(node)
+        send_of = self._schedule.send_of
+        events = (node for node in self._schedule.nodes if node.op in SENDS or node in send_of)
+        ends = grouped((send_of.get(node, node), node) for node in events)
         inside = {n for piece in _pieces(self._schedule) for n in _contents(piece)}
         for nodes in ends.values():
             if not inside.isdisjoint(nodes):
@@ -126,15 +125,13 @@ class _Rewiring:
         later: dict[Node, Node] = {}
         for source, target in _links(piece):
             if target.piece is piece:
-                stub, end = self._link(source, target, kernel, inside=target is not head)
+                stub, end = self._link(source, target, kernel, into=True)
                 if target is head:
                     leading.insert(0, end)
                 else:
                     earlier[self._copy[(target.waits or [target.node])[0]]] = end
             else:
-                end, stub = self._link(
-                    source, target, kernel, inside=source is not tail, into=False
-                )
+                end, stub = self._link(source, target, kernel, into=False)
                 if source is tail:
                     trailing.append(end)
                 else:
@@ -147,16 +144,12 @@ class _Rewiring:
         self._in_place_of[piece.first_on[piece.home].node] = [*leading, kernel, *trailing]
 
     def _link(
-        self,
-        source: StreamStep,
-        target: StreamStep,
-        kernel: Node,
-        *,
-        inside: bool,
-        into: bool = True,
+        self, source: StreamStep, target: StreamStep, kernel: Node, *, into: bool
     ) -> tuple[Node, Node]:
         """A new Send and Recv: one stays on the borrowed stream, the other goes with the kernel."""
-        member = self._copy[(target if into else source).node]
+        step = target if into else source
+        assert step.piece is not None
+        member, inside = self._copy[step.node], step is not step.piece.steps[0 if into else -1]
         near = member if inside else kernel
         neighbour = (source if into else target).op
         number = next(self._memory_numbers if inside else self._numbers)
@@ -176,10 +169,7 @@ class _Rewiring:
         return send, recv
 
     def _event(self, op: str, number: int, graph: Graph, index: int, stream: int) -> Node:
-        name = f"{op}_{number}"
-        while name in self._names:
-            name += "_"
-        self._names.add(name)
+        name = unique_name(f"{op}_{number}", self._names)
         return Node(
             name, op, graph, index, attrs={"event_id": number}, compute=False, stream=stream
         )

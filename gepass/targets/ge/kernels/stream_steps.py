@@ -52,12 +52,8 @@ class StreamStep:
         return self._neighbour(self.offset + 1)
 
     def _neighbour(self, offset: int) -> StreamStep | None:
-        lane = self.lane
-        return (
-            lane.steps[offset]
-            if lane.stream != NO_STREAM and 0 <= offset < len(lane.steps)
-            else None
-        )
+        exists = self.lane.stream != NO_STREAM and 0 <= offset < len(self.lane.steps)
+        return self.lane.steps[offset] if exists else None
 
     @property
     def node(self) -> Node:
@@ -95,16 +91,12 @@ class Piece:
     def members(self) -> list[Node]:
         return [step.op for step in self.steps if step.op is not None]
 
-    def release(self) -> None:
-        for step in self.steps:
-            step.piece = None
-
     def divide(self, starts: list[StreamStep]) -> list[Piece]:
         """The pieces that take its place, with a new one begun at each of `starts`."""
-        self.release()
         groups: list[list[StreamStep]] = [[]]
         boundaries = set(starts)
         for step in self.steps:
+            step.piece = None
             if step in boundaries:
                 groups.append([])
             if step.op is not None:

@@ -1,4 +1,4 @@
-"""The time that a search may take, and how it times a piece of work."""
+"""How a piece of work is timed, and the time that a search may take."""
 
 from __future__ import annotations
 
