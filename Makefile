@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: run test lint test-models test-conformance test-corpus test-browser test-webgpu \
-	test-install test-clients test-oldest bench extension
+	test-install test-clients test-oldest bench bench-quick extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -56,6 +56,9 @@ test-oldest:
 
 bench: $(VENV)/.dev
 	$(PYTEST) -q -m bench --benchmark-columns=median,iqr,rounds
+
+bench-quick: $(VENV)/.dev
+	$(PYTEST) -q -m headline --benchmark-columns=median,iqr,rounds
 
 # The VS Code extension, as editors/vscode/dist/gepass.vsix. It needs Node.js 20 or later.
 extension:

@@ -1,4 +1,4 @@
-"""The engines' tables hold against stock ONNX Runtime, and what they leave out is declined."""
+"""What each engine takes agrees with stock ONNX Runtime, by the survey."""
 
 from contextlib import closing
 
@@ -10,7 +10,6 @@ from gepass.backends.native.trace.ops import OPS
 from gepass.backends.openvino.coverage import Limit
 from gepass.ir import EngineSpec
 from gepass.targets.onnx.reader import read_onnx
-from tests.support.awkward_nodes import floats, ints
 from tests.support.onnx_nodes import assert_same, launch, on_stock, one_node
 from tests.support.openvino_engine import needs_openvino, openvino
 from tests.support.stock import wrong_in_older_stock
@@ -26,21 +25,28 @@ HOST = HostEngine(EngineSpec("host", "host"), 1)
 
 
 @pytest.mark.conformance
+@needs_openvino
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("engine", ENGINES)
-def test_what_the_table_covers_agrees_with_stock(engine, shard):
-    """The first part of the survey. OpenVINO compiles slowly, so it gets the seeds alone."""
-    subject, found, count = SUBJECTS[engine], [], 0
-    with closing(Runner(engine)) as runner:
-        for op, listed in list(subject.coverage.ops.items())[shard::SHARDS]:
-            if engine == "host":
-                trials = survey(runner, op, subject.effort, rounds=0)
-            else:
-                trials = list(filter(None, map(runner.trial, seeds()[op][:6])))
+def test_what_the_table_of_openvino_covers_agrees_with_stock(shard):
+    """OpenVINO compiles slowly, so it gets the survey's seeds alone."""
+    found, count = [], 0
+    with closing(Runner("openvino")) as runner:
+        for op, listed in list(SUBJECTS["openvino"].coverage.ops.items())[shard::SHARDS]:
+            trials = list(filter(None, map(runner.trial, seeds()[op][:6])))
             count += len(trials)
             found += contradictions(listed, trials)
     assert not found, "\n".join(found)
     assert count > 100
+
+
+@pytest.mark.conformance
+@wrong_in_older_stock("has other values at the edges", (1, 32))
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_what_host_runs_without_onnx_runtime_agrees_with_stock(shard):
+    with closing(Runner("host")) as runner:
+        trials = [t for op in list(seeds())[shard::SHARDS] for t in survey(runner, op, 1, rounds=0)]
+    assert list(wrong_values(trials)) == []
+    assert sum(not trial.fault for trial in trials) > 0.9 * len(trials) > 100
 
 
 @pytest.mark.conformance
@@ -56,14 +62,14 @@ def test_what_native_does_not_hand_over_agrees_with_stock(shard):
 
 @pytest.mark.conformance
 def test_the_survey_draws_fractional_attributes_on_integers():
-    with closing(Runner("host")) as runner:
+    with closing(Runner("reference")) as runner:
         covered = entry(survey(runner, "Shrink", 1, rounds=0))["covered"].split()
     assert {"bias=fraction/int8", "lambd=fraction/uint32"} <= set(covered)
 
 
 @pytest.mark.conformance
 def test_the_survey_finds_known_faults():
-    with closing(Runner("host")) as runner:
+    with closing(Runner("reference")) as runner:
         roi_align, maximum = (survey(runner, op, 1) for op in ("RoiAlign", "ReduceMax"))
     assert "opset=10" not in entry(roi_align)["covered"].split()
     listed = entry(maximum)
@@ -80,44 +86,6 @@ def test_inferred_shapes_are_those_that_stock_gives(shard):
         trials = [runner.trial(form.varied(dynamic=on)) for form in forms for on in (False, True)]
     assert sum(map(bool, trials)) > 200
     assert [f"{trial.form}: {trial.fault}" for trial in trials if trial and trial.fault] == []
-
-
-@pytest.mark.parametrize(
-    ("op", "inputs", "settings", "reason"),
-    [
-        (
-            "RoiAlign",
-            [floats(1, 1, 4, 4), floats(1, 4), ints(0)],
-            {"opset": 10},
-            "differs from ONNX Runtime's with `opset=10`",
-        ),
-        ("Pad", [floats(3), [1, 1]], {"mode": "mean"}, "no test has compared its Pad"),
-        ("GridSample", [floats(1, 1, 64, 64), floats(1, 64, 64, 2)], {}, "a Python loop"),
-    ],
-)
-def test_a_form_that_is_not_covered_is_declined(op, inputs, settings, reason):
-    answer = HOST.supports(read_onnx(one_node(op, inputs, **settings)[0]).nodes[0])
-    assert not answer
-    assert reason in answer.reason
-
-
-@pytest.mark.parametrize(
-    ("op", "inputs", "settings"),
-    [
-        ("ConvTranspose", [floats(2, 8, 40, 40), floats(8, 3, 3, 2)], {"strides": [2, 3]}),
-        (
-            "ScatterElements",
-            [floats(50, 60), np.arange(3000).reshape(50, 60) % 7, floats(50, 60)],
-            {"reduction": "add"},
-        ),
-        ("GatherND", [floats(50, 60), np.arange(4000).reshape(50, 80, 1) % 60], {"batch_dims": 1}),
-    ],
-)
-def test_vectorised_ops_are_taken_at_any_size(op, inputs, settings):
-    model, feeds = one_node(op, inputs, **settings)
-    graph = read_onnx(model)
-    assert HOST.supports(graph.nodes[0])
-    assert_same(launch(HOST, graph, feeds), on_stock(model, feeds), atol=1e-4)
 
 
 @pytest.fixture(params=ENGINES)

@@ -1,15 +1,15 @@
-"""Every time is a ratio to a peer in the same run. A run ends with the goals that it missed."""
+"""Every time is a ratio to a peer in the same run. A goal that is clearly missed fails its test."""
 
 import gc
-import operator
 import statistics
 import time
 
 import pytest
 
+from tests.benchmarks.goals import MISSED, WITHIN_NOISE, estimate, verdict
+
 SETTLE_SECONDS = 0.05
 """Long enough for the other side's spinning threads to go to sleep."""
-RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 
 
 def settle():
@@ -19,23 +19,24 @@ def settle():
 
 @pytest.fixture
 def figure(request):
-    """Report a value, with a goal such as `">= 1.5"` or `"< 1000"` if it has one."""
+    """Report text, an exact number, or a list with a number for each round.
 
-    def record(name, value, goal=None, *, shown=None):
-        text, met = shown or (f"{value:.3g}" if isinstance(value, float) else str(value)), None
-        if goal:
-            relation, limit = goal.split()
-            text, met = f"{text}  [goal {goal}]", bool(RELATIONS[relation](value, float(limit)))
-        request.node.user_properties.append(("figure", (name, text, met)))
+    `goal` is such as `">= 1.5"` or `"< 1000"`. In `shown`, `{}` stands for the value.
+    """
+
+    def record(name, value, goal=None, *, shown="{}"):
+        value = value if isinstance(value, str) else estimate(value)
+        text = shown.format(value) + (f"  [goal {goal}]" if goal else "")
+        request.node.user_properties.append(("figure", (name, text, goal and verdict(value, goal))))
 
     return record
 
 
 @pytest.fixture
 def race(benchmark, figure, request):
-    """Alternate two callables. Returns the median over the rounds of peer time / our time.
+    """Alternate two callables. Returns peer time / our time for each round.
 
-    `goal` is the least that this should be.
+    `goal` is the least that their median should be.
     """
 
     def run(ours, peer, *, goal=None, rounds=15):
@@ -50,35 +51,39 @@ def race(benchmark, figure, request):
 
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
         mine = benchmark.stats.stats.data
-        ratios = sorted(other / own for own, other in zip(mine, theirs, strict=True))
-        ratio = statistics.median(ratios)
-        benchmark.extra_info.update(ratio=ratio, peer_median=statistics.median(theirs))
-        spread = f"{ratios[len(ratios) // 4]:.2f} to {ratios[-1 - len(ratios) // 4]:.2f}"
-        shown = f"{ratio:.2f}x the peer's speed ({spread})"
-        figure(request.node.name, ratio, goal and f">= {goal:.3g}", shown=shown)
-        return ratio
+        ratios = [other / own for own, other in zip(mine, theirs, strict=True)]
+        benchmark.extra_info.update(ratios=ratios, peer_median=statistics.median(theirs))
+        shown = "{} times the peer's speed"
+        figure(request.node.name, ratios, goal and f">= {goal:.3g}", shown=shown)
+        return ratios
 
     return run
 
 
+def figures_of(*tests):
+    return [value for test in tests for key, value in test.user_properties if key == "figure"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test fails at its end, so that it reports all its figures."""
+    yield
+    if missed := [f"{name}: {text}" for name, text, said in figures_of(item) if said == MISSED]:
+        pytest.fail("\n".join(missed), pytrace=False)
+
+
 def pytest_terminal_summary(terminalreporter):
-    figures = [
-        value
-        for report in [
-            *terminalreporter.getreports("passed"),
-            *terminalreporter.getreports("failed"),
-        ]
-        for key, value in report.user_properties
-        if key == "figure"
-    ]
+    reports = terminalreporter.getreports
+    figures = figures_of(*reports("passed"), *reports("failed"))
     if not figures:
         return
     width = max(len(name) for name, _, _ in figures)
     terminalreporter.section("figures")
     for name, text, _ in figures:
         terminalreporter.line(f"{name:{width}}  {text}")
-    goals = [met for _, _, met in figures if met is not None]
-    terminalreporter.section(f"goals missed: {goals.count(False)} of {len(goals)}")
-    for name, text, met in figures:
-        if met is False:
-            terminalreporter.line(f"{name:{width}}  {text}", red=True)
+    goals = sum(said is not None for _, _, said in figures)
+    for kind, colour in ((WITHIN_NOISE, "yellow"), (MISSED, "red")):
+        lines = [f"{name:{width}}  {text}" for name, text, said in figures if said == kind]
+        terminalreporter.section(f"goals {kind}: {len(lines)} of {goals}")
+        for line in lines:
+            terminalreporter.line(line, **{colour: True})

@@ -6,6 +6,8 @@ from google.protobuf import text_format
 import gepass
 from gepass.targets.ge.encoding import load_model, save_model
 from gepass.targets.ge.schema import ModelDef
+from tests.benchmarks.goals import LEAST_ROUNDS
+from tests.benchmarks.turns import inverses
 from tests.support.ge_graphs import Dump, cores, on_cube
 
 pytestmark = pytest.mark.bench
@@ -49,8 +51,8 @@ def test_ten_times_the_ge_graph(race, figure, tmp_path):
     assert len({kernel["stream"] for kernel in report["kernels"]}) == STREAMS
     assert len({kernel["scope"] for kernel in report["kernels"]} - {None}) == 500
     assert len(report["splits"]) == 250
-    ratio = race(lambda: plan(large), lambda: plan(small), rounds=5)
-    figure("GE: time for 50,000 nodes over that for 5,000", 1 / ratio, goal="<= 13")
+    ratios = race(lambda: plan(large), lambda: plan(small), rounds=LEAST_ROUNDS)
+    figure("GE: time for 50,000 nodes over that for 5,000", inverses(ratios), goal="<= 13")
 
 
 def test_a_text_dump_of_10_mb(race, tmp_path):
@@ -63,4 +65,4 @@ def test_a_text_dump_of_10_mb(race, tmp_path):
             text_format.MessageToString(text_format.Parse(source.read_text(), ModelDef()))
         )
 
-    race(lambda: save_model(load_model(source)[0], copy), in_python, goal=3, rounds=3)
+    race(lambda: save_model(load_model(source)[0], copy), in_python, goal=3, rounds=LEAST_ROUNDS)

@@ -55,11 +55,7 @@ def compare(race, figure, benchmark, tmp_path):
         figure("  OpenVINO, times as fast as stock", openvino_speedup(name, feeds, stock))
         flops = product_flops(real_model(name), feeds[0], tmp_path) * len(feeds)
         rate, peak = flops / benchmark.stats.stats.median, peak_flops(THREADS)
-        figure(
-            "  our share of the peak",
-            rate / peak,
-            shown=f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
-        )
+        figure("  our share of the peak", f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s")
 
     return run
 
@@ -67,19 +63,19 @@ def compare(race, figure, benchmark, tmp_path):
 @pytest.mark.parametrize(
     ("name", "length", "goal"),
     [
-        ("minilm", 16, 1.5),
-        ("minilm", 128, 1.25),
+        pytest.param("minilm", 16, 1.5, marks=pytest.mark.headline),
+        pytest.param("minilm", 128, 1.25, marks=pytest.mark.headline),
         ("minilm", 512, 1.05),
         ("smollm2", 16, 1.4),
         ("vit", None, 1.1),
-        ("piper", 64, 1.25),
+        pytest.param("piper", 64, 1.25, marks=pytest.mark.headline),
         ("kokoro", 32, 1.45),
         ("distilbert", 16, 1.2),
         ("distilgpt2", 16, 1.2),
         ("dinov2", None, 1.05),
         ("minilm_quantised", 128, 0.97),
         ("resnet50", None, 0.97),
-        ("squeezenet", None, 0.97),
+        pytest.param("squeezenet", None, 0.97, marks=pytest.mark.headline),
         ("densenet121", None, 0.97),
     ],
 )
@@ -87,7 +83,7 @@ def test_model(compare, name, length, goal):
     compare(name, [real_inputs(name, length)], goal)
 
 
-@pytest.mark.parametrize("past", [16, 500])
+@pytest.mark.parametrize("past", [pytest.param(16, marks=pytest.mark.headline), 500])
 def test_smollm2_token_by_token(compare, past):
     compare("smollm2", [real_inputs("smollm2", 1, past=past + more) for more in range(8)], 1.15)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 
 import gepass
+from tests.benchmarks.goals import LEAST_ROUNDS
+from tests.benchmarks.turns import inverses
 from tests.support.models import real_inputs, real_model
 from tests.support.native_kernels import parse
 
@@ -42,7 +45,9 @@ def timed(run, feeds):
     return time.perf_counter() - start
 
 
-@pytest.mark.parametrize("name", ["six nodes", "minilm", "smollm2"])
+@pytest.mark.parametrize(
+    "name", ["six nodes", pytest.param("minilm", marks=pytest.mark.headline), "smollm2"]
+)
 def test_a_new_shape(figure, name):
     if name == "six nodes":
         x = np.ones((1000, 256), np.float32)
@@ -53,9 +58,11 @@ def test_a_new_shape(figure, name):
         model, feeds = real_model(name), [real_inputs(name, 1, past=past) for past in range(16, 70)]
     with gepass.compile(model) as plan:
         pairs = [(timed(plan.run, each), timed(plan.run, each)) for each in feeds][1:]
-    ratio = statistics.median(new / repeated for new, repeated in pairs)
-    shown = f"{ratio:.2f} ({statistics.median(pair[1] for pair in pairs) * 1e6:.0f} µs repeated)"
-    figure(f"a new shape over a repeated one, {name}", ratio, "<= 1.5", shown=shown)
+    ratios = [new / repeated for new, repeated in pairs]
+    shown = (
+        f"{{}}, where a repeat takes {statistics.median(pair[1] for pair in pairs) * 1e6:.0f} µs"
+    )
+    figure(f"a new shape over a repeated one, {name}", ratios, "<= 1.5", shown=shown)
 
 
 @pytest.fixture
@@ -77,14 +84,20 @@ def first_result(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["minilm", "smollm2"])
-def test_a_cold_cache_and_peak_memory(figure, first_result, name):
-    stock, cold, warm = (first_result(side, name) for side in ("stock", "gepass", "gepass"))
-    figure(f"seconds to the first result with a cold cache, {name}", cold["seconds"], "<= 5")
-    figure(f"peak memory over stock's, {name}", warm["peak"] / stock["peak"], "<= 1.2")
-    figure("  with a cold cache", cold["peak"] / stock["peak"])
+def test_a_cold_cache_and_peak_memory(figure, first_result, name, tmp_path):
+    seconds, warm_peaks, cold_peaks = [], [], []
+    for _ in range(LEAST_ROUNDS):
+        stock, cold, warm = (first_result(side, name) for side in ("stock", "gepass", "gepass"))
+        shutil.rmtree(tmp_path / "cache")
+        seconds.append(cold["seconds"])
+        warm_peaks.append(warm["peak"] / stock["peak"])
+        cold_peaks.append(cold["peak"] / stock["peak"])
+    figure(f"seconds to the first result with a cold cache, {name}", seconds, "<= 5")
+    figure(f"peak memory over stock's, {name}", warm_peaks, "<= 1.2")
+    figure("  with a cold cache", cold_peaks)
 
 
 def test_a_whole_process_with_a_warm_cache(race, figure, first_result):
     first_result("gepass", "minilm")
-    ratio = race(lambda: first_result("gepass", "minilm"), lambda: first_result("stock", "minilm"))
-    figure("a process to MiniLM's first result, over stock's", 1 / ratio, "<= 2.5")
+    ratios = race(lambda: first_result("gepass", "minilm"), lambda: first_result("stock", "minilm"))
+    figure("a process to MiniLM's first result, over stock's", inverses(ratios), "<= 2.5")

@@ -13,6 +13,8 @@ import pytest
 
 import gepass
 from gepass.support.shipped import default_rules
+from tests.benchmarks.goals import LEAST_ROUNDS
+from tests.benchmarks.turns import inverses
 from tests.support.ladder import ladder
 
 pytestmark = pytest.mark.bench
@@ -95,30 +97,32 @@ def test_a_pattern_against_the_onnxscript_rewriter(benchmark, figure, models, ru
         assert report["rules"][0]["matches"] == len(found) == LARGE // 10
         ratios.append(peer / report["seconds"]["rules"])
 
-    benchmark.pedantic(both, rounds=3)
-    figure("a three-node pattern, times as fast as onnxscript", statistics.median(ratios), ">= 3")
+    benchmark.pedantic(both, rounds=LEAST_ROUNDS)
+    figure("a three-node pattern, times as fast as onnxscript", ratios, ">= 3")
 
 
 def test_compile_against_loading_with_onnx_ir(race, figure, models, rules):
     import onnx_ir
 
     path = rules(POLICIES["one scope"])
-    ratio = race(
+    ratios = race(
         lambda: gepass.compile(models[LARGE], [path]),
         lambda: onnx_ir.load(models[LARGE]),
-        rounds=3,
+        rounds=LEAST_ROUNDS,
     )
-    figure("compile, times onnx-ir's load", 1 / ratio, "<= 3")
+    figure("compile, times onnx-ir's load", inverses(ratios), "<= 3")
     figure("compile, peak resident MB", memory(models, LARGE, path)[1] // 10**6, "< 1000")
 
 
 def test_the_shipped_rules_against_loading_with_onnx_ir(race, figure, models):
     import onnx_ir
 
-    ratio = race(
-        lambda: gepass.compile(models[LARGE]), lambda: onnx_ir.load(models[LARGE]), rounds=3
+    ratios = race(
+        lambda: gepass.compile(models[LARGE]),
+        lambda: onnx_ir.load(models[LARGE]),
+        rounds=LEAST_ROUNDS,
     )
-    figure("compile under the shipped rules, times onnx-ir's load", 1 / ratio, "<= 5")
+    figure("compile under the shipped rules, times onnx-ir's load", inverses(ratios), "<= 5")
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -136,9 +140,9 @@ def test_ten_times_the_nodes(benchmark, figure, models, rules, policy):
     def both():
         ratios.append(seconds(LARGE) / statistics.median(seconds(SMALL) for _ in range(3)))
 
-    benchmark.pedantic(both, rounds=5)
+    benchmark.pedantic(both, rounds=LEAST_ROUNDS)
     small, large = (memory(models, size, path) for size in (SMALL, LARGE))
-    figure(f"{policy}: time for 10x the nodes", statistics.median(ratios), "<= 13")
+    figure(f"{policy}: time for 10x the nodes", ratios, "<= 13")
     figure(f"{policy}: added memory", (large[1] - large[0]) / (small[1] - small[0]), "<= 13")
 
 

@@ -7,6 +7,7 @@ import time
 import pytest
 from onnx import TensorProto, helper
 
+from tests.benchmarks.goals import LEAST_ROUNDS
 from tests.support.plans import compile_text
 
 pytestmark = pytest.mark.bench
@@ -43,5 +44,5 @@ def test_ten_times_the_rewrites(benchmark, figure, action):
         usual = statistics.median(seconds(small) for _ in range(3))
         ratios.append(seconds(large) / usual)
 
-    benchmark.pedantic(both, rounds=3)
-    figure(f"{action}: time for 10,000 nodes over 1,000", statistics.median(ratios), "<= 13")
+    benchmark.pedantic(both, rounds=LEAST_ROUNDS)
+    figure(f"{action}: time for 10,000 nodes over 1,000", ratios, "<= 13")

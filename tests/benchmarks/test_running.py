@@ -71,6 +71,7 @@ def close(plan, actual, expected):
     assert_same(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize("elements", [64_000, ELEMENTS])
 def test_a_chain_of_12_ops(race, elements):
     race(*sides(elementwise(CHAIN), two_arrays(elements), close), goal=4)
@@ -86,9 +87,11 @@ def test_memory_bound(race, figure, ratios, name):
     turns = sides(elementwise(MEMORY_BOUND[name]), two_arrays(ELEMENTS), close)
     ratios.append(race(*turns, goal=1))
     if len(ratios) == len(MEMORY_BOUND):
-        figure("memory-bound graphs, geometric mean", statistics.geometric_mean(ratios), ">= 3.5")
+        means = list(map(statistics.geometric_mean, zip(*ratios, strict=True)))
+        figure("memory-bound graphs, geometric mean", means, ">= 3.5")
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize("tokens", [16, 256])
 def test_the_built_in_example(race, tokens):
     feeds = {"input_ids": np.arange(tokens)[None]}

@@ -4,6 +4,7 @@ In `small_graphs.json`, a name that starts with W is a weight.
 """
 
 import json
+import math
 import statistics
 import time
 from pathlib import Path
@@ -14,13 +15,16 @@ from onnx import numpy_helper
 
 import gepass
 from tests.benchmarks.conftest import SETTLE_SECONDS
+from tests.benchmarks.goals import estimate
 from tests.benchmarks.turns import stock_session
 from tests.support.native_kernels import parse
 
-pytestmark = pytest.mark.bench
+pytestmark = [pytest.mark.bench, pytest.mark.headline]
 
 GRAPHS = json.loads(Path(__file__).with_name("small_graphs.json").read_text("utf-8"))
-FIXED_COST = 50e-6
+ALLOWANCE = 50e-6
+"""Seconds of each run that the goal does not count, for the fixed cost of `plan.run`."""
+ROUNDS = 11
 TURN_SECONDS = 0.04
 
 
@@ -34,8 +38,13 @@ def median_run(run):
     return statistics.median(seconds)
 
 
+@pytest.fixture(scope="module")
+def medians():
+    return {}
+
+
 @pytest.mark.parametrize("name", GRAPHS)
-def test_no_cliff(figure, name, tmp_path):
+def test_no_cliff(figure, medians, name, tmp_path):
     model, numbers = parse(GRAPHS[name]["graph"]), np.random.default_rng(0)
     feeds = {}
     for tensor, shape in GRAPHS[name]["shapes"].items():
@@ -51,9 +60,17 @@ def test_no_cliff(figure, name, tmp_path):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
         turns = [
             (median_run(lambda: plan.run(feeds)), median_run(lambda: session.run(None, feeds)))
-            for _ in range(5)
+            for _ in range(ROUNDS)
         ]
-    ours, theirs = map(statistics.median, zip(*turns, strict=True))
-    allowed = theirs / max(ours - FIXED_COST, 1e-9)
-    shown = f"{theirs / ours:.2f}x the peer's speed ({ours * 1e6:.0f} µs)"
+    true = estimate([theirs / ours for ours, theirs in turns])
+    allowed = [
+        theirs / (ours - ALLOWANCE) if ours > ALLOWANCE else math.inf for ours, theirs in turns
+    ]
+    microseconds = statistics.median(ours for ours, _ in turns) * 1e6
+    shown = f"{true} times the peer's speed, in {microseconds:.0f} µs; with the allowance {{}}"
     figure(f"small graph {name}", allowed, ">= 0.8", shown=shown)
+    medians[name] = true.median
+    if len(medians) == len(GRAPHS):
+        lowest = min(medians, key=medians.get)
+        figure("small graphs, the median true ratio", statistics.median(medians.values()))
+        figure(f"small graphs, the lowest: {lowest}", medians[lowest])

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from statistics import median
 
 import numpy as np
 import pytest
@@ -58,5 +57,5 @@ def test_tuned(name, length, figure, tmp_path):
         engines = {kernel["engine"] for kernel in tuned.report()["kernels"]}
     figure(f"{name}: tuned to", ", ".join(sorted(engines)))
     for side in [*runs][1:]:
-        ratio = median(each[side] / each["tuned"] for each in rounds)
-        figure(f"{name}: against {side}", ratio, ">= 0.97")
+        ratios = [each[side] / each["tuned"] for each in rounds]
+        figure(f"{name}: against {side}", ratios, ">= 0.97")

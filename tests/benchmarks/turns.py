@@ -22,6 +22,10 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def inverses(ratios):
+    return [1 / ratio for ratio in ratios]
+
+
 def runs_in_a_turn(seconds_of_a_run):
     return max(1, round(TURN_SECONDS / seconds_of_a_run))
 

@@ -1,20 +1,20 @@
-"""One node on `onnx.reference`."""
+"""One node on `onnx.reference`, for a form that ONNX Runtime has no kernel for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
-from onnx.reference import ReferenceEvaluator
 
+from gepass.backends.host.task import Call
 from gepass.engines.executable import Value
 from gepass.ir import Node, Tensor
 from gepass.targets.onnx.pieces import extract_model, with_weights
 from gepass.targets.onnx.types import numpy_dtype
 
 
-def reference_function(node: Node) -> Callable[..., Sequence[Value]]:
-    """From the node's operands to the outputs that it has. Raises whatever the reference raises."""
+def reference_call(node: Node) -> Call:
+    """Raises whatever the reference raises for a node that it lacks."""
+    from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
+
     outputs = [tensor for tensor in node.outputs if tensor]
     inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor]
     model = with_weights(extract_model([node], inputs, outputs, shapes=True), node.graph)
@@ -27,11 +27,11 @@ def reference_function(node: Node) -> Callable[..., Sequence[Value]]:
     evaluator = ReferenceEvaluator(model)
 
     def evaluate(*operands: Value) -> list[Value]:
-        feeds = {t.name: _lent(value) for t, value in zip(node.inputs, operands, strict=True) if t}
+        feeds = {t.name: _lent(value) for t, value in zip(inputs, operands, strict=True)}
         results = evaluator.run(None, feeds)
         return [_typed(tensor, value) for tensor, value in zip(outputs, results, strict=True)]
 
-    return evaluate
+    return Call(inputs, evaluate)
 
 
 def _lent(value: Value) -> Value:

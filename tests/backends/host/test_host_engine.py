@@ -19,6 +19,8 @@ WRONG_IN_OLDER_STOCK = {
     "ReverseSequence": "loses a sequence of length 0",
 }
 
+GRU_OPERANDS = [floats(3, 4, 5), floats(1, 6, 5), floats(1, 6, 2)]
+
 
 @pytest.fixture
 def host():
@@ -58,15 +60,10 @@ def test_pooling_windows(host, op):
 @pytest.mark.parametrize(
     ("op", "inputs", "settings", "reason"),
     [
-        (
-            "Frobnicate",
-            [floats(2)],
-            {},
-            "the ONNX standard has no op Frobnicate in operator set 21",
-        ),
-        ("Gelu", [floats(2)], {"domain": "com.microsoft"}, "has no op com.microsoft::Gelu"),
+        ("Frobnicate", [floats(2)], {}, "knows no op Frobnicate in operator set 21"),
         ("Add", [floats(2), ints(1, 2)], {}, "the node is not valid ONNX"),
-        ("Cast", [floats(2)], {"to": 22}, "truncates to int4"),
+        ("Pad", [floats(3), [1, 1]], {"mode": "mean"}, "onnx.reference takes any mode"),
+        ("GRU", GRU_OPERANDS, {"hidden_size": 2, "layout": 1, "clip": 0.5}, "ignores some attr"),
     ],
 )
 def test_refusals_give_their_reason(host, op, inputs, settings, reason):
@@ -87,6 +84,35 @@ def test_a_failed_launch_names_its_node(host, op, inputs, cause):
     model, feeds = one_node(op, inputs)
     with pytest.raises(LaunchError, match=rf'node "n" \({op}\) failed to run on host: .*{cause}'):
         launch(host, read_onnx(model), feeds)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "settings"),
+    [
+        ("Gelu", [floats(2)], {"domain": "com.microsoft"}),
+        ("Cast", [floats(2)], {"to": 8}),
+        ("GridSample", [floats(1, 1, 64, 64), floats(1, 64, 64, 2)], {}),
+        ("RandomNormalLike", [floats(3)], {"seed": 1.0}),
+    ],
+)
+def test_other_nodes_have_the_very_values_of_onnx_runtime(host, op, inputs, settings):
+    model, feeds = one_node(op, inputs, **settings)
+    assert_same(launch(host, read_onnx(model), feeds), on_stock(model, feeds), 0, 0)
+
+
+def test_nodes_that_share_a_session_keep_their_own_operands(host):
+    model = parse("""g (float[2] x) => (float[2] y) <float two = {2}, float three = {3}> {
+        a = Pow(x, x)  b = Pow(a, two)  c = Pow(three, x)  y = Pow(b, c) }""")
+    feeds = {"x": np.float32([0.5, 1.25])}
+    assert_same(launch(host, read_onnx(model), feeds), on_stock(model, feeds))
+
+
+def test_the_reference_runs_what_onnx_runtime_lacks(host):
+    """It has no GRU with the batch first, so it is given the transposed input."""
+    x, *weights = GRU_OPERANDS
+    model, feeds = one_node("GRU", GRU_OPERANDS, hidden_size=2, layout=1)
+    usual = on_stock(*one_node("GRU", [x.swapaxes(0, 1).copy(), *weights], hidden_size=2))
+    assert_same(launch(host, read_onnx(model), feeds)["y0"], usual["y0"].transpose(2, 0, 1, 3))
 
 
 def test_random_ops_are_not_folded(host):
@@ -118,4 +144,5 @@ def test_a_large_kernel_spread_over_threads_gives_the_same_values():
 def test_the_op_list_has_types(host):
     ops = {(info.domain, info.op): info for info in host.ops()}
     assert "float32" in ops["", "Conv"].dtypes
+    assert ("ai.onnx.preview.training", "Adam") in ops
     assert ("", "SequenceMap") not in ops

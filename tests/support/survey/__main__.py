@@ -1,4 +1,4 @@
-"""Rewrites an engine's table, or the entries of some ops, and prints what differed."""
+"""Prints where an engine differs from stock, in all ops or some. Rewrites `openvino`'s table."""
 
 import json
 from contextlib import closing
@@ -17,7 +17,7 @@ from tests.support.survey.trials import Runner
 def _has_wrong_values(engine, ops, rounds):
     found = False
     with closing(Runner(engine)) as runner:
-        for op in ops or [op for op in seeds() if ("", op) in OPS]:
+        for op in ops or [op for op in seeds() if engine == "host" or ("", op) in OPS]:
             trials = survey(runner, op, SUBJECTS[engine].effort, rounds)
             wrong = list(wrong_values(trials))
             click.echo(
@@ -44,7 +44,7 @@ def main(engine, ops, rounds):
             click.echo(f"{op}: {len(failed)} of {len(trials)} forms differ")
             for trial in failed:
                 click.echo(f"  {trial.form}: {trial.fault}")
-    packages = ("numpy", "onnx", "onnxruntime", *(["openvino"] if engine == "openvino" else []))
+    packages = ("numpy", "onnx", "onnxruntime", "openvino")
     document = {
         "tested_with": {package: version(package) for package in packages},
         "ops": {op: listed for op, listed in sorted(table.items()) if listed},

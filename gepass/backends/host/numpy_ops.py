@@ -1,4 +1,7 @@
-"""The ops of shape arithmetic, straight in NumPy, for every version of the operator set."""
+"""The ops of shape arithmetic in NumPy, which takes a fraction of the time of a session's run.
+
+Each moves data or has one correctly rounded result, so none can differ from ONNX Runtime's.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,6 @@ _UFUNCS: dict[str, Function] = {
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Sqrt": np.sqrt,
-    "Exp": np.exp,
-    "Log": np.log,
-    "Sin": np.sin,
-    "Cos": np.cos,
-    "Tanh": np.tanh,
     "Equal": np.equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
@@ -45,16 +43,25 @@ _UFUNCS: dict[str, Function] = {
     "Min": lambda *operands: functools.reduce(np.minimum, operands),
     "Max": lambda *operands: functools.reduce(np.maximum, operands),
 }
-ELEMENTWISE = frozenset({*_UFUNCS, "Div", "Cast"})
+ELEMENTWISE = frozenset({*_UFUNCS, "Div", "Mod", "Cast"})
+_ARITHMETIC_TYPES = {"bool", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 
 
-def quick_function(node: Node) -> Function | None:
-    if node.domain:
+def numpy_function(node: Node) -> Function | None:
+    """For a valid node of the ONNX standard."""
+    dtypes = {tensor.dtype for tensor in node.tensors}
+    if node.domain or node.attrs.get("broadcast"):  # Operator sets before 7 had other rules.
+        return None
+    if node.op in ELEMENTWISE and not dtypes <= _ARITHMETIC_TYPES:
         return None
     if node.op in _UFUNCS:
         return _UFUNCS[node.op]
     maker = _MAKERS.get(node.op)
-    return maker(node) if maker else None
+    if maker is None or ("string" in dtypes and node.op not in ("Shape", "Size")):
+        return None
+    return maker(node)
 
 
 def _shape(node: Node) -> Function:
@@ -80,21 +87,14 @@ def _remainder(of: Function, x: Array, y: Array) -> Any:
     return of(x, y)
 
 
-def _cast(node: Node) -> Function | None:
-    dtypes = [numpy_dtype(tensor.dtype) for tensor in node.tensors if tensor.dtype]
-    if not all(dtype.kind in "biuf" and dtype.isbuiltin == 1 for dtype in dtypes):
-        return None
-    return lambda x: x.astype(dtypes[-1], copy=False)
+def _cast(node: Node) -> Function:
+    dtype = numpy_dtype(str(node.tensors[-1].dtype))
+    return lambda x: x.astype(dtype, copy=False)
 
 
 def _concat(node: Node) -> Function:
     axis = node.attrs.get("axis", 1)
-
-    def join(*parts: Array) -> Array:
-        # ONNX Runtime does not compare the other sizes of an empty part.
-        return np.concatenate([part for part in parts if part.size] or parts, axis)
-
-    return join
+    return lambda *parts: np.concatenate(parts, axis)
 
 
 def _reshape(node: Node) -> Function:
@@ -158,15 +158,7 @@ def _range(node: Node) -> Function | None:
     def count(start: Array, limit: Array, delta: Array) -> Array:
         return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
 
-    def accumulate(start: Array, limit: Array, delta: Array) -> Array:
-        # ONNX Runtime adds the step again and again, and so rounds at each element.
-        length = max(0, math.ceil((limit.item() - start.item()) / delta.item()))
-        steps = np.full(length, delta.item(), start.dtype)
-        steps[:1] = start.item()
-        return steps.cumsum()
-
-    dtype = str(node.tensors[0].dtype)
-    return count if "int" in dtype else accumulate if dtype in ("float32", "float64") else None
+    return count if "int" in str(node.tensors[0].dtype) else None
 
 
 def _constant_of_shape(node: Node) -> Function:
