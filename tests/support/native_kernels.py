@@ -110,13 +110,13 @@ class NativeKernel:
             walled = partial(against_a_wall, side=side)
             pairs = zip(shapes, self.kernel.outputs, strict=True)
             outputs = [walled(garbage(shape, tensor.dtype)) for shape, tensor in pairs]
-            program.arrays = tuple(map(walled, constants))
+            program.load([*map(walled, constants)])
             try:
                 launch(
                     [*map(walled, self._arrays(feeds))], outputs, walled(garbage(workspace, "u1"))
                 )
             finally:
-                program.arrays = constants
+                program.load(constants)
             results.append({t.name: x for t, x in zip(self.kernel.outputs, outputs, strict=True)})
         assert_same(*results, rtol=0, atol=0)
         return results[0]

@@ -22,6 +22,7 @@ from gepass.engines.executable import Binding
 from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
 from gepass.support.collector import collector_paused
+from gepass.support.diagnostics import LaunchError
 
 _MAX_PROGRAMS = 32
 
@@ -59,7 +60,8 @@ class Compiler:
                 if found is None:
                     self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])
                     found = _first_fit(self._programs, feeds)
-        assert found is not None, "a trace's guards hold for the launch that was traced"
+        if found is None:  # A trace's guards hold for the launch that was traced.
+            raise LaunchError("a size does not fit 64 bits")
         return found
 
     def _compile(self, feeds: Arrays) -> Program:

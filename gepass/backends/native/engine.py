@@ -73,7 +73,7 @@ class NativeEngine(Engine):
     def time_stages(
         self, kernel: Kernel, feeds: Sequence[Value], runs: int, folded: Collection[Node]
     ) -> Stages:
-        from gepass.backends.native.runtime.launches import Launch, allocate  # It loads LLVM.
+        from gepass.backends.native.runtime.launches import BoundProgram, allocate  # Loads LLVM.
 
         feeds = [np.require(feed, requirements=["C", "A"]) for feed in feeds]
         executable = self.compile(kernel, None)
@@ -81,7 +81,7 @@ class NativeEngine(Engine):
             binding = executable.bind(feeds)
             launch = binding.launch
             launch = launch.launch if isinstance(launch, Doubted) else launch
-            if not isinstance(launch, Launch):
+            if not isinstance(launch, BoundProgram):
                 return []
             buffers = allocate(binding, [str(tensor.dtype) for tensor in kernel.outputs])
             samples = zip(*(launch.timed(feeds, *buffers) for _ in range(runs)), strict=True)
@@ -126,6 +126,6 @@ class NativeExecutable(Executable):
             return handed_over(self._fallback, error)
         self._binaries.add(program.signature)
         self.compiles = len(self._binaries)
-        if doubts := program.trace.doubts:
-            return binding._replace(launch=Doubted(binding.launch, doubts, self._fallback))
+        if program.trace.doubts:
+            return binding._replace(launch=Doubted(binding.launch, self._fallback))
         return binding

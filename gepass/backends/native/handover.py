@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from attrs import frozen
 
 from gepass.backends.ort.fallback import Fallback
 from gepass.engines.executable import Binding, LaunchFunction, OnStop, Value
 from gepass.support.diagnostics import GepassError, LaunchError
+
+DOUBT = "doubt"
+"""The code of a fault that is no error to ONNX Runtime."""
 
 
 def handed_over(fallback: Fallback, error: Exception) -> Binding:
@@ -32,7 +35,6 @@ class Doubted:
     """A launch whose code reports the values on which it may differ from ONNX Runtime."""
 
     launch: LaunchFunction
-    doubts: Collection[str]
     fallback: Fallback
 
     def __call__(
@@ -45,7 +47,7 @@ class Doubted:
         try:
             return self.launch(feeds, outputs, workspace, on_stop)
         except LaunchError as error:
-            if error.diagnostics[0].message not in self.doubts:
+            if error.diagnostics[0].code != DOUBT:
                 raise
             # Where it has no kernel for these types, there is nothing to differ from.
             for output, result in zip(outputs, self.fallback.launch(feeds) or outputs, strict=True):

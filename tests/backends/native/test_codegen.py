@@ -68,7 +68,7 @@ def test_the_code_compiles_for_neon():
     llvm.initialize_all_asmprinters()
     neon = Cpu("aarch64-unknown-linux-gnu", "cortex-a76", ("+neon",))
     assert listing(FLOAT32, neon).count("fmla") >= 24
-    assert "isb" in listing("team", neon)
+    assert "isb" in listing("thread_pool", neon)
     assert all(".4s" in listing(nest, neon) for nest in NativeKernel(MATHS).nests(FEEDS))
 
 

@@ -53,12 +53,12 @@ assert list((ctypes.c_int64 * 2).from_address(table)) == [1, 2]
 if abs(table - start) >= 4 << 30:
     sys.exit(3)
 
-for unit in ("team", FLOAT32):
+for unit in ("abi", "thread_pool", FLOAT32):
     code = binaries.object_code(module_text(unit, cpu), cpu)
     builder = llvm.JITLibraryBuilder().add_object_img(code)
     for name in exports(unit):
         builder.export_symbol(f"_{name}")
-    for name in ("bzero", "memset", "memcpy"):
+    for name in ("bzero", "memset", "memcpy", "memcmp"):
         builder.import_symbol(f"_{name}", ctypes.cast(libc[name], ctypes.c_void_p).value)
     builder.link(jit, str(unit))
 """

@@ -2,11 +2,17 @@
 
 import operator
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gepass.backends.native.abi import BindingField, Status
+from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.guards import Guards
+from gepass.backends.native.runtime.cpython import adapter
+from gepass.backends.native.runtime.descriptor import describe
+from gepass.backends.native.trace.tracer import Trace
 from gepass.ir.sizes import concrete, greatest, least, quotient
 from gepass.support.diagnostics import LaunchError
 from tests.support.native_kernels import NativeKernel, assert_same, parse, stock
@@ -25,22 +31,50 @@ def calculate(seed, numbers, smaller=min, larger=max):
     return numbers
 
 
+def traced(*numbers):
+    """A variable for each element of one feed."""
+    guards = Guards()
+    return guards, [guards.element(0, np.int64(numbers), at) for at in range(len(numbers))]
+
+
+def binder(guards, sizes):
+    """`gepass_bind` of a kernel whose table is `sizes`. It gives their values, or its status."""
+    schedule = SimpleNamespace(table=sizes, workspace=0, cost=0, arrays=())
+    descriptor, _ = describe(schedule, Trace([]), guards, 1)
+
+    def bind(numbers):
+        binding = np.empty(len(BindingField) + len(sizes), np.int64)
+        status = adapter(host_cpu())[0](descriptor, binding, np.int64(numbers))
+        return status or binding[len(BindingField) :].tolist()
+
+    return bind
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_whatever_passes_the_guards_gets_the_numbers_that_it_would_have_traced(seed):
-    symbols, numbers = Guards(), random.Random(seed)
+    numbers = random.Random(seed)
     sample = [numbers.randint(-2, 6) for _ in range(2)]
-    variables = [symbols.variable(f"feeds[{at}]", value) for at, value in enumerate(sample)]
+    guards, variables = traced(*sample)
     results = calculate(seed, variables, least, greatest)
-    evaluate = symbols.evaluator(results)
-    assert evaluate(sample) == calculate(seed, sample) == [*map(concrete, results)]
+    bind = binder(guards, results)
+    assert bind(sample) == calculate(seed, sample) == [*map(concrete, results)]
     for other in np.ndindex(12, 12):
         other = [number - 3 for number in other]
-        assert evaluate(other) in (None, calculate(seed, other))
+        assert bind(other) in (Status.GUARD_FAILED, calculate(seed, other))
+
+
+def test_a_size_may_pass_64_bits_on_the_way_but_never_wraps_around():
+    guards, (a, b) = traced(1, 1)
+    bind = binder(guards, [least((a + b) // 3, 7), a * b])
+    assert bind([2**63 - 1, 1]) == [7, 2**63 - 1]
+    assert bind([-(2**63), 1]) == [(1 - 2**63) // 3, -(2**63)]
+    assert bind([2**32, 2**32]) == Status.OVERFLOW
+    guards, (a,) = traced(1)
+    assert binder(guards, [least(a * a * a * a, 7)])([2**32]) == Status.OVERFLOW
 
 
 def test_a_quotient_is_one_in_every_launch():
-    symbols = Guards()
-    a, b = symbols.variable("feeds[0]", 6), symbols.variable("feeds[1]", 3)
+    _, (a, b) = traced(6, 3)
     assert quotient(4 * (a + b) * (a - 1), 2 * a + 2 * b) is 2 * a - 2
     assert quotient(a, b) is quotient(a, 2) is quotient(a * b + 1, b) is None
 

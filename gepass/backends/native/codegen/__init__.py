@@ -3,14 +3,21 @@
 A model's own code is its nests. The libraries around them are the same for every model.
 """
 
-from gepass.backends.native.codegen import matmuls, scans, team
+from gepass.backends.native.codegen import bind, cpython, launch, matmuls, scans, thread_pool
 from gepass.backends.native.codegen.loops import nest_text
 from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.formats import WeightFormat
 from gepass.backends.native.schedule.nests import Library, Nest
 
+
+def _abi_text(cpu: Cpu) -> str:
+    return bind.function_text(cpu) + launch.functions_text(cpu)
+
+
 _LIBRARIES = {
-    "team": (team.library_text, ("launch", "serve", "dismiss", "loops")),
+    "abi": (_abi_text, ("gepass_bind", "gepass_launch", "loops")),
+    "cpython": (cpython.library_text, cpython.EXPORTS),
+    "thread_pool": (thread_pool.library_text, thread_pool.EXPORTS),
     "scans": (scans.library_text, scans.DTYPES),
 }
 

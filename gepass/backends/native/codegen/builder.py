@@ -6,7 +6,7 @@ llvmlite's own builder has no vector intrinsics, and takes longer than a cached 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from attrs import define, field, frozen
@@ -183,6 +183,16 @@ class Register:
         """For a pointer to a record of the table."""
         return self.offset("i64", position).load(element)
 
+    def at(self, position: Register | int) -> Register:
+        """The address of a field."""
+        return self.offset("i64", position)
+
+    def set_field(self, position: Register | int, value: Register) -> None:
+        self.at(position).store(value)
+
+    def is_null(self) -> Register:
+        return self.equals(self.function.address_of("null"))
+
     def follow(self, position: int) -> Register:
         """The record whose position is in a field of this one."""
         return self.offset("i64", self.field(position))
@@ -205,6 +215,11 @@ Operand = Register | float
 
 def type_name(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
+
+
+def _call(result: str, callee: Register | str, arguments: Iterable[Register | int | str]) -> str:
+    listed = ", ".join(f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments)
+    return f"call {result} {getattr(callee, 'name', callee)}({listed})"
 
 
 def alignment(element: str) -> int:
@@ -233,13 +248,15 @@ class Function:
     _arguments: list[Register] = field(factory=list)
     _count: int = 0
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, result: Register | None = None) -> str:
         # Without these, LLVM halves 512-bit vectors on CPUs where it prefers shorter ones.
         width = self.cpu.lanes * 32
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         body = "\n".join([*self._allocations, *self.lines])
-        header = f"void @{name}({', '.join(map(str, self._arguments))})"
-        return f"define {header} {attributes} {{\n{body}\nret void\n}}\n"
+        header = (
+            f"{result.type if result else 'void'} @{name}({', '.join(map(str, self._arguments))})"
+        )
+        return f"define {header} {attributes} {{\n{body}\nret {result or 'void'}\n}}\n"
 
     def arguments(self, elements: str) -> list[Register]:
         """Declares the function's arguments, such as `"ptr i64"`."""
@@ -250,8 +267,16 @@ class Function:
         return self._arguments
 
     def call(self, callee: Register | str, *arguments: Register | int | str) -> None:
-        listed = ", ".join(f"i64 {x}" if isinstance(x, int) else str(x) for x in arguments)
-        self.lines.append(f"call void {getattr(callee, 'name', callee)}({listed})")
+        self.lines.append(_call("void", callee, arguments))
+
+    def call_for(
+        self, element: str, callee: Register | str, *arguments: Register | int | str
+    ) -> Register:
+        """A call with a result."""
+        return self.emit(_call(element, callee, arguments), element)
+
+    def address_of(self, symbol: str) -> Register:
+        return Register(self, "ptr", 0, symbol)
 
     def constant(self, number: float, element: str = "i64", lanes: int = 0) -> Register:
         if element in ("float", "double"):
@@ -287,9 +312,9 @@ class Function:
         yield
         self.lines += [f"br label %{after}", f"{after}:"]
 
-    def leave(self) -> None:
+    def leave(self, result: Register | None = None) -> None:
         """Return from the function."""
-        self.lines += ["ret void", f"{self._fresh()}:"]
+        self.lines += [f"ret {result or 'void'}", f"{self._fresh()}:"]
 
     @contextmanager
     def repeat(self, condition: Callable[[], Register] | None = None) -> Iterator[None]:

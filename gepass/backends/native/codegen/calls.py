@@ -4,56 +4,72 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 from attrs import frozen
 
 from gepass.backends.native.codegen.builder import Function, Register, Variable
 from gepass.backends.native.schedule.records import NestField, TaskField
 
-# The code is given Python objects and finds their data itself, as the macros PyTuple_GET_ITEM and
-# PyArray_DATA do. Asking NumPy for each address would cost more than a small kernel does.
-_TUPLE_ITEMS = tuple.__basicsize__
-_ARRAY_DATA = object.__basicsize__
-
-_STOP_FLAG = -1
-"""The slot before the first: an int64 that any thread may set to end the launch. It stays set."""
 _STEPS_PER_POLL = 1 << 20
 
 NEST_ARGUMENTS = "ptr ptr ptr i64 i64 i64 i64 ptr i64"
-"""The buffers, the record, scratch memory, a window's rows and columns, a tile and its stride."""
+"""The frame, the record, scratch memory, a window's rows and columns, a tile and its stride."""
 
 Range = tuple[Register, Register]
 
 
-def data_of(array: Register) -> Register:
-    return array.offset("i8", _ARRAY_DATA).load("ptr")
+class FrameField(IntEnum):
+    """What `gepass_launch` keeps on its stack for the functions that it calls."""
+
+    BUFFERS = 0
+    FUNCTIONS = 1
+    STOP = 2
+    """The address of an int64 that any thread may set to end the launch. It stays set."""
+    ZERO = 3
+    """What `STOP` points to in a launch that cannot be stopped."""
+    SCRATCH = 4
+    SCRATCH_BYTES = 5
+    STAGE = 6
 
 
-def buffer_at(buffers: Register, slot: Register | int, offset: Register | int = 0) -> Register:
-    array = buffers.offset("i8", _TUPLE_ITEMS).offset("ptr", -_STOP_FLAG).offset("ptr", slot)
-    return data_of(array.load("ptr")).offset("i8", offset)
+def buffer_at(frame: Register, slot: Register | int, offset: Register | int = 0) -> Register:
+    return frame.field(FrameField.BUFFERS, "ptr").field(slot, "ptr").offset("i8", offset)
 
 
-def is_stopped(buffers: Register) -> Register:
-    return buffer_at(buffers, _STOP_FLAG).atomic_load().differs(0)
+def function_at(frame: Register, number: Register) -> Register:
+    return frame.field(FrameField.FUNCTIONS, "ptr").field(number, "ptr")
 
 
-def leave_if_stopped(buffers: Register) -> None:
-    with buffers.function.when(is_stopped(buffers), rarely=True):
-        buffers.function.leave()
+def is_stopped(frame: Register) -> Register:
+    return frame.field(FrameField.STOP, "ptr").atomic_load().differs(0)
+
+
+def serial_for(count: Register, body: Register, context: Register) -> None:
+    """What a `parallel_for` does, as worker 0 alone."""
+    function = count.function
+    counter = function.variable(count.like(0))
+    with function.loop(counter, count) as index:
+        cancelled = function.call_for("i64", body, context, index, 0, index - 1)
+        counter.set(cancelled.differs(0).select(count, index + 1))
+
+
+def leave_if_stopped(frame: Register) -> None:
+    with frame.function.when(is_stopped(frame), rarely=True):
+        frame.function.leave()
 
 
 @contextmanager
 def stoppable_loop(
-    buffers: Register, counter: Variable, stop: Register, step: int
+    frame: Register, counter: Variable, stop: Register, step: int
 ) -> Iterator[Register]:
     """A loop of any length. It polls the stop flag between chunks, so a short one never does."""
-    function = buffers.function
+    function = frame.function
     with function.loop(counter, stop) as first:
         with function.loop(counter, (first + _STEPS_PER_POLL).at_most(stop), step) as at:
             yield at
         with function.when(counter.get() < stop, rarely=True):
-            leave_if_stopped(buffers)
+            leave_if_stopped(frame)
 
 
 def offsets_at(
@@ -77,7 +93,7 @@ def offsets_at(
 class Unit:
     """The arguments of a task's routine, which does one unit of work."""
 
-    buffers: Register
+    frame: Register
     task: Register
     scratch: Register
     number: Register
@@ -104,5 +120,5 @@ class Unit:
     def run_nest(
         self, nest: Register, rows: Range, columns: Range, tile: Register, stride: Register | int
     ) -> None:
-        code = nest.field(NestField.CODE, "ptr")
-        code.function.call(code, self.buffers, nest, self.scratch, *rows, *columns, tile, stride)
+        code = function_at(self.frame, nest.field(NestField.CODE))
+        code.function.call(code, self.frame, nest, self.scratch, *rows, *columns, tile, stride)

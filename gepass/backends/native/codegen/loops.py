@@ -46,10 +46,10 @@ def nest_text(nest: Nest, cpu: Cpu) -> str:
 class _NestWriter:
     def __init__(self, function: Function, nest: Nest) -> None:
         self._function, self._nest = function, nest
-        buffers, self._record, scratch, *window, self._tile, self._tile_stride = function.arguments(
+        frame, self._record, scratch, *window, self._tile, self._tile_stride = function.arguments(
             NEST_ARGUMENTS
         )
-        self._buffers = buffers
+        self._frame = frame
         self._rows, self._columns = window[:2], window[2:]
         self._elements: dict[int, str] = {}
         self._starts: dict[int, Register] = {}
@@ -64,7 +64,7 @@ class _NestWriter:
         for number, sweep in enumerate(nest.sweeps):
             for step in sweep.steps:
                 if step.is_access:
-                    self._add_access(step, buffers)
+                    self._add_access(step, frame)
                 if step.place == "tile":
                     self._tiles.add(step.detail)
                 elif step.place == "transposed":
@@ -72,13 +72,13 @@ class _NestWriter:
                     rows = scratch.offset("i8", self._row_bytes * before)
                     self.turned.append((step.detail, number, rows))
 
-    def _add_access(self, step: Instruction, buffers: Register) -> None:
+    def _add_access(self, step: Instruction, frame: Register) -> None:
         entry = self._access(step.detail)
         offset = entry.field(AccessField.OFFSET)
         if step.op == "index":
             self._starts[step.detail] = offset.convert("inttoptr", "ptr")
         else:
-            self._starts[step.detail] = buffer_at(buffers, entry.field(AccessField.SLOT), offset)
+            self._starts[step.detail] = buffer_at(frame, entry.field(AccessField.SLOT), offset)
         self._elements[step.detail] = addressed_element(step)
         self._strides[step.detail] = entry.field(AccessField.STRIDE)
 
@@ -146,7 +146,7 @@ class _NestWriter:
         used = [step.detail for step in sweep.steps if step.is_access]
         axes = self._record.offset("i64", entry.field(SweepField.AXES))
         with self._function.span(0, entry.field(SweepField.SEGMENTS)) as segment:
-            leave_if_stopped(self._buffers)
+            leave_if_stopped(self._frame)
             rank = entry.field(SweepField.RANK)
             yield self._moved(pointers, offsets_at(segment, rank, axes, self._nest.accesses, used))
 
@@ -160,7 +160,7 @@ class _NestWriter:
             )
 
         # A row that is reduced is never split into units, however long it is.
-        polled = self._buffers if len(self._nest.sweeps) > 1 else None
+        polled = self._frame if len(self._nest.sweeps) > 1 else None
         results: list[Register] = []
         for number, sweep in enumerate(self._nest.sweeps):
             writer = SweepWriter(self._function, sweep, self._strides, ahead, results)
@@ -190,7 +190,7 @@ class _NestWriter:
                 still = writer.hoist(pointers, span, partial(_moves, moving))
                 for segment in self._segments(number, pointers):
                     first, stop = self._extent(number)
-                    with stoppable_loop(self._buffers, function.variable(first), stop, 1) as at:
+                    with stoppable_loop(self._frame, function.variable(first), stop, 1) as at:
                         offsets = {access: at * steps[access] for access in sorted(moving)}
                         kept = self._kept_at(sweep, at * wide - span.at)
                         writer.body(dict(still), {**self._moved(segment, offsets), **kept}, span)

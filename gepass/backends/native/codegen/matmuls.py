@@ -54,7 +54,7 @@ def _left(unit: Unit, matrix: Register, row: Register) -> Left:
     slot, offset = task.field(MatMulField.LEFT_SLOT), task.field(MatMulField.LEFT_OFFSET)
     stride = task.field(MatMulField.LEFT_ROW_STRIDE)
     moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
-    start = words_on(buffer_at(unit.buffers, slot, offset), moved)
+    start = words_on(buffer_at(unit.frame, slot, offset), moved)
     return start, stride, task.field(MatMulField.LEFT_DEPTH_STRIDE)
 
 
@@ -67,7 +67,7 @@ def _packed_matmul(unit: Unit, weight_format: WeightFormat) -> None:
     rows, columns = unit.rows(unit.number % down), unit.columns(block)
     groups, matrices = task.field(MatMulField.GROUPS), task.field(PackedField.MATRICES)
     left, row_stride, depth_stride = _left(unit, zero, rows[0])
-    weights = buffer_at(unit.buffers, task.field(PackedField.PANELS_SLOT))
+    weights = buffer_at(unit.frame, task.field(PackedField.PANELS_SLOT))
     tile, tile_stride = (
         unit.scratch.offset("i8", task.field(PackedField.TILE)),
         matrices * blocking.nc,
@@ -156,7 +156,7 @@ class _Block:
         unit, function = self.unit, self.matrix.function
         height = function.cpu.blocking.row_block
         with function.span(*self._rows, height) as row:
-            leave_if_stopped(unit.buffers)
+            leave_if_stopped(unit.frame)
             first, end = self.matrix * unit.task.field(TaskField.ROWS), self._rows[1]
             yield _left(unit, self.matrix, row), (first + row, first + (row + height).at_most(end))
 

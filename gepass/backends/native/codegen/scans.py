@@ -22,7 +22,7 @@ def _scan(dtype: str, cpu: Cpu) -> str:
     columns = field(TaskField.COLUMNS)
     size = field(TaskField.ROWS) * columns
     source, target = (
-        buffer_at(unit.buffers, field(slot), field(slot + 1)).offset(element, unit.number * size)
+        buffer_at(unit.frame, field(slot), field(slot + 1)).offset(element, unit.number * size)
         for slot in (ScanField.SOURCE_SLOT, ScanField.TARGET_SLOT)
     )
     with function.when(columns.equals(1)):

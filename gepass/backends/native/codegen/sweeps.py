@@ -72,15 +72,15 @@ class Span:
 
 
 def spans(
-    start: Register, stop: Register, wide: int, buffers: Register | None = None
+    start: Register, stop: Register, wide: int, frame: Register | None = None
 ) -> Iterator[Span]:
     """Writes two loops, and is resumed after the body of each: wide turns, then masked ones.
 
-    Given the launch's `buffers`, it polls the stop flag.
+    Given the launch's `frame`, it polls the stop flag.
     """
     function, lanes = start.function, start.function.cpu.lanes
     position = function.variable(start)
-    loop = function.loop if buffers is None else partial(stoppable_loop, buffers)
+    loop = function.loop if frame is None else partial(stoppable_loop, frame)
     with loop(position, stop - (wide - 1), wide) as at:
         yield Span(at, wide)
     with function.loop(position, stop, lanes) as at:
@@ -124,14 +124,14 @@ class SweepWriter:
         return values
 
     def run(
-        self, pointers: Pointers, start: Register, stop: Register, buffers: Register | None
+        self, pointers: Pointers, start: Register, stop: Register, frame: Register | None
     ) -> None:
         """Go through positions `start:stop` of the accesses that begin at `pointers`."""
         lanes = self.function.cpu.lanes
         invariant = self.hoist(pointers, Span(start, lanes), lambda step: step.stride != "none")
         wide = lanes * interleaving(self.sweep)
         widened = {number: value.lane(0).splat(wide) for number, value in invariant.items()}
-        for span in spans(start, stop, wide, buffers):
+        for span in spans(start, stop, wide, frame):
             self.body(widened if span.mask is None else dict(invariant), pointers, span)
 
     def totals(self) -> Register:

@@ -18,6 +18,9 @@ from gepass.backends.native.schedule.nests import Code, Library, Nest, Routine
 from gepass.support.diagnostics import LaunchError
 from gepass.support.disk_cache import DiskCache, digest
 
+Imports = tuple[tuple[str, int], ...]
+"""The names and addresses of the functions that code calls, other than the C library's."""
+
 _SHARED_BINARIES = 4096
 _CACHE = DiskCache("native")
 
@@ -36,25 +39,27 @@ class Binary(NamedTuple):
     """Its code is unmapped with the last reference to it."""
 
 
-def obtain(code: Code, cpu: Cpu) -> Binary:
+def obtain(code: Code, cpu: Cpu, imports: Imports = ()) -> Binary:
     """Equal code shares one binary, whichever layers, kernels and plans it comes from."""
     unit, name = code if isinstance(code, Routine) else (code, "nest")
     with compile_lock():
         try:
-            library = _library(unit, cpu)
+            library = _library(unit, cpu, imports)
         except RuntimeError as error:
             raise LaunchError(f"LLVM could not compile a kernel: {error}") from error
     return Binary(library[name], library)
 
 
 @lru_cache(_SHARED_BINARIES)
-def _library(unit: Nest | Library, cpu: Cpu) -> Any:
+def _library(unit: Nest | Library, cpu: Cpu, imports: Imports) -> Any:
     key = digest(repr(unit), _generator(), str(llvm.llvm_version_info), str(cpu))
     code = _CACHE.read(key)
     if code is None:
         code = object_code(module_text(unit, cpu), cpu)
         _CACHE.write(key, code)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports:
+        builder.import_symbol(name, address)
     for name in exports(unit):
         builder.export_symbol(name)
     return builder.link(_jit(), f"kernel{next(_library_numbers)}")
@@ -64,8 +69,7 @@ def _library(unit: Nest | Library, cpu: Cpu) -> Any:
 def _generator() -> str:
     """A hash of the code generator, which stands for the IR: writing that would take longer."""
     sources = sorted(Path(native.__file__).parent.rglob("*.py"))
-    layout = f"{tuple.__basicsize__} {object.__basicsize__}"
-    return digest(layout, *[path.read_text("utf-8") for path in sources])
+    return digest(*[path.read_text("utf-8") for path in sources])
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:

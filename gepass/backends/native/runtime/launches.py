@@ -1,9 +1,9 @@
-"""A schedule with its code linked, which only needs the numbers of a launch filled in."""
+"""Python's side of the C ABI: a program is a linked kernel, and binds it to each set of shapes."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from time import perf_counter
@@ -13,112 +13,96 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import NDArray
 
+from gepass.backends.native.abi import PARALLEL_COST, BindingField, KernelField, Status
 from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.guards import Guards
+from gepass.backends.native.handover import DOUBT
 from gepass.backends.native.runtime.binaries import obtain
-from gepass.backends.native.runtime.team import shared_team
+from gepass.backends.native.runtime.cpython import adapter
+from gepass.backends.native.runtime.descriptor import describe
+from gepass.backends.native.runtime.thread_pool import ThreadPool, shared_pool
 from gepass.backends.native.schedule.buffers import LINE
-from gepass.backends.native.schedule.nests import Code, Routine
-from gepass.backends.native.schedule.records import Header
 from gepass.backends.native.schedule.stages import Schedule
 from gepass.backends.native.trace.tracer import Trace
 from gepass.engines.executable import Binding, OnStop
 from gepass.engines.workers import interruptibly
 from gepass.ir import Node
-from gepass.ir.sizes import Expr, Size
 from gepass.support.diagnostics import LaunchError
 
 Arrays = Sequence[NDArray[Any]]
 
-# It releases the GIL.
-_LAUNCH = ctypes.CFUNCTYPE(
-    None, ctypes.c_void_p, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
-)
-_TEAM_COST = 1 << 20
-"""About 15 µs of work, below which a second thread costs more than it saves."""
 _LONG_COST = 1 << 31
 """About 30 ms of work, beside which it costs nothing to move a launch off the main thread."""
-_NEVER_STOPPED = np.zeros(1, np.int64)
-_NO_WORKSPACE = np.empty(0, np.uint8)
-_HEADER = len(Header)
 
 
 class Program:
     """It serves every launch that passes the guards of its trace."""
 
     def __init__(
-        self,
-        schedule: Schedule,
-        trace: Trace,
-        symbols: Guards,
-        cpu: Cpu,
-        threads: int,
+        self, schedule: Schedule, trace: Trace, guards: Guards, cpu: Cpu, threads: int
     ) -> None:
         self.schedule = evolve(schedule, arrays=())  # Only `arrays` is to hold the weights.
         self.trace, self.cpu, self.threads = trace, cpu, threads
-        self.faults = [message for _, message in trace.faults]
-        self.arrays = tuple(schedule.arrays)
-        self.team = shared_team(threads, cpu) if threads > 1 else None
-        numbers: dict[Size, int] = {}
-
-        def number(size: Size) -> int:
-            return numbers.setdefault(size, len(numbers))
-
-        entry = Routine("team", "launch")
-        self.code: dict[Code, Any] = {entry: obtain(entry, cpu)}
-        template, holes, fillers = [], [], []
-        for position, item in enumerate(schedule.table):
-            if isinstance(item, Expr):
-                holes.append(position)
-                fillers.append(number(item))
-                item = 0
-            elif not isinstance(item, int):
-                if item not in self.code:
-                    self.code[item] = obtain(item, cpu)
-                item = self.code[item].address
-            template.append(item)
+        self.descriptor, functions = describe(schedule, trace, guards, threads)
+        self.code = {code: obtain(code, cpu) for code in functions}
+        self.functions = _pointers([binary.address for binary in self.code.values()], self.code)
         self.signature = hash(frozenset(self.code))
         """Equal for programs that need the same code."""
-        self.function: Callable[..., None] = _LAUNCH(self.code[entry].address)
-        self._template = np.array(template, np.int64)
-        self._holes, self._fillers = np.array(holes, np.intp), np.array(fillers, np.intp)
-        self._shapes: dict[tuple[int, ...], int] = {}
-        self._shape_of = [
-            self._shapes.setdefault(tuple(map(number, value.shape)), len(self._shapes))
-            for value in trace.outputs
-        ]
-        self._workspace, self._cost = number(schedule.workspace), number(schedule.cost)
-        self._evaluate = symbols.evaluator(numbers)
+        self.pool: ThreadPool | None = None
+        self.load(schedule.arrays)
+        self._bind, self.launch = adapter(cpu)
+        self._read_feeds = dict(guards.read_feeds)
+        self._binding_words = int(self.descriptor[KernelField.BINDING_BYTES]) // 8
+        self._public_words = len(BindingField)
+        self._shapes: list[slice] = []
+        for output in trace.outputs:
+            start = self._public_words + 1
+            self._public_words = start + len(output.shape)
+            self._shapes.append(slice(start, self._public_words))
 
-    def bind(self, feeds: Arrays) -> Binding | None:
-        """None if these feeds break what the schedule assumed."""
-        numbers = self._evaluate(feeds)
-        if numbers is None:
-            return None
-        shared = self.threads > 1 and numbers[self._cost] >= _TEAM_COST
-        numbers[self._cost] = min(numbers[self._cost], 2**63 - 1)
-        table = self._template.copy()
-        table[self._holes] = np.array(numbers, np.int64)[self._fillers]
-        shapes = [tuple([numbers[at] for at in shape]) for shape in self._shapes]
-        launch = Launch(self, table, shared, numbers[self._cost] >= _LONG_COST)
-        outputs = [shapes[at] for at in self._shape_of]
-        return Binding(launch, outputs, numbers[self._workspace], launch.is_long)
+    def load(self, arrays: Arrays) -> None:
+        self.arrays = tuple(arrays)
+        self.constants = _pointers([array.ctypes.data for array in arrays], self.arrays)
 
     def unload(self) -> None:
         """Let go of the weights and the threads, though a traceback may still hold this."""
-        self.function = _unloaded
-        self.arrays, self.team = (), None
+        self.launch, self.pool = _unloaded, None
+        self.load(())
+
+    def bind(self, feeds: Arrays) -> Binding | None:
+        """None if these feeds break what the schedule assumed, or a size overflows."""
+        if self._read_feeds:
+            feeds = list(feeds)
+            for position, dtype in self._read_feeds.items():
+                feeds[position] = np.asarray(feeds[position], dtype, order="C")
+        binding = np.empty(self._binding_words, np.int64)
+        if self._bind(self.descriptor, binding, *feeds):
+            return None
+        words = tuple(binding[: self._public_words].tolist())
+        workspace, cost = words[:2]
+        parallel, is_long = self.threads > 1 and cost >= PARALLEL_COST, cost >= _LONG_COST
+        if parallel and self.pool is None:
+            self.pool = shared_pool(self.threads, self.cpu)
+        bound = BoundProgram(self, binding, parallel, is_long)
+        return Binding(bound, [words[shape] for shape in self._shapes], workspace, is_long)
 
 
-def _unloaded(*_: object) -> None:
+def _pointers(addresses: Sequence[int], owner: object) -> object:
+    """A C array, which keeps what it points to alive for as long as a launch reads it."""
+    array: Any = (ctypes.c_void_p * len(addresses))(*addresses)
+    array.owner = owner
+    return array
+
+
+def _unloaded(*_: object) -> int:
     raise LaunchError("the kernel is unloaded")
 
 
 @frozen(eq=False)
-class Launch:
+class BoundProgram:
     program: Program
-    table: NDArray[np.int64]
-    shared: bool
+    binding: NDArray[np.int64]
+    parallel: bool
     is_long: bool
 
     def __call__(
@@ -127,42 +111,44 @@ class Launch:
         outputs: Arrays,
         workspace: NDArray[Any] | None,
         on_stop: OnStop | None = None,
-        stages: tuple[int, int] | None = None,
     ) -> Arrays:
-        """`stages` limits it to those between two positions of the table."""
-        program, table, stop, address = self.program, self.table, _NEVER_STOPPED, None
-        if self.shared and (team := program.team):
-            address = team.address or team.start()
+        program, threads, stop = self.program, None, None
+        if self.parallel and (pool := program.pool):
+            threads = pool.state or pool.start()
         if on_stop is not None:
             stop = np.zeros(1, np.int64)
             on_stop(partial(stop.fill, 1))
-        if workspace is None:
-            workspace = _NO_WORKSPACE
-        begin, end = stages or (_HEADER, len(table))
-        # The tuple has no name, or a traceback would keep the weights after the plan is closed.
-        program.function(
-            address, (stop, workspace, *feeds, *outputs, *program.arrays), table, begin, end
+        # No local names the constants, or a traceback would keep them after the plan is closed.
+        status = program.launch(
+            program.constants,
+            self.binding,
+            program.functions,
+            threads,
+            stop,
+            workspace,
+            *feeds,
+            *outputs,
         )
-        if on_stop is not None and stop[0]:
+        if not status:
+            return outputs
+        if status == Status.STOPPED:
             raise LaunchError("the launch was stopped")
-        if program.faults and end == len(table):
-            first = workspace[: len(program.faults)].tobytes().find(1)
-            if first >= 0:
-                raise LaunchError(program.faults[first])
-        return outputs
+        _, message = program.trace.faults[status - 1]
+        raise LaunchError(message, code=DOUBT if message in program.trace.doubts else None)
 
     def timed(
         self, feeds: Arrays, outputs: Arrays, workspace: NDArray[Any] | None
     ) -> list[tuple[list[Node], float]]:
         """A launch, stage by stage: the nodes that each stage works on, and its seconds."""
         stages, node_of = self.program.schedule.stages, self.program.trace.node_of
-        spans = pairwise([*[stage.position for stage in stages], len(self.table)])
+        positions = [*[stage.position for stage in stages], int(self.binding[BindingField.END])]
 
         def run(on_stop: OnStop | None) -> list[float]:
             seconds = []
-            for span in spans:
+            for begin, end in pairwise(positions):
+                part = self._between(begin, end)
                 start = perf_counter()
-                self(feeds, outputs, workspace, on_stop, span)
+                part(feeds, outputs, workspace, on_stop)
                 seconds.append(perf_counter() - start)
             return seconds
 
@@ -171,6 +157,14 @@ class Launch:
         return [
             (list(dict.fromkeys(each)), taken) for each, taken in zip(nodes, seconds, strict=True)
         ]
+
+    def _between(self, begin: int, end: int) -> BoundProgram:
+        """Only the stages between two positions of the table."""
+        binding = self.binding.copy()
+        if end < binding[BindingField.END]:
+            binding[BindingField.FAULTS] = 0  # Their flags are not all written yet.
+        binding[[BindingField.BEGIN, BindingField.END]] = begin, end
+        return evolve(self, binding=binding)
 
 
 def allocate(binding: Binding, dtypes: Sequence[str]) -> tuple[Arrays, NDArray[Any]]:

@@ -13,7 +13,7 @@ from gepass.backends.native.schedule.nests import Code, Nest
 from gepass.ir.sizes import Size
 
 Entry = Size | Code
-"""Code stands for its address."""
+"""Code stands for its position among the kernel's functions."""
 
 BLOCK = 64
 """A loop task's blocks are a multiple of this wide, so that threads share no cache line."""

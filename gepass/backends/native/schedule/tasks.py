@@ -67,7 +67,7 @@ class Task(ABC):
 
 
 class LoopTask(Task):
-    routine = Routine("team", "loops")
+    routine = Routine("abi", "loops")
 
     def __init__(self, output: Buffer, nest: LoopNest) -> None:
         super().__init__(output, [nest])

@@ -114,9 +114,9 @@ class SizeArithmetic:
                     raise _NoFormulaError
                 yield from array.reshape(-1).tolist()
             case Feed() if value.dtype not in FLOATS:
-                for at, number in enumerate(self._feeds[value.position].reshape(-1).tolist()):
-                    reading = f"int(feeds[{value.position}].item({at}))"
-                    yield self._symbols.variable(reading, int(number))
+                array = self._feeds[value.position]
+                for at in range(array.size):
+                    yield self._symbols.element(value.position, array, at)
             case Reshape():
                 yield from self._all(value.source)
             case _:

@@ -98,18 +98,18 @@ class Tracer:
         if array.dtype != tensor.dtype:
             said = f"where the graph says {tensor.dtype}"
             raise LaunchError(f'"{tensor.name}" is {array.dtype} {said}')
-        self._symbols.require(f"feeds[{position}].ndim == {array.ndim}")
+        self._symbols.require_rank(position, array.ndim)
         declared = tensor.shape if tensor.rank == array.ndim else None
         shape: list[Size] = []
         for axis, size in enumerate(array.shape):
-            dim, reading = declared[axis] if declared else None, f"feeds[{position}].shape[{axis}]"
+            dim = declared[axis] if declared else None
             # Vectors run along the last axis, so where that is 1, other loops are worth their code.
             if exact or size in (0, dim) or (size == 1 and 0 < axis == array.ndim - 1):
                 shape.append(size)
             elif isinstance(dim, str) and (dim, size) in self._named:
                 shape.append(self._named[dim, size])
             else:
-                shape.append(self._symbols.variable(reading, size))
+                shape.append(self._symbols.dimension(position, axis, size))
                 self._symbols.is_zero(shape[-1])
                 if isinstance(dim, str):
                     self._named[dim, size] = shape[-1]
@@ -152,7 +152,7 @@ class Tracer:
         self._symbols.fix()
         for source in ancestry([value]):
             if isinstance(source, Feed):
-                self._symbols.require_bytes(source.position, self._feeds[source.position].tobytes())
+                self._symbols.require_bytes(source.position, self._feeds[source.position])
         return list(self._compute(value).reshape(-1).tolist())
 
 
