@@ -38,7 +38,11 @@ _TOLERANCE: dict[str, Any] = {
 @click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
 @click.option("--diff", type=PATH, metavar="REPORT.json", help="Compare with an earlier report.")
 @click.option("--html", type=PATH, metavar="FILE", help="Write the plan as a page to explore.")
-@click.option("--show", type=click.Choice(["lowered"]), help="Print the execution graph.")
+@click.option(
+    "--show",
+    type=click.Choice(["lowered", "trace", "schedule", "llvm", "asm"]),
+    help="Print the execution graph, or each native kernel after that pass.",
+)
 def command(
     request: Request,
     as_json: bool,
@@ -91,13 +95,16 @@ def command(
             say("")
         if earlier:
             show_sections(compare(plan, earlier, Outline.of(report)), err=as_json)
-        if show:
+        if show == "lowered":
             say(*lowered.render().split("\n"), err=as_json)
         if html:
             _write_page(compilation, request, html)
             say(f"wrote {html}", err=as_json)
         compilation.raise_errors()
         show_diagnostics(plan.diagnostics)
+
+        if show and show != "lowered":
+            say(*_listings(compilation, request, show), err=as_json)
 
         verify = verify or request.graph_file is None
         check = None
@@ -117,6 +124,16 @@ def command(
             say(*write_split(plan, split), err=as_json)
             if check:
                 say(_run_written(check.split, split), err=as_json)
+
+
+def _listings(compilation: Compilation, request: Request, form: str) -> list[str]:
+    from gepass.driver.listings import kernels_with, listings
+
+    if not kernels_with(compilation, form):
+        return [f"--show {form} prints the kernels of `native`, and this plan has none"]
+    with request.feeding(compilation.plan.graph) as feeds, progress() as stage:
+        stage("compiling the kernels")
+        return list(listings(compilation, form, feeds))
 
 
 def _run_written(verdict: Callable[[Path], str], path: Path) -> str:

@@ -67,6 +67,8 @@ class Engine(ABC):
     """The names and types that a plug-in's `options = {...}` takes."""
     composite: ClassVar[bool] = False
     """Whether a plug-in's unscoped nodes are grouped into kernels, unless the rules say."""
+    forms: ClassVar[tuple[str, ...]] = ()
+    """The forms in which `listing` can print a kernel."""
     many_bins: bool = False
     """Whether a kernel is compiled for each bin of shapes, or once for all shapes."""
     stores_intermediates: bool = False
@@ -90,6 +92,10 @@ class Engine(ABC):
     @abstractmethod
     def compile(self, kernel: Kernel, bin: Bin | None) -> Task | Executable:
         """The kernel, compiled for the shapes of `bin`, or for every shape where that is None."""
+
+    def listing(self, kernel: Kernel, form: str, feeds: Sequence[Value]) -> Iterable[str]:
+        """The lines of the kernel as it is compiled for these feeds, in one of `forms`."""
+        return ()
 
     def keeps_precision(self, node: Node) -> Support:
         """Whether it computes a node that it supports in the node's own precision."""

@@ -1,7 +1,7 @@
 """The `native` backend: machine code for a kernel, generated through llvmlite.
 
-`trace` turns the kernel's nodes into primitives, and `schedule` turns those into loop nests and a
-table of sizes and strides. `codegen` writes the nests as LLVM IR, which `runtime` calls.
+`trace` turns the kernel's nodes into primitives, `fusion` groups those into the bodies of loops, and
+`schedule` makes loop nests and a table of sizes. `codegen` writes LLVM IR, which `runtime` calls.
 """
 
 OPTIONS: dict[str, type] = {}

@@ -1,4 +1,4 @@
-"""From a kernel and a launch's feeds to a program: trace, schedule, generate and link."""
+"""From a kernel and a launch's feeds to a program: trace, fuse, schedule, generate and link."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gepass.backends.native.cpu import host_cpu
+from gepass.backends.native.fusion.groups import fuse
 from gepass.backends.native.guards import Guards
 from gepass.backends.native.runtime.binaries import compile_lock
 from gepass.backends.native.runtime.launches import Arrays, Program, allocate
@@ -70,12 +71,12 @@ class Compiler:
         return self._program(tracer.trace(exact=self._exact), symbols, len(feeds), fold=True)
 
     def _program(self, trace: Trace, symbols: Guards, feeds: int, *, fold: bool) -> Program:
-        flags = [flag for flag, _ in trace.faults]
         if self._constants is None:
             weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
             compute = partial(self._compute, Guards(), ())
             self._constants = Constants(weights, self._cpu.blocking, compute)
-        planned = schedule(trace.outputs, flags, feeds, self._constants, self._threads, fold=fold)
+        fusion = fuse(trace, self._cpu.blocking, fold=fold)
+        planned = schedule(fusion, feeds, len(trace.outputs), self._constants, self._threads)
         program = Program(planned, trace, symbols, self._cpu, self._threads)
         self._linked.add(program)
         return program

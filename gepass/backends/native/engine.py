@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class NativeEngine(Engine):
     widens_float16 = True
+    forms = ("trace", "schedule", "llvm", "asm")
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
@@ -93,15 +94,24 @@ class NativeEngine(Engine):
         return [stage for stage in stages if stage[0]]
 
     def compile(self, kernel: Kernel, bin: Bin | None) -> Executable:
+        fallback = Fallback(kernel.members, kernel.feeds, kernel.outputs, self.threads)
+        fallback = self._fallbacks.setdefault(kernel, fallback)
+        return NativeExecutable(kernel, self._compiler(kernel), fallback)
+
+    def listing(self, kernel: Kernel, form: str, feeds: Sequence[Value]) -> Iterable[str]:
+        from gepass.backends.native.printing import listing
+
+        try:
+            program, _ = self._compiler(kernel).bind(feeds)
+        except LaunchError as error:
+            return [f"  ONNX Runtime takes this launch: {error.diagnostics[0].message}"]
+        return listing(program, form)
+
+    def _compiler(self, kernel: Kernel) -> Compiler:
         from gepass.backends.native.compiler import Compiler  # Planning alone loads no LLVM.
 
         fresh = Compiler(kernel, self.threads, exact=self.spec.bins == "exact")
-        fallback = Fallback(kernel.members, kernel.feeds, kernel.outputs, self.threads)
-        return NativeExecutable(
-            kernel,
-            self._compilers.setdefault(kernel, fresh),
-            self._fallbacks.setdefault(kernel, fallback),
-        )
+        return self._compilers.setdefault(kernel, fresh)
 
 
 class NativeExecutable(Executable):

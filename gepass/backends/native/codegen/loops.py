@@ -22,8 +22,9 @@ from gepass.backends.native.codegen.sweeps import (
     spans,
 )
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.fusion.instructions import Instruction, Place
 from gepass.backends.native.schedule import records
-from gepass.backends.native.schedule.nests import Instruction, Nest, Place, Sweep
+from gepass.backends.native.schedule.nests import Nest, Sweep
 from gepass.backends.native.schedule.records import (
     MOST_LANES,
     TRANSPOSED_ROWS,

@@ -17,7 +17,8 @@ from gepass.backends.native.codegen.builder import (
 )
 from gepass.backends.native.codegen.calls import stoppable_loop
 from gepass.backends.native.codegen.primitives import combine, primitive
-from gepass.backends.native.schedule.nests import Instruction, Place, Sweep
+from gepass.backends.native.fusion.instructions import Instruction, Place
+from gepass.backends.native.schedule.nests import Sweep
 from gepass.backends.native.trace.primitives import identity
 
 Pointers = Mapping[tuple[Place, int], Register]

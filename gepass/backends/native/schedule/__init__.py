@@ -1,1 +1,1 @@
-"""From primitives to loop nests, and a table of their sizes and strides."""
+"""Gives fusion's groups their loops, blocks and buffers, and writes a table of the sizes."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
 
 import numpy as np
 from attrs import define
 
-from gepass.backends.native.schedule.constants import Array, Constants, Panels
-from gepass.backends.native.schedule.fusion import Fusion
-from gepass.backends.native.trace.primitives import Feed, Lookup, Value, Weight
-from gepass.ir.sizes import Size, concrete, greatest, round_up, same
+from gepass.backends.native.fusion.contractions import Panels
+from gepass.backends.native.fusion.groups import Fusion
+from gepass.backends.native.fusion.indexing import reach
+from gepass.backends.native.fusion.inlining import Access
+from gepass.backends.native.schedule.constants import Array, Constants
+from gepass.backends.native.trace.primitives import Feed, Value
+from gepass.ir.sizes import Size, concrete, greatest, round_up
 
 WORKSPACE = 0
 """The first slot. The feeds follow, then the outputs, then the constants."""
@@ -26,64 +28,49 @@ def item_bytes(dtype: str) -> int:
 
 @define(eq=False)
 class Buffer:
-    dtype: str
-    elements: Size
+    value: Value
     slot: int = WORKSPACE
     start: Size = 0
     """In bytes."""
 
     def address(self, offset: Size) -> tuple[int, Size]:
-        return self.slot, self.start + offset * item_bytes(self.dtype)
+        return self.slot, self.start + offset * item_bytes(self.value.dtype)
 
 
-class Storage:
-    def __init__(self, fusion: Fusion, constants: Constants, first_constant: int) -> None:
-        self.fusion = fusion
+class Buffers:
+    def __init__(self, fusion: Fusion, feeds: int, outputs: int, constants: Constants) -> None:
         self.constants = constants
         self.arrays: list[Array] = []
-        self.unwritten: list[tuple[Value, Buffer]] = []
-        self._first_constant = first_constant
-        self._buffers: dict[Value, Buffer] = {}
-
-    def __contains__(self, value: Value) -> bool:
-        return value in self.fusion.stored or isinstance(value, Feed | Weight)
-
-    def add_output(self, value: Value, buffer: Buffer) -> None:
-        self.unwritten.append((value, buffer))
-        if not isinstance(value, Feed | Weight):
-            self._buffers.setdefault(value, buffer)
+        self._first_constant = 1 + feeds + outputs
+        self._buffers = {value: Buffer(value) for value in fusion.groups}
+        for slot, value in enumerate(fusion.results[:outputs], 1 + feeds):
+            self._buffers[value].slot = slot
+        for start, flag in enumerate(fusion.results[outputs:]):
+            self._buffers[flag].start = start
 
     def add_array(self, array: Array) -> int:
         self.arrays.append(array)
         return self._first_constant + len(self.arrays) - 1
 
-    def holds(self, value: Value, buffer: Buffer) -> bool:
-        return self._buffers.get(value) is buffer
-
-    def buffer_of(self, value: Value) -> Buffer:
-        """If it was not to be stored, it is from now on."""
+    def of(self, value: Value) -> Buffer:
         if value not in self._buffers:
-            buffer = self._buffers[value] = Buffer(value.dtype, value.size)
-            self.fusion.stored.add(value)
             if isinstance(value, Feed):
-                buffer.slot = 1 + value.position
+                slot = 1 + value.position
             elif isinstance(value, Panels):
-                buffer.slot = self.add_array(value.array)
-            elif value in self.fusion.constant:
-                buffer.slot = self.add_array(self.constants.plain(value))
+                slot = self.add_array(self.constants.packed([value.matmul]))
             else:
-                self.unwritten.append((value, buffer))
+                slot = self.add_array(self.constants.plain(value))
+            self._buffers[value] = Buffer(value, slot)
         return self._buffers[value]
 
-    def from_panels(self, lookup: Lookup) -> Value | None:
-        """The same values, if they are whole rows of a table that a matmul keeps packed."""
-        table = lookup.table
-        by_rows = all(map(same, lookup.strides[::-1], chain([1], repeat(0))))
-        if by_rows and len(table.shape) == 2 and lookup.strides:
-            matmul = self.fusion.tied_matmul(table)
-            if matmul is not None and same(lookup.shape[-1], table.shape[1]):
-                return self.constants.packed([matmul]).columns(lookup)
-        return None
+    def checked(self, access: Access) -> Buffer | None:
+        """The check of its bounds becomes a guard, so it holds at every launch."""
+        if access.value is None:
+            return None
+        least, greatest = reach(access.offset, tuple(access.strides.items()))
+        if least < 0 or greatest >= access.value.size:
+            raise AssertionError(f"an index leaves a buffer of {access.value.size} elements")
+        return self.of(access.value)
 
 
 def plan_workspace(stages: Sequence[Iterable[Buffer]], start: Size) -> Size:
@@ -100,7 +87,7 @@ def plan_workspace(stages: Sequence[Iterable[Buffer]], start: Size) -> Size:
     for number, stage in enumerate(stages):
         for buffer in stage:
             if buffer not in region_of:
-                size = buffer.elements * item_bytes(buffer.dtype)
+                size = buffer.value.size * item_bytes(buffer.value.dtype)
                 needed = concrete(size)
                 if not free:
                     free.append(len(regions))

@@ -7,48 +7,27 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import define, fields
+from attrs import fields
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gepass.backends.native.cpu import Blocking
-from gepass.backends.native.formats.base import WORD, WeightFormat
+from gepass.backends.native.formats.base import WORD
 from gepass.backends.native.trace.primitives import (
     Concat,
     Literal,
-    Lookup,
     MatMul,
     Reshape,
     Value,
     View,
     Weight,
     ancestry,
-    apply,
-    crop,
 )
 from gepass.backends.native.trace.tracer import read_constant
 from gepass.ir.sizes import concrete
 
 Array = NDArray[Any]
 _LINE = 64
-
-
-@define(eq=False)
-class Panels(Value):
-    """Packed weights, in the order in which they are read: [NC block, matrix, panel, word, NR]."""
-
-    array: Array
-    format: WeightFormat
-
-    def columns(self, rows: Lookup) -> Value:
-        """What `rows` would read from the transpose of the one matrix."""
-        *_, height, nr = self.array.shape
-        depth = concrete(rows.shape[-1])
-        column = rows.offset / depth
-        start = column * height - apply("rem", column, nr) * (height - 1)
-        shape, strides = (*rows.shape[:-1], height), (*rows.strides[:-1], nr)
-        values = self.format.unpack(Lookup(self.dtype, shape, self, start, strides))
-        return crop(values, {len(shape) - 1: (0, 1, depth)})
 
 
 class Constants:
@@ -70,15 +49,14 @@ class Constants:
             self._arrays[key] = np.require(self._evaluate(value), value.dtype, ["C", "A"])
         return self._arrays[key]
 
-    def packed(self, matmuls: Sequence[MatMul]) -> Panels:
-        """Their right operands, which have one shape and one format."""
+    def packed(self, matmuls: Sequence[MatMul]) -> Array:
+        """Their right operands, which have one shape and one format, as `Panels`."""
         weight_format = matmuls[0].format
         key = (weight_format, *[self._identity(each.right) for each in matmuls])
         if key not in self._arrays:
             matrices = [weight_format.pack(each.right, self._evaluate) for each in matmuls]
             self._arrays[key] = self._in_panels(matrices)
-        array = self._arrays[key]
-        return Panels(weight_format.weights.dtype, (array.size,), array, weight_format)
+        return self._arrays[key]
 
     def _in_panels(self, matrices: Sequence[Array]) -> Array:
         nr, nc, (height, columns) = self.blocking.nr, self.blocking.nc, matrices[0].shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 from attrs import define, field
@@ -9,21 +10,16 @@ from attrs import define, field
 from gepass.backends.native.cpu import Blocking
 from gepass.backends.native.formats import FLOAT32, WeightFormat
 from gepass.backends.native.formats.base import WORD
-from gepass.backends.native.schedule.buffers import Storage
-from gepass.backends.native.schedule.fused import (
+from gepass.backends.native.fusion.contractions import (
     Attention,
     DirectConvolution,
     PackedMatMul,
     StreamedMatMul,
     first_of,
 )
-from gepass.backends.native.schedule.loops import (
-    LoopNest,
-    listed,
-    merged,
-    row_bytes,
-)
-from gepass.backends.native.schedule.matmul_body import MatMulBody
+from gepass.backends.native.fusion.matmuls import MatMulBody
+from gepass.backends.native.schedule.buffers import Buffer, Buffers
+from gepass.backends.native.schedule.loops import LoopNest, listed, merged, row_bytes
 from gepass.backends.native.schedule.nests import Routine
 from gepass.backends.native.schedule.records import (
     AttentionField,
@@ -36,7 +32,7 @@ from gepass.backends.native.schedule.records import (
     TaskField,
 )
 from gepass.backends.native.schedule.tasks import Task
-from gepass.backends.native.trace.primitives import Contraction, Window
+from gepass.backends.native.trace.primitives import Contraction, MatMul, Window
 from gepass.ir.sizes import Size, ceil_div, greatest, least, product, round_up
 
 _MAX_STREAMED_BLOCKS = 8
@@ -46,19 +42,16 @@ _STREAMING_COST = 1 << 13
 """Of starting on one matrix, about 0.1 µs. In a batch of tiny ones it is most of the time."""
 
 
-def matmul_task(body: MatMulBody, storage: Storage, threads: int) -> Task:
-    blocking = storage.constants.blocking
+def matmul_task(output: Buffer, body: MatMulBody, buffers: Buffers, threads: int) -> Task:
     match body.fused:
         case PackedMatMul(matmuls):
-            panels = storage.constants.packed(matmuls)
-            slot = storage.add_array(panels.array)
-            return PackedTask(body, blocking, threads, panels.format, slot)
+            return PackedTask(output, body, buffers, threads, matmuls)
         case StreamedMatMul():
-            return StreamedTask(body, blocking, threads)
+            return StreamedTask(output, body, buffers, threads)
         case DirectConvolution(convolutions):
-            return ConvolutionTask(body, blocking, threads, convolutions[0].window)
+            return ConvolutionTask(output, body, buffers, threads, convolutions[0].window)
         case Attention():
-            return AttentionTask(body, blocking, threads)
+            return AttentionTask(output, body, buffers, threads)
 
 
 class ContractionTask(Task):
@@ -66,20 +59,20 @@ class ContractionTask(Task):
 
     format: WeightFormat = FLOAT32
 
-    def __init__(self, body: MatMulBody, blocking: Blocking) -> None:
-        super().__init__(body.output, list(body.nests.values()), body.left.buffer)
-        self.nests, self._blocking, first = body.nests, blocking, first_of(body.fused)
+    def __init__(self, output: Buffer, body: MatMulBody, buffers: Buffers) -> None:
+        left = buffers.checked(body.left)
+        assert left is not None
+        nests = {role: LoopNest(nest, buffers) for role, nest in body.nests.items()}
+        super().__init__(output, nests, left)
+        self._blocking, first = buffers.constants.blocking, first_of(body.fused)
         self._left, self._domain = body.left, body.left_domain
+        self._left_address = left.address(body.left.offset)
         *batch, self.rows, self.columns = first.shape
         self.batch, self._depth = product(batch), first.right.shape[-2]
 
-    def describe(self) -> str:
-        return f"{self.routine.name} in {self.format}"
-
     def _record(self, own: type[IntEnum]) -> Record:
-        assert self._left.buffer is not None
         *batch, row, depth = self._domain.axes
-        slot, offset = self._left.buffer.address(self._left.offset)
+        slot, offset = self._left_address
         loops = merged(batch, [self._left])
         record = Record(TaskField, MatMulField, own)
         record.set(
@@ -105,13 +98,19 @@ class ContractionTask(Task):
 
 class PackedTask(ContractionTask):
     def __init__(
-        self, body: MatMulBody, blocking: Blocking, threads: int, weights: WeightFormat, slot: int
+        self,
+        output: Buffer,
+        body: MatMulBody,
+        buffers: Buffers,
+        threads: int,
+        matmuls: Sequence[MatMul],
     ) -> None:
-        super().__init__(body, blocking)
-        self.format, self.routine = weights, Routine(weights, "packed_matmul")
-        self._slot, self._matrices = slot, len(body.fused.contractions)
-        nc = self.block_columns = blocking.nc
-        self._share_rows(2 * threads, blocking.mc)
+        super().__init__(output, body, buffers)
+        self.format, self._matrices = matmuls[0].format, len(matmuls)
+        self.routine = Routine(self.format, "packed_matmul")
+        self._slot = buffers.add_array(buffers.constants.packed(matmuls))
+        nc = self.block_columns = self._blocking.nc
+        self._share_rows(2 * threads, self._blocking.mc)
         self._tile = self.nests["epilogue"].scratch(nc)
         self.scratch = self._tile + self.block_rows * nc * self._matrices * WORD
         self.cost = (self.rows + _WEIGHT_COST) * self.columns * self._depth * self._matrices
@@ -171,9 +170,11 @@ class _Operand:
 class StreamedTask(ContractionTask):
     routine = Routine(FLOAT32, "streamed_matmul")
 
-    def __init__(self, body: MatMulBody, blocking: Blocking, threads: int, halo: int = 0) -> None:
-        super().__init__(body, blocking)
-        nests = body.nests["prologue"], body.nests["epilogue"]
+    def __init__(
+        self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int, halo: int = 0
+    ) -> None:
+        super().__init__(output, body, buffers)
+        blocking, nests = self._blocking, (self.nests["prologue"], self.nests["epilogue"])
         right = self._right = _Operand(first_of(body.fused), *nests, blocking, halo)
         blocks = ceil_div(self.columns, blocking.nc)
         fitting = blocking.streamed_words // blocking.nc // self._depth
@@ -195,8 +196,10 @@ class StreamedTask(ContractionTask):
 class ConvolutionTask(StreamedTask):
     routine = Routine(FLOAT32, "convolution")
 
-    def __init__(self, body: MatMulBody, blocking: Blocking, threads: int, window: Window) -> None:
-        super().__init__(body, blocking, threads, halo=(window.taps - 1) * window.dilation)
+    def __init__(
+        self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int, window: Window
+    ) -> None:
+        super().__init__(output, body, buffers, threads, halo=(window.taps - 1) * window.dilation)
         self._window = window
 
     def _own_fields(self) -> Record:
@@ -212,11 +215,11 @@ class AttentionTask(ContractionTask):
 
     routine = Routine(FLOAT32, "attention")
 
-    def __init__(self, body: MatMulBody, blocking: Blocking, threads: int) -> None:
-        super().__init__(body, blocking)
-        scores, second, nests = first_of(body.fused), body.fused.contractions[0], body.nests
-        keys = self._keys = _Operand(scores, nests["keys"], nests["softmax"], blocking)
-        values = self._values = _Operand(second, nests["values"], nests["epilogue"], blocking)
+    def __init__(self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int) -> None:
+        super().__init__(output, body, buffers)
+        scores, second, nests = first_of(body.fused), body.fused.contractions[0], self.nests
+        keys = self._keys = _Operand(scores, nests["keys"], nests["softmax"], self._blocking)
+        values = self._values = _Operand(second, nests["values"], nests["epilogue"], self._blocking)
         self.block_columns, width = self.columns, second.shape[-1]
         self._share_rows(4 * threads, self.rows)
         # The nests run one after another, so they share the start of the scratch memory.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from gepass.backends.native.schedule.buffers import Buffer
 from gepass.backends.native.schedule.loops import LoopNest
@@ -36,11 +36,11 @@ class Task(ABC):
     scratch: Size = 0
     """The bytes that each thread needs for itself."""
 
-    def __init__(self, output: Buffer, nests: Sequence[LoopNest], *read: Buffer | None) -> None:
-        self.output = output
-        accessed = [*read, *[access.buffer for nest in nests for access in nest.accesses]]
+    def __init__(self, output: Buffer, nests: Mapping[str, LoopNest], *read: Buffer) -> None:
+        self.output, self.nests = output, nests
+        accessed = [*read, *[buffer for nest in nests.values() for buffer in nest.buffers]]
         self.reads = [each for each in dict.fromkeys(accessed) if each and each is not output]
-        self.values: list[Value] = [value for nest in nests for value in nest.values]
+        self.values: list[Value] = [value for nest in nests.values() for value in nest.values]
 
     @property
     def units(self) -> Size:
@@ -70,8 +70,7 @@ class LoopTask(Task):
     routine = Routine("abi", "loops")
 
     def __init__(self, output: Buffer, nest: LoopNest) -> None:
-        super().__init__(output, [nest])
-        self._nest = nest
+        super().__init__(output, {"body": nest})
         self.rows, self.columns = nest.rows, nest.columns
         self.cost = nest.rows * nest.cost
         each = nest.cost // nest.columns
@@ -87,13 +86,13 @@ class LoopTask(Task):
 
     def _own_fields(self) -> Record:
         record = Record(TaskField)
-        record.attach(TaskField.NEST, self._nest.record())
+        record.attach(TaskField.NEST, self.nests["body"].record())
         return record
 
 
 class ScanTask(Task):
     def __init__(self, output: Buffer, scan: Scan, source: Buffer) -> None:
-        super().__init__(output, [], source)
+        super().__init__(output, {}, source)
         self._source = source
         self.values.append(scan)
         self.routine = Routine("scans", scan.dtype)

@@ -16,24 +16,24 @@ class Axis:
 
 
 Terms = tuple[tuple[Axis, Size], ...]
-Form = tuple[Size, Terms]
+Affine = tuple[Size, Terms]
 """An offset, plus a multiple of each of some axes."""
-Index = tuple[Form, ...]
-"""A form for each dimension of a value."""
+Index = tuple[Affine, ...]
+"""An affine expression for each dimension of a value."""
 
-ZERO: Form = (0, ())
+ZERO: Affine = (0, ())
 
 
-@define
-class Refine(Exception):
+@frozen
+class Split:
     """The index would be affine if `axis` were two loops, the inner of `size` steps."""
 
     axis: Axis
     size: Size
 
 
-@define
-class Cut(Exception):
+@frozen
+class Partition:
     """The index would stay in one part of a Concat if the loop over `axis` ended at `position`."""
 
     axis: Axis
@@ -60,10 +60,17 @@ class Domain:
         forms = [ZERO if is_one(axis.size) else (0, ((axis, 1),)) for axis in last]
         return cls((*outer.axes, *last), (*outer.index, *forms))
 
-    def refined(self, axis: Axis, size: Size) -> Domain:
+    def split(self, split: Split) -> Domain:
+        axis, size = split.axis, split.size
+        if axis not in self.axes:
+            return self
         return self._replaced(axis, 0, ((Axis(axis.size // size), size), (Axis(size), 1)))
 
-    def between(self, axis: Axis, start: Size, stop: Size) -> Domain:
+    def partitioned(self, at: Partition) -> tuple[Domain, Domain]:
+        first = self._between(at.axis, 0, at.position)
+        return first, self._between(at.axis, at.position, at.axis.size)
+
+    def _between(self, axis: Axis, start: Size, stop: Size) -> Domain:
         return self._replaced(
             axis, start, () if is_one(stop - start) else ((Axis(stop - start), 1),)
         )
@@ -86,7 +93,7 @@ def _scaled(terms: Terms, factor: Size) -> Terms:
 
 
 def reach(offset: Size, terms: Terms) -> tuple[Size, Size]:
-    """The least and greatest value of a form."""
+    """The least and greatest value of an affine expression."""
     least = greatest = offset
     for axis, step in terms:
         if step > 0:
@@ -103,8 +110,8 @@ def strides_of(shape: Shape) -> Shape:
     return tuple(strides[: len(shape)][::-1])
 
 
-def combined(start: Size, forms: Iterable[tuple[Form, Size]]) -> Form:
-    """`start` plus multiples of forms."""
+def combined(start: Size, forms: Iterable[tuple[Affine, Size]]) -> Affine:
+    """`start` plus multiples of affine expressions."""
     steps: dict[Axis, Size] = {}
     for (offset, terms), factor in forms:
         start += offset * factor
@@ -113,7 +120,7 @@ def combined(start: Size, forms: Iterable[tuple[Form, Size]]) -> Form:
     return start, tuple([term for term in steps.items() if not same(term[1], 0)])
 
 
-def flattened(shape: Shape, index: Sequence[Form]) -> Form:
+def flattened(shape: Shape, index: Sequence[Affine]) -> Affine:
     """The position counted in elements, in C order."""
     return combined(0, zip(index, strides_of(shape), strict=True))
 
@@ -137,8 +144,8 @@ def through_view(view: View, index: Index) -> Index:
     )
 
 
-def through_concat(concat: Concat, index: Index) -> tuple[Value, Index] | None:
-    """The part that is read and the index in it, or None if no `Cut` would make it one part."""
+def through_concat(concat: Concat, index: Index) -> tuple[Value, Index] | Partition | None:
+    """The part that is read and the index in it, or None if no `Partition` makes it one part."""
     dim = concat.axis
     offset, terms = index[dim]
     least, greatest = reach(offset, terms)
@@ -154,12 +161,12 @@ def through_concat(concat: Concat, index: Index) -> tuple[Value, Index] | None:
     if step > 0:
         position = -((least - end) // step)
         if position < axis.size and greatest - step * (axis.size - position) < end:
-            raise Cut(axis, position)
+            return Partition(axis, position)
     return None
 
 
-def through_reshape(shape: Shape, source: Shape, index: Index) -> Index | None:
-    """The index in the source, or None if no `Refine` would make it affine."""
+def through_reshape(shape: Shape, source: Shape, index: Index) -> Index | Split | None:
+    """The index in the source, or None if no `Split` would make it affine."""
     dims = [dim for dim, size in enumerate(shape) if not is_one(size)]
     source_dims = [dim for dim, size in enumerate(source) if not is_one(size)]
     forms = [ZERO] * len(source)
@@ -184,16 +191,16 @@ def through_reshape(shape: Shape, source: Shape, index: Index) -> Index | None:
                 source_held *= source[source_block[0]]
         flat = flattened(tuple([shape[dim] for dim in block]), [index[dim] for dim in block])
         digits = _digits(flat, [source[dim] for dim in source_block])
-        if digits is None:
-            return None
+        if not isinstance(digits, list):
+            return digits
         for dim, digit in zip(source_block, digits, strict=True):
             forms[dim] = digit
     return tuple(forms)
 
 
-def _digits(flat: Form, sizes: list[Size]) -> list[Form] | None:
+def _digits(flat: Affine, sizes: list[Size]) -> list[Affine] | Split | None:
     """The inverse of `flattened`."""
-    digits: list[Form] = []
+    digits: list[Affine] = []
     offset, terms = flat
     for size in reversed(sizes[1:]):
         carried = [(axis, quotient(step, size)) for axis, step in terms]
@@ -202,7 +209,7 @@ def _digits(flat: Form, sizes: list[Size]) -> list[Form] | None:
             inner = quotient(size, abs(step))
             outer = None if inner is None else quotient(axis.size, inner)
             if not (inner is None or outer is None or is_one(inner) or is_one(outer)):
-                raise Refine(axis, inner)
+                return Split(axis, inner)
         whole = offset // size if isinstance(size, int) else quotient(offset, size)
         offset, digit = (0, offset) if whole is None else (whole, offset - whole * size)
         least, greatest = reach(digit, own)

@@ -7,15 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gepass.backends.native.cpu import Blocking
 from gepass.backends.native.formats import FLOAT32
-from gepass.backends.native.schedule.fused import (
+from gepass.backends.native.fusion.contractions import (
     Attention,
     DirectConvolution,
     Fused,
     PackedMatMul,
     StreamedMatMul,
+    from_panels,
 )
-from gepass.backends.native.schedule.nests import cost_of
+from gepass.backends.native.fusion.instructions import cost_of
 from gepass.backends.native.trace.primitives import (
     Apply,
     Concat,
@@ -75,11 +77,13 @@ def is_permutation(value: Value) -> bool:
     )
 
 
-class Fusion:
-    def __init__(self, outputs: Sequence[Value], *, fold: bool) -> None:
+class Memory:
+    def __init__(self, outputs: Sequence[Value], blocking: Blocking, *, fold: bool) -> None:
         """Without `fold`, only weights count as constant: that is how the others are computed."""
         self._values = ancestry(outputs)
+        self.blocking = blocking
         self.stored = set(outputs)
+        """The costs choose these. Inlining adds any that a body has had to load."""
         self.fused: dict[Value, Fused] = {}
         self.constant: set[Value] = set()
         """Those that are the same in every launch."""
@@ -98,6 +102,9 @@ class Fusion:
                 self._fuse(value)
         self._store_what_is_shared()
 
+    def __contains__(self, value: Value) -> bool:
+        return value in self.stored or isinstance(value, Feed | Weight)
+
     def alone(self, contraction: Contraction) -> Fused:
         """The kind of task that computes it, before it is joined with another."""
         if isinstance(contraction, Convolution):
@@ -111,8 +118,12 @@ class Fusion:
         )
         return PackedMatMul((contraction,)) if packs else StreamedMatMul((contraction,))
 
-    def tied_matmul(self, table: Value) -> MatMul | None:
-        """The matmul that packs the table's transpose by itself, as with a tied embedding."""
+    def tied_embedding(self, lookup: Lookup) -> Value | None:
+        """The same values, if they are whole rows of a table that a matmul keeps packed."""
+        table, strides = lookup.table, lookup.strides
+        by_rows = strides and is_one(strides[-1]) and all(same(each, 0) for each in strides[:-1])
+        if not (by_rows and len(table.shape) == 2 and same(lookup.shape[-1], table.shape[1])):
+            return None
         for view in self._readers[table]:
             if isinstance(view, View) and view.index_map == (along(1), along(0)):
                 for matmul in self._readers[view]:
@@ -123,7 +134,7 @@ class Fusion:
                         and matmul in self._taken
                         and self.fused[self._taken[matmul]] == PackedMatMul((matmul,))
                     ):
-                        return matmul
+                        return from_panels(lookup, matmul, self.blocking)
         return None
 
     def _fuse(self, contraction: Contraction) -> None:

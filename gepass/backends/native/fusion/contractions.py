@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import define, frozen
 
-from gepass.backends.native.trace.primitives import Contraction, Convolution, MatMul, Value
+from gepass.backends.native.cpu import Blocking
+from gepass.backends.native.trace.primitives import (
+    Contraction,
+    Convolution,
+    Lookup,
+    MatMul,
+    Value,
+    apply,
+    crop,
+)
+from gepass.ir.sizes import concrete, round_up
 
 
 @frozen
@@ -46,3 +56,22 @@ Fused = PackedMatMul | StreamedMatMul | DirectConvolution | Attention
 def first_of(fused: Fused) -> Contraction:
     """The one whose left operand the task reads from memory."""
     return fused.scores if isinstance(fused, Attention) else fused.contractions[0]
+
+
+@define(eq=False)
+class Panels(Value):
+    """Packed weights, in the order in which they are read: [NC block, matrix, panel, word, NR]."""
+
+    matmul: MatMul
+
+
+def from_panels(rows: Lookup, matmul: MatMul, blocking: Blocking) -> Value:
+    """What `rows` would read from the transpose of the matmul's weights."""
+    (depth, columns), weights = map(concrete, matmul.right.shape), matmul.format.weights
+    height = -(-depth // matmul.format.group_size) * weights.words
+    panels = Panels(weights.dtype, (height * round_up(columns, blocking.nc),), matmul)
+    column = rows.offset / depth
+    start = column * height - apply("rem", column, blocking.nr) * (height - 1)
+    shape, strides = (*rows.shape[:-1], height), (*rows.strides[:-1], blocking.nr)
+    values = matmul.format.unpack(Lookup(weights.dtype, shape, panels, start, strides))
+    return crop(values, {len(shape) - 1: (0, 1, depth)})
