@@ -12,7 +12,7 @@ from gepass.engines.devices import Device
 from gepass.engines.executable import Bin, Executable, ShapeFunction, Value
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
-from gepass.ir.reasons import Reason, Refused, as_reason
+from gepass.ir.reasons import Kind, Reason, as_reason
 from gepass.support.diagnostics import Diagnostic
 
 Stages = list[tuple[list[Node], float]]
@@ -34,7 +34,7 @@ class Support:
     """An engine's answer about a node. It is true if the answer is yes."""
 
     supported: bool
-    reason: Reason = field(default="", converter=as_reason)
+    reason: Reason = field(default=Reason(""), converter=as_reason)
     """Why not, as a clause: `it takes no float16`."""
     static_only: bool = False
     """The node must be compiled for exact shapes."""
@@ -52,7 +52,7 @@ class AcceptedLoss(Support):
 YES = Support(True)
 
 
-def no(reason: str, kind: Refused | None = None) -> Support:
+def no(reason: str, kind: Kind | None = None) -> Support:
     return Support(False, Reason(reason, kind) if kind else reason)
 
 

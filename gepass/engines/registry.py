@@ -41,7 +41,7 @@ class Catalog(Protocol):
 class EngineRegistry:
     def __init__(self, backends: Mapping[EngineSpec, Backend], threads: int | None = None) -> None:
         self.threads = threads or default_threads()
-        self.op_table: Callable[[EngineSpec, Graph, Node], Support | None] = lambda spec, node: None
+        self.op_table: Callable[[EngineSpec, Node], Support | None] = lambda spec, node: None
         """The answer of the engine's op table, if it has one. That may need the interpreter."""
         self._backends = backends
         self._started: dict[EngineSpec, Engine] = {}

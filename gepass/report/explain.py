@@ -248,7 +248,7 @@ def _clause(span: Span) -> str:
 def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     containing = [f"`{other}`" for other in names if name.casefold() in other.casefold()]
-    hint = did_you_mean(name, names, most=3)
+    hint: str | None = did_you_mean(name, names, most=3)
     if hint is None and containing:
         hint = f"did you mean {' or '.join(containing[:3])}?"
     if hint is None and names:

@@ -182,7 +182,7 @@ def spoilt(model, op="Abs"):
 )
 def test_a_piece_that_is_written_wrongly_fails(verify, monkeypatch, model, op, said):
     make = split._loadable_model
-    monkeypatch.setattr(split, "_loadable_model", lambda kernel: spoilt(make(kernel), op))
+    monkeypatch.setattr(split, "_loadable_model", lambda *given: spoilt(make(*given), op))
     result = verify(model, APART, "--split", "pieces")
     assert result.status == 1
     assert "the split in pieces does not give its values" in result.err

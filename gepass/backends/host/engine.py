@@ -17,7 +17,7 @@ from gepass.engines.executable import Bin
 from gepass.engines.interface import YES, Engine, OpInfo, Support, no
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
-from gepass.ir.reasons import Refused, as_reason
+from gepass.ir.reasons import Refused
 from gepass.targets.onnx.source import node_source, signature
 from gepass.targets.onnx.traits import invalid, is_control_flow, is_random, untyped
 
@@ -74,7 +74,7 @@ class HostEngine(Engine):
                 reference_call(node)
                 return reference_call
         more = f", and onnx.reference {fault or 'lacks it too'}"
-        return no(answer.reason + more, as_reason(answer.reason).kind)
+        return no(answer.reason + more, answer.reason.kind)
 
     def can_fold(self, node: Node) -> bool:
         return not is_random(node)

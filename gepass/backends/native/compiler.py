@@ -10,7 +10,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from gepass.backends.native.cpu import host_cpu
+from gepass.backends.native.cpu import Cpu, host_cpu
 from gepass.backends.native.fusion.groups import fuse
 from gepass.backends.native.guards import Guards
 from gepass.backends.native.runtime.binaries import compile_lock
@@ -31,9 +31,11 @@ _MAX_PROGRAMS = 32
 class Compiler:
     """A kernel's bins share one, and so its programs and packed weights."""
 
-    def __init__(self, kernel: Kernel, threads: int, *, exact: bool = False) -> None:
+    def __init__(
+        self, kernel: Kernel, threads: int, *, exact: bool = False, cpu: Cpu | None = None
+    ) -> None:
         self._kernel, self._exact = kernel, exact
-        self._cpu = host_cpu()
+        self._cpu = cpu or host_cpu()
         self._threads = threads
         self._constants: Constants | None = None
         self._programs: Sequence[Program] = ()

@@ -105,7 +105,7 @@ class NativeEngine(Engine):
             program, _ = self._compiler(kernel).bind(feeds)
         except LaunchError as error:
             return [f"  ONNX Runtime takes this launch: {error.diagnostics[0].message}"]
-        return listing(program, form)
+        return listing(program, kernel, form)
 
     def _compiler(self, kernel: Kernel) -> Compiler:
         from gepass.backends.native.compiler import Compiler  # Planning alone loads no LLVM.

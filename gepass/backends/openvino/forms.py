@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from onnx.defs import OpSchema
 
 from gepass.ir import Node, Tensor
-from gepass.targets.onnx.source import node_source, signature
+from gepass.targets.onnx.source import node_source
 
 _FREE_TEXT = ("equation", "pattern", "delimiter", "default_string")
 _ENUMERATIONS = ("mode", "precision", "stash_type", "p", "aggregate_function", "post_transform")
@@ -15,11 +15,6 @@ _TYPES = ("to", "dtype", "output_dtype", "output_datatype")
 _HIGH_RANK = 5
 
 Port = tuple[str, Tensor | None]
-
-
-def form_key(node: Node) -> Hashable:
-    """Equal for nodes of one model that have the same `features` and `circumstances`."""
-    return signature(node), *[t and (t.rank, t.is_const, t.static) for t in node.inputs]
 
 
 def features(node: Node) -> set[str]:

@@ -346,7 +346,7 @@ class Checker:
             return self._call_definition(expr, function, arguments)
         if name in FUNCTIONS:
             return self._call_builtin(expr, arguments)
-        hint = did_you_mean(name, [*FUNCTIONS, *self.names.visible(Function)])
+        hint: str | None = did_you_mean(name, [*FUNCTIONS, *self.names.visible(Function)])
         if name in self.names.visible(Replacement):
             hint = f"`{name}` makes nodes: it can only follow `replace ... by`"
         self.names.missing("function", name, expr.function.span, hint)

@@ -47,7 +47,8 @@ def _launch(function: Function) -> str:
             function.leave(function.constant(Status.STOPPED))
         position.set(at + stage.field(StageField.LENGTH))
     with function.span(0, binding.field(BindingField.FAULTS)) as fault:
-        with function.when(buffer_at(frame, WORKSPACE, fault).load("i8").equals(1), rarely=True):
+        raised = buffer_at(frame, WORKSPACE, fault).load("i8").equals(1)
+        with function.when(raised, rarely=True):
             function.leave(fault + 1)
     return function.text("gepass_launch", function.constant(Status.OK))
 

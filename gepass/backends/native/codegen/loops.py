@@ -41,7 +41,7 @@ def nest_text(nest: Nest, cpu: Cpu) -> str:
     function = Function(cpu)
     writer = _NestWriter(function, nest)
     writer.write()
-    return function.text("nest") + (transposing.function_text(cpu) if writer.turned else "")
+    return function.text("nest") + (transposing.function_text(cpu) if writer.transposed else "")
 
 
 class _NestWriter:
@@ -60,7 +60,7 @@ class _NestWriter:
         self._kept: dict[tuple[Place, int], Register] = {
             ("row", row): scratch.offset("i8", self._row_bytes * row) for row in range(nest.rows)
         }
-        self.turned: list[tuple[int, int, Register]] = []
+        self.transposed: list[tuple[int, int, Register]] = []
         """Each such access, with the number of its sweep and its rows of scratch memory."""
         for number, sweep in enumerate(nest.sweeps):
             for step in sweep.steps:
@@ -69,9 +69,9 @@ class _NestWriter:
                 if step.place == "tile":
                     self._tiles.add(step.detail)
                 elif step.place == "transposed":
-                    before = nest.rows + TRANSPOSED_ROWS * len(self.turned)
+                    before = nest.rows + TRANSPOSED_ROWS * len(self.transposed)
                     rows = scratch.offset("i8", self._row_bytes * before)
-                    self.turned.append((step.detail, number, rows))
+                    self.transposed.append((step.detail, number, rows))
 
     def _add_access(self, step: Instruction, frame: Register) -> None:
         entry = self._access(step.detail)
@@ -117,20 +117,20 @@ class _NestWriter:
                 offsets = {access: (row - start) * stride for access, stride in strides.items()}
                 pointers = dict(self._moved(first, offsets))
                 for tile in sorted(self._tiles):
-                    first = tile * self._function.cpu.blocking.nc - self._columns[0]
-                    corner = (row - begin) * self._tile_stride + first
+                    column = tile * self._function.cpu.blocking.nc - self._columns[0]
+                    corner = (row - begin) * self._tile_stride + column
                     pointers["tile", tile] = self._tile.offset("float", corner)
-                if self.turned:
-                    self._turn(pointers, (row - start) & (TRANSPOSED_ROWS - 1), stop - row)
+                if self.transposed:
+                    self._transpose(pointers, (row - start) & (TRANSPOSED_ROWS - 1), stop - row)
                 if self._nest.outer_vectorised:
                     self._columns_at_once(pointers)
                 else:
                     self._row(pointers, strides)
 
-    def _turn(
+    def _transpose(
         self, pointers: dict[tuple[Place, int], Register], phase: Register, left: Register
     ) -> None:
-        for access, sweep, rows in self.turned:
+        for access, sweep, rows in self.transposed:
             (first, stop), stride = self._extent(sweep), self._strides[access]
             with self._function.when(phase.equals(0)):
                 source = pointers["buffer", access].offset("float", first * stride)
@@ -173,7 +173,7 @@ class _NestWriter:
                 results.append(writer.result())
 
     def _columns_at_once(self, pointers: Pointers) -> None:
-        """A vertical nest: all its sweeps for a vector of columns, and then for the next."""
+        """Outer-loop vectorised: all sweeps for a vector of columns, and then for the next."""
         function, sweeps = self._function, self._nest.sweeps
         steps = {access: self._access(access).field(AccessField.STEP) for access in self._starts}
 
@@ -188,18 +188,20 @@ class _NestWriter:
                 writer = SweepWriter(function, sweep, self._strides, ahead, results)
                 writer.begin(span.lanes)
                 moving = {x.detail for x in sweep.steps if x.is_access}.difference(sweep.invariant)
-                still = writer.hoist(pointers, span, partial(_moves, moving))
+                invariant = writer.hoist(pointers, span, partial(_moves, moving))
                 for segment in self._segments(number, pointers):
                     first, stop = self._extent(number)
                     with stoppable_loop(self._frame, function.variable(first), stop, 1) as at:
                         offsets = {access: at * steps[access] for access in sorted(moving)}
                         kept = self._kept_at(sweep, at * wide - span.at)
-                        writer.body(dict(still), {**self._moved(segment, offsets), **kept}, span)
+                        writer.body(
+                            dict(invariant), {**self._moved(segment, offsets), **kept}, span
+                        )
                 if sweep.reduction is not None:
                     results.append(writer.totals())
 
     def _kept_at(self, sweep: Sweep, offset: Register) -> Pointers:
-        """A vertical nest keeps a vector for each position, in one place for all its columns."""
+        """An outer-vectorised nest keeps a vector for each position, shared by all its columns."""
         return {
             ("row", x.detail): self._kept["row", x.detail].offset(addressed_element(x), offset)
             for x in sweep.steps

@@ -66,13 +66,13 @@ class ContractionTask(Task):
         super().__init__(output, nests, left)
         self._blocking, first = buffers.constants.blocking, first_of(body.fused)
         self._left, self._domain = body.left, body.left_domain
-        self._left_address = left.address(body.left.offset)
+        self._left_buffer = left
         *batch, self.rows, self.columns = first.shape
         self.batch, self._depth = product(batch), first.right.shape[-2]
 
     def _record(self, own: type[IntEnum]) -> Record:
         *batch, row, depth = self._domain.axes
-        slot, offset = self._left_address
+        slot, offset = self._left_buffer.address(self._left.offset)
         loops = merged(batch, [self._left])
         record = Record(TaskField, MatMulField, own)
         record.set(

@@ -110,7 +110,9 @@ class _Printer:
     def _field(self, field: Size | tuple[Size, ...]) -> str:
         if isinstance(field, tuple):
             return f"[{', '.join(map(self._field, field))}]"
-        return text(field, self._variable) if isinstance(field, Expr) else str(field)
+        if isinstance(field, Expr):
+            return text(field, lambda number: self._variable(field.symbols.variables[number]))
+        return str(field)
 
     def _variable(self, variable: Expr) -> str:
         dim = self._dims.get(variable)

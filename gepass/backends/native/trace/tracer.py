@@ -43,6 +43,8 @@ class Trace:
     nodes: list[Node] = field(factory=list)
     ends: list[int] = field(factory=list)
     """For each node, a serial above those of its values."""
+    dims: dict[Size, str] = field(factory=dict)
+    """The model's names for the feeds' dimensions."""
 
     def node_of(self, value: Value) -> Node:
         return self.nodes[min(bisect.bisect(self.ends, value.serial), len(self.nodes) - 1)]
@@ -75,7 +77,8 @@ class Tracer:
         """With `exact`, for these shapes alone."""
         for position, tensor in enumerate(self._kernel.feeds):
             self._values[tensor] = self._feed(tensor, position, exact)
-        trace = Trace(nodes=self._kernel.members)
+        dims = {size: dim for (dim, _), size in self._named.items()}
+        trace = Trace(nodes=self._kernel.members, dims=dims)
         for node in self._kernel.members:
             named = f'node "{node.name}" ({node.op})'
             try:

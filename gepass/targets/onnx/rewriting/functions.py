@@ -137,8 +137,8 @@ def _mistakes(function: FunctionProto, attributes: Sequence[str]) -> Iterator[_M
     yield from _undefined(function.node, set(function.input), function.output)
     for node in nested_nodes(function.node):
         if not plain_domain(node.domain) and not defs.has(node.op_type):
-            hint = did_you_mean(node.op_type, (schema.name for schema in defs.get_all_schemas()))
-            hint = hint or f"give another domain's op as `com.microsoft.{node.op_type}`"
+            near = did_you_mean(node.op_type, (schema.name for schema in defs.get_all_schemas()))
+            hint = near or f"give another domain's op as `com.microsoft.{node.op_type}`"
             yield node.op_type, f"ONNX has no op `{node.op_type}`", hint
         for wanted in (attribute.ref_attr_name for attribute in node.attribute):
             if wanted and wanted not in parameters:
