@@ -119,7 +119,8 @@ class CompiledPlan:
         """The outputs by name. Any number of threads may call this at once.
 
         An output in `keep` that is made outside the host's memory stays there, as a `DeviceArray`
-        that later runs take as an input.
+        that later runs take as an input. One that only extends an input, as a KV cache does, is a
+        read-only array with room after it, to which the next run appends.
         """
         try:
             return self._executor.run(inputs, None, keep)

@@ -31,6 +31,17 @@ class Bin:
     """One entry per feed; None for a value that is no array."""
 
 
+class Extension(NamedTuple):
+    """An output that starts with a feed along an axis, as a KV cache does. All are positions."""
+
+    feed: int
+    output: int
+    axis: int
+
+
+Extensions = tuple[Extension, ...]
+
+
 class Binding(NamedTuple):
     """An executable with its sizes filled in. It serves every launch with those sizes."""
 
@@ -52,6 +63,15 @@ class Executable(ABC):
     @abstractmethod
     def bind(self, feeds: Sequence[Value]) -> Binding:
         """Raises a `LaunchError` that names the node if the shapes do not go together."""
+
+    def bind_in_place(self, feeds: Sequence[Value], extended: Extensions) -> Binding:
+        """For a launch that appends to some of its engine's `extensions`, and does not copy them.
+
+        The feeds end with a room for each: a dense array that starts with the feed along the axis.
+        The launch may be made only if the output's shape fits the room. It writes only past the
+        feed, and ignores that output's own array. A `LaunchError` means that `bind` must serve.
+        """
+        raise NotImplementedError
 
     def unload(self) -> None:  # noqa: B027
         """Called once, when it leaves the cache or the plan closes, and no launch is under way."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from attrs import field, frozen
 
 from gepass.engines.devices import Device
-from gepass.engines.executable import Bin, Executable, ShapeFunction, Value
+from gepass.engines.executable import Bin, Executable, Extensions, ShapeFunction, Value
 from gepass.engines.tasks import Task
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.ir.reasons import Kind, Reason, as_reason
@@ -103,6 +103,10 @@ class Engine(ABC):
 
     def shape_operands(self, node: Node) -> Collection[int]:
         """The positions of the inputs whose values it must know before a launch, to size it."""
+        return ()
+
+    def extensions(self, kernel: Kernel) -> Extensions:
+        """The outputs that its `Executable` can append to their feeds, by `bind_in_place`."""
         return ()
 
     def can_fold(self, node: Node) -> bool:

@@ -157,9 +157,25 @@ class _Builder:
         outputs = [self._buffer(tensor, memory) for tensor in made]
         engine = self._engines[kernel.engine]
         allocation = self._generators.allocation(kernel, engine, made, always=self._fixed_schedule)
-        group = StepGroup(stream, [steps.Launch(stream, kernel, feeds, outputs, allocation)], feeds)
+        extensions = tuple(
+            each
+            for each in engine.extensions(kernel)
+            if self._is_host_port(feeds[each.feed]) and self._is_host_port(outputs[each.output])
+        )
+        launch = steps.Launch(stream, kernel, feeds, outputs, allocation, extensions)
+        group = StepGroup(stream, [launch], feeds)
         self._define(group, outputs)
         return group
+
+    def _is_host_port(self, buffer: Buffer) -> bool:
+        """Whether it is an input or an output of the model, which only the host's launches read."""
+        tensor = buffer.tensor
+        return (
+            tensor.graph.owner is None
+            and tensor.is_input != tensor.is_output
+            and list(self._buffers[tensor]) == [HOST_MEMORY]
+            and not any(node.bodies for node in tensor.consumers)
+        )
 
     def _control(self, kernel: Kernel) -> StepGroup:
         owner, memory = kernel.members[0], kernel.engine.memory

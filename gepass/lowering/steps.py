@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import define, field
 
+from gepass.engines.executable import Extensions
 from gepass.ir import EngineSpec, Graph, Kernel, Tensor
 from gepass.lowering.generators import Allocation
 from gepass.partition.copies import Use
@@ -55,6 +56,8 @@ class Launch(Step):
     outputs: Sequence[Buffer]
     allocation: Allocation | None
     """None if the engine's own runtime allocates the outputs."""
+    extensions: Extensions = ()
+    """The outputs that are appended to their feeds, if the caller keeps them."""
 
 
 @define(eq=False)

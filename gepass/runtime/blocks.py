@@ -11,6 +11,7 @@ from gepass.engines.executable import Value
 from gepass.lowering import steps
 from gepass.lowering.failures import describe_kernel
 from gepass.lowering.steps import Block, Buffer, Step
+from gepass.runtime.appending import Appender
 from gepass.runtime.containers import constant_value, map_arrays, read_only, size_of
 from gepass.runtime.control import Malformed, run_control
 from gepass.runtime.device_control import run_control_on_device
@@ -31,6 +32,13 @@ class BlockRunner:
         self._inputs = list(enumerate(buffer.slot for buffer in block.inputs))
         self._outputs = [buffer.slot for buffer in block.outputs]
         self._folded = set(block.kept)
+        self.strided = {
+            buffer.tensor
+            for step in block.main
+            if isinstance(step, steps.Launch)
+            for feed, output, _ in step.extensions
+            for buffer in (step.feeds[feed], step.outputs[output])
+        }
         self._main: list[Instruction] = []
         self._finish: list[Instruction] = []
         self._kept: list[tuple[int, Value]] | None = None
@@ -112,10 +120,13 @@ class BlockRunner:
         sessions, graph = self._sessions, self._block.graph
         match step:
             case steps.Launch():
+                selector, memory = (
+                    sessions.selector(step),
+                    sessions.memory(step.kernel.engine.memory),
+                )
+                launch = launcher(step, selector, memory, self.strided)
                 return [
-                    launcher(
-                        step, sessions.selector(step), sessions.memory(step.kernel.engine.memory)
-                    )
+                    Appender(step, selector, memory.pool, launch) if step.extensions else launch
                 ]
             case steps.Control():
                 return [self._control(step)]

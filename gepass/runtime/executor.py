@@ -36,7 +36,7 @@ class Executor:
         )
         self._pool = self._sessions.pool
         self._root = BlockRunner(lowered.root, self._sessions)
-        self._inputs = Inputs(graph.inputs)
+        self._inputs = Inputs(graph.inputs, self._root.strided)
         self._resident_inputs = ResidentInputs(lowered.root, self._sessions.memory)
         self._output_names = [tensor.name for tensor in graph.outputs]
         self._closed = False
@@ -66,16 +66,22 @@ class Executor:
         except BaseException:
             frame.values.clear()  # The traceback keeps the frame.
             frame.resident.clear()
+            frame.extended.clear()
             raise
         finally:
             # One call into C, which Ctrl-C cannot come before.
             self._running.discard(frame)
         if self._pool.grown:
             self._pool.trim()
-        results = dict(zip(self._output_names, caller_owned(outputs)))  # noqa: B905  Slow with it.
-        if keep:
-            results |= {t.name: kept for t, kept in frame.resident.items() if t.name in frame.keep}
-        return results
+        if not keep:
+            return dict(zip(self._output_names, caller_owned(outputs)))  # noqa: B905  Slow with it.
+        kept = {t.name: value for t, value in frame.resident.items() if t.name in frame.keep}
+        kept |= frame.extended
+        results = dict(zip(self._output_names, outputs, strict=True))
+        others = [name for name in results if name not in kept]
+        return (
+            results | kept | dict(zip(others, caller_owned(map(results.get, others)), strict=True))
+        )
 
     @property
     def sessions(self) -> Sessions:

@@ -54,6 +54,8 @@ class Frame:
         self.values: list[Value] = [None] * slots
         self.resident: dict[Tensor, DeviceArray] = {}
         """The inputs that came on a device, and the outputs that stay on one."""
+        self.extended: dict[str, Value] = {}
+        """The outputs that are kept as views of a room."""
         self.live_bytes = 0
         self.events: dict[Graph, Events] = {}
         """For each block with several streams that the run is in."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gepass.engines.executable import Sizes, Value
 from gepass.ir import Tensor
+from gepass.runtime.appending import is_kept
 from gepass.runtime.containers import Array, constant_value, numpy_dtype, read_only
 from gepass.runtime.resident import DeviceArray
 from gepass.support.diagnostics import InputError, did_you_mean
@@ -19,8 +20,9 @@ class BrokenHintError(InputError):
 
 
 class Inputs:
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._tensors = tensors
+    def __init__(self, tensors: Sequence[Tensor], strided: Collection[Tensor] = ()) -> None:
+        """A view of a room is passed on as it is, if its input is one of `strided`."""
+        self._tensors, self._strided = tensors, strided
         self._names = {tensor.name for tensor in tensors}
         self._defaults: dict[Tensor, Value] = {}
         self._ports = [(tensor, tensor.name, _plain_dtype(tensor)) for tensor in tensors]
@@ -47,6 +49,8 @@ class Inputs:
             value, shape = feeds.get(name), None
             if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
                 value, shape = read_only(value), value.shape
+            elif tensor in self._strided and is_kept(value) and value.dtype is dtype:
+                shape = value.shape
             elif value is None:
                 value = self._default(tensor)
             elif type(value) is DeviceArray and value.dtype is dtype and resident is not None:

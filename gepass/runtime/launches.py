@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from itertools import repeat
 from operator import call
@@ -25,7 +25,10 @@ _PLAIN = 0x101
 """NumPy's flags for C-contiguous and aligned."""
 
 
-def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruction:
+def launcher(
+    step: steps.Launch, selector: Selector, memory: Memory, strided: Collection[Tensor] = ()
+) -> Instruction:
+    """The values of `strided` may be views of a room."""
     from gepass.targets.onnx.traits import may_never_end  # Planning a GE graph loads no ONNX.
 
     kernel, select, ndarray = step.kernel, selector.select, np.ndarray
@@ -36,7 +39,8 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
     unchecked = [
         (position, numpy_dtype(tensor.dtype), tensor)
         for position, tensor in enumerate(kernel.feeds)
-        if step.allocation and not (tensor.is_input and tensor.graph.owner is None)
+        if tensor in strided
+        or (step.allocation and not (tensor.is_input and tensor.graph.owner is None))
     ]
     pool = memory.pool
     pools, workspaces = repeat(pool), pool.workspaces
@@ -54,7 +58,7 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
                 or feed.dtype is not dtype
                 or feed.flags.num & _PLAIN != _PLAIN
             ):
-                feeds[position] = _plain(feed, tensor, step)
+                feeds[position] = plain(feed, tensor, step)
         # While this holds the cache entry, the executable stays loaded.
         launch, shapes, sizes, scratch, long, _entry = select(feeds)
         outputs: Sequence[Value] = ()
@@ -70,7 +74,7 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
         started = perf_counter() if observer else 0.0
         try:
             if long or endless:
-                outputs = _launch_stoppably(frame, launch, feeds, outputs, workspace)
+                outputs = launch_stoppably(frame, launch, feeds, outputs, workspace)
             else:
                 outputs = launch(feeds, outputs, workspace, None)
         except Exception as error:
@@ -94,7 +98,7 @@ def launcher(step: steps.Launch, selector: Selector, memory: Memory) -> Instruct
     return instruction
 
 
-def _plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
+def plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
     """What machine code can safely read. A wrong type would take it out of bounds."""
     expected = numpy_dtype(tensor.dtype)
     if not isinstance(value, np.ndarray | np.generic):
@@ -107,7 +111,7 @@ def _plain(value: Value, tensor: Tensor, step: steps.Launch) -> Array:
     raise kernel_failure(step.kernel, "cannot take its inputs", error)
 
 
-def _launch_stoppably(
+def launch_stoppably(
     frame: Frame,
     launch: LaunchFunction,
     feeds: Sequence[Value],

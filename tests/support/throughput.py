@@ -11,9 +11,9 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import onnxruntime
 
-from gepass.backends.native.codegen.builder import Function
 from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.runtime.binaries import object_code
+from gepass.backends.native.vectors.builder import Function
 
 CHAINS, TURNS = 12, 20_000_000
 

@@ -19,7 +19,7 @@ from gepass.backends.native.schedule.constants import Constants
 from gepass.backends.native.schedule.stages import schedule
 from gepass.backends.native.trace.primitives import Value
 from gepass.backends.native.trace.tracer import Trace, Tracer
-from gepass.engines.executable import Binding
+from gepass.engines.executable import Binding, Extensions
 from gepass.engines.workers import interruptibly
 from gepass.ir import Kernel
 from gepass.support.collector import collector_paused
@@ -38,7 +38,7 @@ class Compiler:
         self._cpu = cpu or host_cpu()
         self._threads = threads
         self._constants: Constants | None = None
-        self._programs: Sequence[Program] = ()
+        self._programs: dict[Extensions, Sequence[Program]] = {}
         self._linked: WeakSet[Program] = WeakSet()
         """Also those that have left `_programs`, but that a binding still holds."""
         self._users: set[int] = set()
@@ -52,32 +52,36 @@ class Compiler:
         if not self._users:
             for program in self._linked:
                 program.unload()
-            self._constants, self._programs = None, ()
+            self._constants, self._programs = None, {}
 
-    def bind(self, feeds: Arrays) -> tuple[Program, Binding]:
+    def bind(self, feeds: Arrays, extended: Extensions = ()) -> tuple[Program, Binding]:
         """It traces only if no program's guards admit the feeds."""
-        found = _first_fit(self._programs, feeds)
+        found = _first_fit(self._programs.get(extended, ()), feeds)
         if found is None:
             with compile_lock(), collector_paused():
-                found = _first_fit(self._programs, feeds)
+                programs = self._programs.get(extended, ())
+                found = _first_fit(programs, feeds)
                 if found is None:
-                    self._programs = (self._compile(feeds), *self._programs[: _MAX_PROGRAMS - 1])
-                    found = _first_fit(self._programs, feeds)
+                    programs = (self._compile(feeds, extended), *programs[: _MAX_PROGRAMS - 1])
+                    self._programs[extended] = programs
+                    found = _first_fit(programs, feeds)
         if found is None:  # A trace's guards hold for the launch that was traced.
             raise LaunchError("a size does not fit 64 bits")
         return found
 
-    def _compile(self, feeds: Arrays) -> Program:
+    def _compile(self, feeds: Arrays, extended: Extensions) -> Program:
         symbols = Guards()
-        tracer = Tracer(self._kernel, feeds, symbols, partial(self._compute, symbols, feeds))
-        return self._program(tracer.trace(exact=self._exact), symbols, len(feeds), fold=True)
+        compute = partial(self._compute, symbols, feeds)
+        tracer = Tracer(self._kernel, feeds, symbols, compute, self._cpu)
+        trace = tracer.trace(extended, exact=self._exact)
+        return self._program(trace, symbols, len(feeds), fold=True)
 
     def _program(self, trace: Trace, symbols: Guards, feeds: int, *, fold: bool) -> Program:
         if self._constants is None:
             weights = sum(tensor.bytes or 0 for tensor in self._kernel.inputs if tensor.is_const)
             compute = partial(self._compute, Guards(), ())
-            self._constants = Constants(weights, self._cpu.blocking, compute)
-        fusion = fuse(trace, self._cpu.blocking, fold=fold)
+            self._constants = Constants(weights, self._cpu, compute)
+        fusion = fuse(trace, self._cpu, fold=fold)
         planned = schedule(fusion, feeds, len(trace.outputs), self._constants, self._threads)
         program = Program(planned, trace, symbols, self._cpu, self._threads)
         self._linked.add(program)

@@ -5,23 +5,21 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
 from attrs import field, frozen
 
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
-
-
-_AVX2 = ("+avx", "+avx2", "+fma")
-_AVX512 = (*_AVX2, "+avx512f")
+_AVX2 = ("+avx", "+avx2", "+f16c", "+fma")
+_AVX512 = (*_AVX2, "+avx512bw", "+avx512f")
 NAMED_CPUS = {
     **dict.fromkeys(("x86-64", "x86-64-v2", "nehalem"), ("x86_64", ())),
     "sandybridge": ("x86_64", ("+avx",)),
     **dict.fromkeys(("x86-64-v3", "haswell", "skylake", "znver2", "znver3"), ("x86_64", _AVX2)),
+    "alderlake": ("x86_64", (*_AVX2, "+avxvnni")),
+    **dict.fromkeys(("x86-64-v4", "skylake-avx512"), ("x86_64", _AVX512)),
     **dict.fromkeys(
-        ("x86-64-v4", "skylake-avx512", "sapphirerapids", "znver4"), ("x86_64", _AVX512)
+        ("cascadelake", "sapphirerapids", "znver4", "znver5"), ("x86_64", (*_AVX512, "+avx512vnni"))
     ),
-    **dict.fromkeys(("cortex-a76", "neoverse-n1", "apple-m1"), ("aarch64", ("+neon",))),
+    "cortex-a72": ("aarch64", ("+neon",)),
+    **dict.fromkeys(("cortex-a76", "neoverse-n1", "apple-m1"), ("aarch64", ("+dotprod", "+neon"))),
 }
 """Each one's architecture, and the features that the generator asks about. LLVM knows the rest."""
 
@@ -82,16 +80,28 @@ class Cpu:
 
 
 @cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm  # Planning alone does not load it.
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+@cache
 def _machine(cpu: Cpu) -> Any:
     # AMD's gathers and scatters are microcode, and slower than an access for each lane.
     tuning = ("+prefer-no-gather", "+prefer-no-scatter") if cpu.name.startswith("znver") else ()
-    return llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu.name, ",".join(cpu.features + tuning), opt=2, jit=True
+    return (
+        _llvm()
+        .Target.from_triple(cpu.triple)
+        .create_target_machine(cpu.name, ",".join(cpu.features + tuning), opt=2, jit=True)
     )
 
 
 @cache
 def host_cpu() -> Cpu:
+    llvm = _llvm()
     try:
         features = llvm.get_host_cpu_features().flatten().split(",")
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
@@ -104,8 +114,6 @@ def named_cpu(name: str) -> Cpu:
     """One of `NAMED_CPUS`, under this machine's operating system."""
     if name not in NAMED_CPUS:
         raise ValueError(f"{name!r} is not a known CPU: choose from {', '.join(NAMED_CPUS)}")
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     architecture, features = NAMED_CPUS[name]
-    system = llvm.get_process_triple().partition("-")[2]
+    system = _llvm().get_process_triple().partition("-")[2]
     return Cpu(f"{architecture}-{system}", name, features)

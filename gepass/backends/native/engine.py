@@ -11,10 +11,19 @@ import numpy as np
 
 from gepass.backends.native.handover import Doubted, handed_over
 from gepass.backends.native.trace.ops import OPS
-from gepass.backends.native.trace.primitives import TYPES
-from gepass.backends.native.trace.tracer import value_feeds
+from gepass.backends.native.trace.ops.table import NIBBLES
+from gepass.backends.native.trace.primitives import STORED
+from gepass.backends.native.trace.tracer import extensions, value_feeds
 from gepass.backends.ort.fallback import Fallback
-from gepass.engines.executable import Bin, Binding, BoundShapes, Executable, ShapeFunction, Value
+from gepass.engines.executable import (
+    Bin,
+    Binding,
+    BoundShapes,
+    Executable,
+    Extensions,
+    ShapeFunction,
+    Value,
+)
 from gepass.engines.interface import YES, Engine, OpInfo, Stages, Support, no
 from gepass.ir import EngineSpec, Kernel, Node
 from gepass.ir.reasons import Refused
@@ -25,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class NativeEngine(Engine):
-    widens_float16 = True
+    stores_intermediates = widens_float16 = True
     forms = ("trace", "schedule", "llvm", "asm")
 
     def __init__(self, spec: EngineSpec, threads: int) -> None:
@@ -51,7 +60,7 @@ class NativeEngine(Engine):
                 return no(f"it takes no {container} values", Refused.TYPE)
             if tensor.dtype is None:
                 return no("the type of an input or output is unknown", Refused.TYPE)
-            if tensor.dtype not in TYPES:
+            if tensor.dtype not in STORED and not (tensor.is_const and tensor.dtype in NIBBLES):
                 return no(f"it takes no {tensor.dtype}", Refused.TYPE)
         first = node.inputs[0] if node.inputs else None
         if first is None:
@@ -64,6 +73,9 @@ class NativeEngine(Engine):
     def shape_operands(self, node: Node) -> tuple[int, ...]:
         op = OPS.get((node.domain, node.op))
         return op.shape_operands if op else ()
+
+    def extensions(self, kernel: Kernel) -> Extensions:
+        return tuple(extensions(kernel))
 
     def can_fold(self, node: Node) -> bool:
         return True
@@ -139,3 +151,6 @@ class NativeExecutable(Executable):
         if program.trace.doubts:
             return binding._replace(launch=Doubted(binding.launch, self._fallback))
         return binding
+
+    def bind_in_place(self, feeds: Sequence[Value], extended: Extensions) -> Binding:
+        return self._compiler.bind(feeds, extended)[1]

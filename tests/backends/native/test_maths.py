@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from gepass.backends.native.codegen.coefficients import DOUBLE, FLOAT
+from gepass.backends.native.vectors.coefficients import DOUBLE, FLOAT
 from tests.support import remez
 from tests.support.native_kernels import CPUS, NativeKernel, compile_for, one_node
 

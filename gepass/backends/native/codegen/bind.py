@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gepass.backends.native.abi import FeedField, KernelField, Status
-from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.guards import Op
+from gepass.backends.native.vectors.builder import Function, Register
 
 
 def function_text(cpu: Cpu) -> str:

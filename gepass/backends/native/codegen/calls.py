@@ -8,8 +8,14 @@ from enum import IntEnum
 
 from attrs import frozen
 
-from gepass.backends.native.codegen.builder import Function, Register, Variable
-from gepass.backends.native.schedule.records import NestField, TaskField
+from gepass.backends.native.schedule.records import (
+    MapField,
+    MatMulField,
+    NestField,
+    PlaceField,
+    TaskField,
+)
+from gepass.backends.native.vectors.builder import Function, Register, Variable
 
 _STEPS_PER_POLL = 1 << 20
 
@@ -17,6 +23,8 @@ NEST_ARGUMENTS = "ptr ptr ptr i64 i64 i64 i64 ptr i64"
 """The frame, the record, scratch memory, a window's rows and columns, a tile and its stride."""
 
 Range = tuple[Register, Register]
+Left = tuple[Register, Register, Register]
+"""The address of a matrix, the stride of its rows, and that of its columns."""
 
 
 class FrameField(IntEnum):
@@ -89,6 +97,15 @@ def offsets_at(
     return {access: offset.get() for access, offset in moved.items()}
 
 
+def located(frame: Register, place: Register, matrix: Register, row: Register) -> Left:
+    """A row of one matrix of a batch, by a record of `PlaceField`s."""
+    axes, rank = place.at(len(PlaceField)), place.field(PlaceField.BATCH_RANK)
+    start = buffer_at(frame, place.field(PlaceField.SLOT), place.field(PlaceField.OFFSET))
+    stride = place.field(PlaceField.ROW_STRIDE)
+    moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
+    return start.offset("i32", moved), stride, place.field(PlaceField.COLUMN_STRIDE)
+
+
 @frozen
 class Unit:
     """The arguments of a task's routine, which does one unit of work."""
@@ -116,6 +133,13 @@ class Unit:
     def _range(self, block: Register, size: TaskField, each: TaskField) -> Range:
         start = block * self.task.field(each)
         return start, (start + self.task.field(each)).at_most(self.task.field(size))
+
+    def left(self, matrix: Register, row: Register) -> Left:
+        return located(self.frame, self.task.follow(MatMulField.LEFT), matrix, row)
+
+    def source_and_target(self) -> list[Register]:
+        field, slots = self.task.field, (MapField.SOURCE_SLOT, MapField.TARGET_SLOT)
+        return [buffer_at(self.frame, field(slot), field(slot + 1)) for slot in slots]
 
     def run_nest(
         self, nest: Register, rows: Range, columns: Range, tile: Register, stride: Register | int

@@ -17,8 +17,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from gepass.backends.native.abi import FeedField, KernelField
-from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.vectors.builder import Function, Register
 
 EXPORTS = ("bind", "launch")
 IMPORTS = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gepass.backends.native.abi import BindingField, Status
-from gepass.backends.native.codegen.builder import Function
 from gepass.backends.native.codegen.calls import (
     FrameField,
     Unit,
@@ -15,6 +14,10 @@ from gepass.backends.native.codegen.calls import (
 from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.schedule.buffers import WORKSPACE
 from gepass.backends.native.schedule.records import Header, StageField, TaskField
+from gepass.backends.native.vectors.builder import Function
+
+_SHARED_COST = 1 << 16
+"""About a microsecond. Less work is done before another core would have its operands."""
 
 
 def functions_text(cpu: Cpu) -> str:
@@ -38,7 +41,7 @@ def _launch(function: Function) -> str:
         stage = table.at(at)
         units = stage.field(StageField.UNITS)
         frame.set_field(FrameField.STAGE, stage)
-        alone = threads.is_null() | (units <= 1)
+        alone = threads.is_null() | (units <= 1) | (stage.field(StageField.COST) < _SHARED_COST)
         with function.when(alone):
             serial_for(units, body, frame)
         with function.when(~alone):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from gepass.backends.native.codegen import transposing
-from gepass.backends.native.codegen.builder import Function, Register, alignment
 from gepass.backends.native.codegen.calls import (
     NEST_ARGUMENTS,
     buffer_at,
@@ -32,6 +31,7 @@ from gepass.backends.native.schedule.records import (
     NestField,
     SweepField,
 )
+from gepass.backends.native.vectors.builder import Function, Register, alignment
 
 _PREFETCH_BYTES = 2048
 _PREFETCH_STEPS = 8

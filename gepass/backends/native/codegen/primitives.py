@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from gepass.backends.native.codegen import maths
-from gepass.backends.native.codegen.builder import BITS, Register, type_name
+from gepass.backends.native.vectors import halves, maths
+from gepass.backends.native.vectors.builder import BITS, Register, type_name
 
 
 def primitive(op: str, element: str, operands: list[Register]) -> Register:
@@ -82,6 +82,12 @@ _PRIMITIVES: dict[str, Callable[..., Register]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
+    "shr": Register.shift_out,
+    "from_uint8": lambda x: x.convert("zext", "i32"),
+    "from_float16": halves.from_float16,
+    "to_float16": halves.to_float16,
+    "from_bfloat16": halves.from_bfloat16,
+    "to_bfloat16": halves.to_bfloat16,
     "select": Register.select,
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.codegen.builder import ELEMENTS, Function
-from gepass.backends.native.codegen.calls import Unit, buffer_at
+from gepass.backends.native.codegen.calls import Unit
 from gepass.backends.native.cpu import Cpu
-from gepass.backends.native.schedule.records import ScanField, TaskField
+from gepass.backends.native.schedule.records import TaskField
 from gepass.backends.native.trace.primitives import NUMBERS
+from gepass.backends.native.vectors.builder import ELEMENTS, Function
 
 DTYPES = NUMBERS
 
@@ -21,10 +21,7 @@ def _scan(dtype: str, cpu: Cpu) -> str:
     field = unit.task.field
     columns = field(TaskField.COLUMNS)
     size = field(TaskField.ROWS) * columns
-    source, target = (
-        buffer_at(unit.frame, field(slot), field(slot + 1)).offset(element, unit.number * size)
-        for slot in (ScanField.SOURCE_SLOT, ScanField.TARGET_SLOT)
-    )
+    source, target = (x.offset(element, unit.number * size) for x in unit.source_and_target())
     with function.when(columns.equals(1)):
         total = function.variable(source.load(element))
         target.store(total.get())

@@ -7,7 +7,12 @@ from functools import partial
 
 from attrs import define, field, frozen
 
-from gepass.backends.native.codegen.builder import (
+from gepass.backends.native.codegen.calls import stoppable_loop
+from gepass.backends.native.codegen.primitives import combine, primitive
+from gepass.backends.native.fusion.instructions import Instruction, Place
+from gepass.backends.native.schedule.nests import Sweep
+from gepass.backends.native.trace.primitives import identity
+from gepass.backends.native.vectors.builder import (
     BITS,
     ELEMENTS,
     Function,
@@ -15,11 +20,6 @@ from gepass.backends.native.codegen.builder import (
     Variable,
     alignment,
 )
-from gepass.backends.native.codegen.calls import stoppable_loop
-from gepass.backends.native.codegen.primitives import combine, primitive
-from gepass.backends.native.fusion.instructions import Instruction, Place
-from gepass.backends.native.schedule.nests import Sweep
-from gepass.backends.native.trace.primitives import identity
 
 Pointers = Mapping[tuple[Place, int], Register]
 """Where each access, tile and row of scratch memory has its column 0."""

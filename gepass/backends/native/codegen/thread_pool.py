@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.codegen.calls import serial_for
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.vectors.builder import Function, Register
 
 EXPORTS = ("parallel_for", "serve", "shut_down")
 _SPINS = 8192

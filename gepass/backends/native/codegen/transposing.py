@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.vectors.builder import Function, Register
 
 
 def call(*arguments: Register) -> None:
@@ -40,5 +40,4 @@ def function_text(cpu: Cpu) -> str:
 def _interleaved(first: Register, second: Register, half: int) -> Register:
     lanes = first.lanes
     order = [half * lanes // 2 + at // 2 + at % 2 * lanes for at in range(lanes)]
-    listed = ", ".join(f"i32 {lane}" for lane in order)
-    return first.derive(f"shufflevector {first}, {second}, <{lanes} x i32> <{listed}>")
+    return first.shuffle(order, second)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gepass.backends.native.trace.primitives import Value
-
-if TYPE_CHECKING:
-    from gepass.backends.native.codegen.builder import Register
+from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.trace.primitives import Value, pad
+from gepass.backends.native.vectors.builder import Register
+from gepass.ir.sizes import fixed
 
 WORD = 4
 """In bytes. Operands and sums are made of words, so a vector has one for each of its columns."""
+
+Evaluate = Callable[[Value], NDArray[Any]]
 
 
 class Group(NamedTuple):
@@ -35,58 +37,67 @@ class WeightFormat(ABC):
     """It divides K into groups: the shortest runs that fill whole words and share their scale.
 
     Equal formats share packed weights and code, by their `repr`: make each a frozen attrs class.
-    The defaults suit float32 activations, and weights that need no scaling.
+    The defaults suit float32 activations, and weights that `load` turns into float32.
     """
 
-    group_size = 1
-    weights = Group()
-    activations = Group()
-    accumulator = "float32"
-    """The type of the sums within a group."""
+    @property
+    def group_size(self) -> int:
+        return 1
 
     @property
-    def is_scaled(self) -> bool:
-        return bool(self.weights.header or self.activations.header)
+    def weights(self) -> Group:
+        return Group()
+
+    @property
+    def activations(self) -> Group:
+        return Group(body=self.group_size)
 
     @property
     def result(self) -> str:
-        return "float32" if self.is_scaled else self.accumulator
+        return "float32"
 
-    # In the trace.
+    @property
+    def unroll(self) -> int:
+        """The words of a body that the microkernel takes between `begin` and `end`."""
+        return 1
 
-    @classmethod
-    def match(cls, left: Value, right: Value) -> WeightFormat | None:
-        """The format, if the matrix `right` is made from the model's weights in this form."""
-        return None
+    @property
+    def widens(self) -> bool:
+        """Whether `load` gives float32, of narrower weights."""
+        return self.activations.dtype == "float32" != self.weights.dtype
+
+    def tile_rows(self, cpu: Cpu) -> int:
+        """MR. Unpacking takes registers from the tile."""
+        return 4
 
     def prologue(self, left: Value) -> Value:
-        """The activations as `activations` describes them, from whole groups of the left operand.
-
-        This is where a format quantises them. The result is stored, and so computed only once.
-        """
-        return left
-
-    @abstractmethod
-    def unpack(self, words: Value) -> Value:
-        """Undoes `pack` along the last axis, so that a tied embedding needs no second copy."""
-
-    # Before the first launch.
+        """The left operand as `activations` describes it. This is where a format rounds it."""
+        if self.group_size == 1:
+            return left
+        return pad(left, 1, 0, -fixed(left.shape[1]) % self.group_size)
 
     @abstractmethod
-    def pack(self, right: Value, evaluate: Callable[[Value], NDArray[Any]]) -> NDArray[Any]:
-        """[words, N]: each column's groups in turn. `evaluate` gives any of `right`'s sources."""
+    def pack(self, right: Value, evaluate: Evaluate, cpu: Cpu) -> NDArray[Any]:
+        """[words, N]: each column's groups in turn. `evaluate` gives `right`, or its sources."""
 
     # In the microkernel. Each lane is a column, and a header has a vector for each of its words.
 
     @abstractmethod
-    def load(self, words: Register, header: Sequence[Register]) -> Sequence[Register]:
+    def load(self, words: Register, header: Sequence[Register]) -> Iterator[Register]:
         """The weights in one word of a body: a vector for each word of activations they meet."""
 
-    def multiply_add(self, activation: Register, weights: Register, sums: Register) -> Register:
-        return activation.fma(weights, sums)
+    def begin(self, sums: Register) -> Register:
+        """What `multiply_add` adds to, which may be narrower than the sums."""
+        return sums
+
+    def multiply_add(self, activation: Register, weights: Register, partial: Register) -> Register:
+        return activation.fma(weights, partial)
+
+    def end(self, sums: Register, partial: Register) -> Register:
+        return partial
 
     def scale(
-        self, sums: Register, header: Sequence[Register], activations: Sequence[Register]
+        self, total: Register, sums: Register, header: Sequence[Register], left: Sequence[Register]
     ) -> Register:
-        """A group's sums as float32, given its two headers. Only a scaled format is asked."""
-        return sums
+        """`total` plus a group's integer sums. Only asked if the activations have a header."""
+        raise NotImplementedError

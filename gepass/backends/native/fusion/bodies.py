@@ -9,7 +9,7 @@ from enum import Enum
 from gepass.backends.native.fusion.indexing import Domain, Partition, Split, strides_of
 from gepass.backends.native.fusion.inlining import WORTH_KEEPING, Body, Inliner, Target, Tiles
 from gepass.backends.native.fusion.memory import Memory, is_permutation
-from gepass.backends.native.trace.primitives import Concat, Reduce, Reshape, Value, View
+from gepass.backends.native.trace.primitives import Concat, Reduce, Reshape, Update, Value, View
 from gepass.ir.sizes import Shape, is_one, least, product, same
 
 _MAX_PIECES = 16
@@ -96,6 +96,9 @@ def targets(stored: Value, memory: Memory) -> Iterator[tuple[Value, Target, bool
         elif own and isinstance(value, View) and is_permutation(value):
             strides = tuple([target.strides[steps[0][0]] for _, steps in value.index_map])
             pending.append((value.source, Target(stored, target.offset, strides), False))
+        elif own and isinstance(value, Update):
+            offset = value.start * target.strides[value.axis]
+            pending.append((value.source, Target(stored, offset, target.strides), False))
         elif own and isinstance(value, Concat):
             offset = target.offset
             for part in value.parts:

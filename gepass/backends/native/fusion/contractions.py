@@ -12,7 +12,6 @@ from gepass.backends.native.trace.primitives import (
     MatMul,
     Value,
     apply,
-    crop,
 )
 from gepass.ir.sizes import concrete, round_up
 
@@ -66,12 +65,8 @@ class Panels(Value):
 
 
 def from_panels(rows: Lookup, matmul: MatMul, blocking: Blocking) -> Value:
-    """What `rows` would read from the transpose of the matmul's weights."""
-    (depth, columns), weights = map(concrete, matmul.right.shape), matmul.format.weights
-    height = -(-depth // matmul.format.group_size) * weights.words
-    panels = Panels(weights.dtype, (height * round_up(columns, blocking.nc),), matmul)
-    column = rows.offset / depth
-    start = column * height - apply("rem", column, blocking.nr) * (height - 1)
-    shape, strides = (*rows.shape[:-1], height), (*rows.strides[:-1], blocking.nr)
-    values = matmul.format.unpack(Lookup(weights.dtype, shape, panels, start, strides))
-    return crop(values, {len(shape) - 1: (0, 1, depth)})
+    """What `rows` would read from the transpose of the matmul's float32 weights."""
+    depth, columns = map(concrete, matmul.right.shape)
+    panels = Panels("float32", (depth * round_up(columns, blocking.nc),), matmul)
+    start = rows.offset - apply("rem", rows.offset / depth, blocking.nr) * (depth - 1)
+    return Lookup("float32", rows.shape, panels, start, (*rows.strides[:-1], blocking.nr))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
 
-from gepass.backends.native.cpu import Blocking
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.fusion.bodies import bodies, targets
 from gepass.backends.native.fusion.contractions import Panels
 from gepass.backends.native.fusion.inlining import Body
@@ -17,6 +17,7 @@ from gepass.backends.native.trace.primitives import (
     Contraction,
     Feed,
     Reshape,
+    Rounded,
     Scan,
     Value,
     Weight,
@@ -24,7 +25,7 @@ from gepass.backends.native.trace.primitives import (
 )
 from gepass.backends.native.trace.tracer import Trace
 
-Group = Body | MatMulBody | Scan
+Group = Body | MatMulBody | Scan | Rounded
 """What becomes one task."""
 
 
@@ -36,9 +37,10 @@ class Fusion:
     """Writers come before their readers. What else they read is a feed or a constant."""
 
 
-def fuse(trace: Trace, blocking: Blocking, *, fold: bool) -> Fusion:
-    wanted = [*trace.outputs, *[flag for flag, _ in trace.faults]]
-    memory = Memory(wanted, blocking, fold=fold)
+def fuse(trace: Trace, cpu: Cpu, *, fold: bool) -> Fusion:
+    wanted = [trace.updates.get(at, output) for at, output in enumerate(trace.outputs)]
+    wanted += [flag for flag, _ in trace.faults]
+    memory = Memory(wanted, cpu, fold=fold)
     results: dict[Value, None] = {}
     for value in wanted:
         is_copy = value in results or isinstance(value, Feed | Weight)
@@ -79,7 +81,7 @@ def _groups(value: Value, memory: Memory) -> Iterator[Group]:
         yield matmul_body(value, memory.fused[value], memory)
     elif isinstance(value, Contraction):
         yield matmul_body(value, memory.alone(value), memory)
-    elif isinstance(value, Scan):
+    elif isinstance(value, Scan | Rounded):
         memory.stored.add(flat(value.source))
         yield value
     else:
@@ -88,6 +90,6 @@ def _groups(value: Value, memory: Memory) -> Iterator[Group]:
 
 
 def _accessed(group: Group) -> list[Value]:
-    if isinstance(group, Scan):
+    if isinstance(group, Scan | Rounded):
         return [flat(group.source)]
     return [access.value for access in group.accesses if access.value]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import struct
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+import numpy as np
 from attrs import define, field, frozen
 
 from gepass.backends.native.fusion import indexing
@@ -13,7 +13,6 @@ from gepass.backends.native.fusion.indexing import Affine, Axis, Domain, Index, 
 from gepass.backends.native.fusion.instructions import Instruction, Stride
 from gepass.backends.native.fusion.memory import Memory
 from gepass.backends.native.trace.primitives import (
-    FLOATS,
     Apply,
     Concat,
     Literal,
@@ -274,7 +273,6 @@ class Inliner:
 
 def _bits(literal: Literal) -> int:
     """As a float, NaN would equal nothing, and -0 would equal 0."""
-    if literal.dtype not in FLOATS:
-        return int(literal.number)
-    packed = struct.pack("<f" if literal.dtype == "float32" else "<d", literal.number)
-    return int.from_bytes(packed, "little", signed=True)
+    with np.errstate(over="ignore"):
+        number = np.array(literal.number).astype(literal.dtype)
+    return int(number.view(f"i{number.itemsize}"))

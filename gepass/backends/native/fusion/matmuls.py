@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -12,21 +13,36 @@ from gepass.backends.native.fusion.contractions import Attention, Fused, PackedM
 from gepass.backends.native.fusion.indexing import Domain, Split
 from gepass.backends.native.fusion.inlining import Access, Body, Tiles
 from gepass.backends.native.fusion.memory import Memory
-from gepass.backends.native.trace.primitives import Reshape, Value, View, flat
+from gepass.backends.native.trace.primitives import BYTES, Contraction, Reshape, Value, View, flat
+from gepass.ir.sizes import is_one, same
+
+_FEW_QUERIES = 8
+
+
+class Located(NamedTuple):
+    """Matrices that a microkernel reads from memory, by their strides."""
+
+    access: Access
+    domain: Domain
+
+    def is_dense(self, axis: int) -> bool:
+        loop = self.domain.axes[axis]
+        return is_one(loop.size) or self.access.stride_along(loop) == "unit"
 
 
 @frozen
 class MatMulBody:
     fused: Fused
-    left: Access
-    """The microkernel reads the left operand from memory, by its strides."""
-    left_domain: Domain
+    left: Located
     nests: Mapping[str, Body]
     """By role, in the order in which they run."""
+    in_place: Sequence[Located] = ()
+    """An attention's keys and values, if no nests copy them."""
 
     @property
     def accesses(self) -> list[Access]:
-        return [self.left, *[access for nest in self.nests.values() for access in nest.accesses]]
+        located = [each.access for each in (self.left, *self.in_place)]
+        return located + [access for nest in self.nests.values() for access in nest.accesses]
 
 
 def matmul_body(value: Value, fused: Fused, memory: Memory) -> MatMulBody:
@@ -37,24 +53,44 @@ def matmul_body(value: Value, fused: Fused, memory: Memory) -> MatMulBody:
     first, last = first_of(fused), fused.contractions[-1]
     [(result, target, own)] = targets(value, memory)
     [epilogue] = bodies(result, target, memory, own=own, tiles=Tiles(fused.contractions))
-    nests = {}
+    left = _locate(first.left, memory)
+    # A transposed one is read once for each block of columns, so it pays to transpose it first.
+    must_be_dense = isinstance(fused, PackedMatMul) or first.shape[-1] > memory.cpu.blocking.nc
+    if (must_be_dense and not left.is_dense(-1)) or first.left.dtype in (*BYTES, "int16"):
+        memory.stored.add(flat(first.left))
+        left = _locate(first.left, memory)
+    assert left.access.value is not None
+    memory.stored.add(left.access.value)
+    nests, in_place = {}, []
     if isinstance(fused, Attention):
-        values = into_tile(last.right, Tiles())
-        softmax = into_tile(last.left, Tiles([first], fused.reductions), own=True)
-        nests = {"keys": into_tile(first.right, Tiles()), "values": values, "softmax": softmax}
+        in_place = _in_place(left, first, last, memory)
+        if not in_place:
+            values = into_tile(last.right, Tiles())
+            nests = {"keys": into_tile(first.right, Tiles()), "values": values}
+        nests["softmax"] = into_tile(last.left, Tiles([first], fused.reductions), own=True)
     elif not isinstance(fused, PackedMatMul):
         nests = {"prologue": into_tile(last.right, Tiles())}
-    left, domain = _locate(first.left, memory)
-    is_transposed = left.stride_along(domain.axes[-1]) == "any"
-    if is_transposed and first.shape[-1] > memory.blocking.nc:
-        # It is read once for each block of columns, so it pays to transpose it first.
-        memory.stored.add(first.left)
-        left, domain = _locate(first.left, memory)
-    return MatMulBody(fused, left, domain, {**nests, "epilogue": epilogue})
+    return MatMulBody(fused, left, {**nests, "epilogue": epilogue}, in_place)
 
 
-def _locate(matrices: Value, memory: Memory) -> tuple[Access, Domain]:
-    """The strides of a left operand in memory. It is stored itself if it has none as a view."""
+def _in_place(
+    queries: Located, scores: Contraction, second: Contraction, memory: Memory
+) -> list[Located]:
+    """The keys and values, if they are in memory already, each head's vectors lying dense."""
+    keys, values = (_locate(each.right, memory) for each in (scores, second))
+    sizes = scores.left.shape[-1], second.shape[-1]
+    suits = (
+        all(each.access.value and each.access.value in memory for each in (keys, values))
+        and all(isinstance(size, int) and size % memory.cpu.lanes == 0 for size in sizes)
+        and (queries.is_dense(-1) and keys.is_dense(-2) and values.is_dense(-1))
+        and not same(scores.shape[-2], scores.shape[-1])
+        and scores.shape[-2] <= _FEW_QUERIES
+    )
+    return [keys, values] if suits else []
+
+
+def _locate(matrices: Value, memory: Memory) -> Located:
+    """In the memory of the nearest value that they are a view of. That may be themselves."""
     domain = Domain.by_rows(matrices.shape, axes=2)
     value, index = matrices, domain.index
     while isinstance(value, View | Reshape) and value not in memory:
@@ -72,5 +108,4 @@ def _locate(matrices: Value, memory: Memory) -> tuple[Access, Domain]:
         else:
             break
     stored = value if value in memory else flat(value)
-    memory.stored.add(stored)
-    return Access.at(stored, indexing.flattened(value.shape, index)), domain
+    return Located(Access.at(stored, indexing.flattened(value.shape, index)), domain)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gepass.backends.native.cpu import Blocking
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.formats import FLOAT32
 from gepass.backends.native.fusion.contractions import (
     Attention,
@@ -26,9 +26,9 @@ from gepass.backends.native.trace.primitives import (
     Feed,
     Lookup,
     MatMul,
-    Ramp,
     Reduce,
     Reshape,
+    Rounded,
     Scan,
     Value,
     View,
@@ -37,6 +37,7 @@ from gepass.backends.native.trace.primitives import (
     ancestry,
     flat,
     is_broadcast,
+    is_fixed,
 )
 from gepass.ir.sizes import agree, concrete, is_one, same
 
@@ -78,10 +79,10 @@ def is_permutation(value: Value) -> bool:
 
 
 class Memory:
-    def __init__(self, outputs: Sequence[Value], blocking: Blocking, *, fold: bool) -> None:
+    def __init__(self, outputs: Sequence[Value], cpu: Cpu, *, fold: bool) -> None:
         """Without `fold`, only weights count as constant: that is how the others are computed."""
         self._values = ancestry(outputs)
-        self.blocking = blocking
+        self.cpu = cpu
         self.stored = set(outputs)
         """The costs choose these. Inlining adds any that a body has had to load."""
         self.fused: dict[Value, Fused] = {}
@@ -94,7 +95,7 @@ class Memory:
             for source in dict.fromkeys(value.sources):
                 self._readers[source].append(value)
             if isinstance(value, Weight) or (
-                fold and self.constant.issuperset(value.sources) and _is_fixed(value)
+                fold and self.constant.issuperset(value.sources) and is_fixed(value)
             ):
                 self.constant.add(value)
         for value in reversed(self._values):
@@ -131,10 +132,11 @@ class Memory:
                         view.shape == table.shape[::-1]
                         and isinstance(matmul, MatMul)
                         and matmul.right is view
+                        and matmul.format == FLOAT32
                         and matmul in self._taken
                         and self.fused[self._taken[matmul]] == PackedMatMul((matmul,))
                     ):
-                        return from_panels(lookup, matmul, self.blocking)
+                        return from_panels(lookup, matmul, self.cpu.blocking)
         return None
 
     def _fuse(self, contraction: Contraction) -> None:
@@ -247,7 +249,8 @@ class Memory:
     def _use(self, value: Value, reader: Value, use: _Use) -> _Use:
         if isinstance(reader, Contraction):
             return _Use((reader, value), in_window=True, needs_memory=value is reader.left)
-        if isinstance(reader, Scan) or (isinstance(reader, Lookup) and value is reader.table):
+        is_table = isinstance(reader, Lookup) and value is reader.table
+        if is_table or isinstance(reader, Scan | Rounded):
             return _Use((reader, value), needs_memory=True)
         site = use.site
         if isinstance(site, tuple) and isinstance(reader, View | Concat):
@@ -263,7 +266,7 @@ class Memory:
     def _is_stored(self, value: Value, use: _Use, costly: bool) -> bool:
         if not value.sources or not value.size:
             return False
-        if isinstance(value, Contraction | Scan) or use.height > _MAX_HEIGHT:
+        if isinstance(value, Contraction | Scan | Rounded) or use.height > _MAX_HEIGHT:
             return True
         if isinstance(value, View | Reshape):
             return False
@@ -281,21 +284,6 @@ def _merged(uses: Sequence[_Use]) -> _Use:
     sites, repeated, in_window, needs_memory, heights = zip(*uses, strict=True)
     site = sites[0] if len(set(sites)) == 1 else None
     return _Use(site, any(repeated), any(in_window), any(needs_memory), max(heights))
-
-
-def _is_fixed(value: Value) -> bool:
-    numbers = list(value.shape)
-    if isinstance(value, View):
-        numbers += [
-            size for start, steps in value.index_map for size in (start, *dict(steps).values())
-        ]
-    elif isinstance(value, Ramp):
-        numbers += value.start, value.step
-    elif isinstance(value, Convolution):
-        numbers.append(value.window.padding)
-    elif isinstance(value, Feed):
-        return False
-    return all(isinstance(number, int) for number in numbers)
 
 
 def _is_aligned(value: Value, reader: Value) -> bool:

@@ -12,7 +12,7 @@ from gepass.backends.native.fusion.groups import Fusion
 from gepass.backends.native.fusion.indexing import reach
 from gepass.backends.native.fusion.inlining import Access
 from gepass.backends.native.schedule.constants import Array, Constants
-from gepass.backends.native.trace.primitives import Feed, Value
+from gepass.backends.native.trace.primitives import Feed, Update, Value
 from gepass.ir.sizes import Size, concrete, greatest, round_up
 
 WORKSPACE = 0
@@ -44,7 +44,7 @@ class Buffers:
         self._first_constant = 1 + feeds + outputs
         self._buffers = {value: Buffer(value) for value in fusion.groups}
         for slot, value in enumerate(fusion.results[:outputs], 1 + feeds):
-            self._buffers[value].slot = slot
+            self._buffers[value].slot = 1 + value.position if isinstance(value, Update) else slot
         for start, flag in enumerate(fusion.results[outputs:]):
             self._buffers[flag].start = start
 

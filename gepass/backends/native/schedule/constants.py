@@ -11,8 +11,9 @@ from attrs import fields
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from gepass.backends.native.cpu import Blocking
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.formats.base import WORD
+from gepass.backends.native.trace.ops.table import read_constant
 from gepass.backends.native.trace.primitives import (
     Concat,
     Literal,
@@ -23,7 +24,6 @@ from gepass.backends.native.trace.primitives import (
     Weight,
     ancestry,
 )
-from gepass.backends.native.trace.tracer import read_constant
 from gepass.ir.sizes import concrete
 
 Array = NDArray[Any]
@@ -33,10 +33,8 @@ _LINE = 64
 class Constants:
     """A weight is read when it is needed, and only the form that the code reads is kept."""
 
-    def __init__(
-        self, weight_bytes: int, blocking: Blocking, compute: Callable[[Value], Array]
-    ) -> None:
-        self.blocking = blocking
+    def __init__(self, weight_bytes: int, cpu: Cpu, compute: Callable[[Value], Array]) -> None:
+        self.cpu, self.blocking = cpu, cpu.blocking
         self._compute = compute
         self._arrays: dict[Hashable, Array] = {}
         self._identities: dict[Hashable, int] = {}
@@ -54,7 +52,9 @@ class Constants:
         weight_format = matmuls[0].format
         key = (weight_format, *[self._identity(each.right) for each in matmuls])
         if key not in self._arrays:
-            matrices = [weight_format.pack(each.right, self._evaluate) for each in matmuls]
+            matrices = [
+                weight_format.pack(each.right, self._evaluate, self.cpu) for each in matmuls
+            ]
             self._arrays[key] = self._in_panels(matrices)
         return self._arrays[key]
 
@@ -88,7 +88,7 @@ class Constants:
             case Weight():
                 return read_constant(value.tensor)
             case Literal():
-                return np.full(shape, value.number, value.dtype)
+                return np.broadcast_to(np.array(value.number).astype(value.dtype), shape)
             case Reshape():
                 return self._evaluate(value.source).reshape(shape)
             case Concat():

@@ -17,8 +17,8 @@ from gepass.backends.native.fusion.contractions import (
     StreamedMatMul,
     first_of,
 )
-from gepass.backends.native.fusion.matmuls import MatMulBody
-from gepass.backends.native.schedule.buffers import Buffer, Buffers
+from gepass.backends.native.fusion.matmuls import Located, MatMulBody
+from gepass.backends.native.schedule.buffers import Buffer, Buffers, item_bytes
 from gepass.backends.native.schedule.loops import LoopNest, listed, merged, row_bytes
 from gepass.backends.native.schedule.nests import Routine
 from gepass.backends.native.schedule.records import (
@@ -50,42 +50,48 @@ def matmul_task(output: Buffer, body: MatMulBody, buffers: Buffers, threads: int
             return StreamedTask(output, body, buffers, threads)
         case DirectConvolution(convolutions):
             return ConvolutionTask(output, body, buffers, threads, convolutions[0].window)
+        case Attention() if body.in_place:
+            return InPlaceAttentionTask(output, body, buffers)
         case Attention():
             return AttentionTask(output, body, buffers, threads)
 
 
+class _Place:
+    """A `Located` operand, with its buffer."""
+
+    def __init__(self, located: Located, buffers: Buffers) -> None:
+        buffer = buffers.checked(located.access)
+        assert buffer is not None
+        self.buffer, (self._access, self._domain) = buffer, located
+
+    def record(self) -> Record:
+        *batch, row, column = self._domain.axes
+        strides, each = self._access.strides, WORD // item_bytes(self.buffer.value.dtype)
+        loops = merged(batch, [self._access])
+        record = Record()
+        record += self.buffer.address(self._access.offset)
+        record += (strides.get(row, 0) // each, strides.get(column, 0), len(loops), *listed(loops))
+        return record
+
+
 class ContractionTask(Task):
-    """What the four kinds share: a left operand that lies in memory, and blocks of rows."""
+    """What all kinds share: a left operand that lies in memory, and blocks of rows."""
 
     format: WeightFormat = FLOAT32
 
     def __init__(self, output: Buffer, body: MatMulBody, buffers: Buffers) -> None:
-        left = buffers.checked(body.left)
-        assert left is not None
+        self._left = _Place(body.left, buffers)
+        self._in_place = [_Place(each, buffers) for each in body.in_place]
         nests = {role: LoopNest(nest, buffers) for role, nest in body.nests.items()}
-        super().__init__(output, nests, left)
+        super().__init__(output, nests, *[each.buffer for each in (self._left, *self._in_place)])
         self._blocking, first = buffers.constants.blocking, first_of(body.fused)
-        self._left, self._domain = body.left, body.left_domain
-        self._left_buffer = left
         *batch, self.rows, self.columns = first.shape
         self.batch, self._depth = product(batch), first.right.shape[-2]
 
     def _record(self, own: type[IntEnum]) -> Record:
-        *batch, row, depth = self._domain.axes
-        slot, offset = self._left_buffer.address(self._left.offset)
-        loops = merged(batch, [self._left])
         record = Record(TaskField, MatMulField, own)
-        record.set(
-            {
-                MatMulField.GROUPS: ceil_div(self._depth, self.format.group_size),
-                MatMulField.LEFT_SLOT: slot,
-                MatMulField.LEFT_OFFSET: offset,
-                MatMulField.LEFT_ROW_STRIDE: self._left.strides.get(row, 0),
-                MatMulField.LEFT_DEPTH_STRIDE: self._left.strides.get(depth, 0),
-                MatMulField.BATCH_RANK: len(loops),
-            }
-        )
-        record.attach(MatMulField.BATCH_AXES, listed(loops))
+        record[MatMulField.GROUPS] = ceil_div(self._depth, self.format.group_size)
+        record.attach(MatMulField.LEFT, self._left.record())
         return record
 
     def _share_rows(self, units: int, most: Size) -> None:
@@ -112,13 +118,18 @@ class PackedTask(ContractionTask):
         nc = self.block_columns = self._blocking.nc
         self._share_rows(2 * threads, self._blocking.mc)
         self._tile = self.nests["epilogue"].scratch(nc)
-        self.scratch = self._tile + self.block_rows * nc * self._matrices * WORD
+        self._widened = self.scratch = self._tile + self.block_rows * nc * self._matrices * WORD
+        words = self.format.group_size if self.format.widens else self.format.weights.words
+        self._kc = max(1, self._blocking.kc // words)
+        if self.format.widens:
+            self.scratch += self._kc * words * self._blocking.nr * WORD
         self.cost = (self.rows + _WEIGHT_COST) * self.columns * self._depth * self._matrices
 
     def _own_fields(self) -> Record:
         record = self._record(PackedField)
         record.set({PackedField.PANELS_SLOT: self._slot, PackedField.MATRICES: self._matrices})
-        record[PackedField.TILE] = self._tile
+        record.set({PackedField.TILE: self._tile, PackedField.WIDENED: self._widened})
+        record[PackedField.KC] = self._kc
         record.attach(TaskField.NEST, self.nests["epilogue"].record())
         return record
 
@@ -168,7 +179,7 @@ class _Operand:
 
 
 class StreamedTask(ContractionTask):
-    routine = Routine(FLOAT32, "streamed_matmul")
+    routine = Routine("streamed", "streamed_matmul")
 
     def __init__(
         self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int, halo: int = 0
@@ -194,7 +205,7 @@ class StreamedTask(ContractionTask):
 
 
 class ConvolutionTask(StreamedTask):
-    routine = Routine(FLOAT32, "convolution")
+    routine = Routine("streamed", "convolution")
 
     def __init__(
         self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int, window: Window
@@ -213,7 +224,7 @@ class ConvolutionTask(StreamedTask):
 class AttentionTask(ContractionTask):
     """A unit has whole rows of the scores, since the reductions need them."""
 
-    routine = Routine(FLOAT32, "attention")
+    routine = Routine("streamed", "attention")
 
     def __init__(self, output: Buffer, body: MatMulBody, buffers: Buffers, threads: int) -> None:
         super().__init__(output, body, buffers)
@@ -231,4 +242,33 @@ class AttentionTask(ContractionTask):
         record = self._record(AttentionField)
         record.attach(AttentionField.KEYS, self._keys.record())
         record.attach(AttentionField.VALUES, self._values.record())
+        return record
+
+
+class InPlaceAttentionTask(ContractionTask):
+    """A unit is one matrix of the batch."""
+
+    routine = Routine("streamed", "attention_in_place")
+
+    def __init__(self, output: Buffer, body: MatMulBody, buffers: Buffers) -> None:
+        super().__init__(output, body, buffers)
+        self.block_rows, self.block_columns = self.rows, self.columns
+        self._widths = self.columns, body.fused.contractions[0].shape[-1]
+        nests = list(zip(self.nests.values(), self._widths, strict=True))
+        self._tiles = [greatest(*[nest.scratch(width) for nest, width in nests])]
+        for width in self._widths:
+            self._tiles.append(self._tiles[-1] + self.rows * row_bytes(width * WORD))
+        self.scratch = self._tiles[-1]
+        read = self.batch * self.columns * (self._depth + self._widths[1])
+        self.cost = read * (self.rows + _WEIGHT_COST) + sum(x.rows * x.cost for x, _ in nests)
+
+    def _own_fields(self) -> Record:
+        record = self._record(AttentionField)
+        for at, (pointer, nest) in enumerate(zip(AttentionField, self.nests.values(), strict=True)):
+            operand, width = Record(OperandField), self._widths[at]
+            operand.set({OperandField.WIDTH: width, OperandField.TILE: self._tiles[at]})
+            operand[OperandField.TILE_STRIDE] = row_bytes(width * WORD) // WORD
+            operand.attach(OperandField.PROLOGUE, self._in_place[at].record())
+            operand.attach(OperandField.EPILOGUE, nest.record())
+            record.attach(pointer, operand)
         return record

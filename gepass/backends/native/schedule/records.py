@@ -34,6 +34,7 @@ class StageField(IntEnum):
 
     LENGTH = 0
     UNITS = 1
+    COST = 2
 
 
 class TaskField(IntEnum):
@@ -54,12 +55,18 @@ class MatMulField(IntEnum):
 
     GROUPS = len(TaskField)
     """The length of K, in the groups of the weight format."""
-    LEFT_SLOT = auto()
-    LEFT_OFFSET = auto()
-    LEFT_ROW_STRIDE = auto()
-    LEFT_DEPTH_STRIDE = auto()
+    LEFT = auto()
+    """The position of a record of `PlaceField`s."""
+
+
+class PlaceField(IntEnum):
+    """Where a batch of matrices lies in memory. Strides count words. The batch's axes follow."""
+
+    SLOT = 0
+    OFFSET = auto()
+    ROW_STRIDE = auto()
+    COLUMN_STRIDE = auto()
     BATCH_RANK = auto()
-    BATCH_AXES = auto()
 
 
 class PackedField(IntEnum):
@@ -68,6 +75,10 @@ class PackedField(IntEnum):
     """How many right operands share the left one."""
     TILE = auto()
     """Where the block of the result lies in scratch memory."""
+    WIDENED = auto()
+    """And where a part of a panel does, as float32."""
+    KC = auto()
+    """The most groups in such a part."""
 
 
 class StreamedField(IntEnum):
@@ -91,6 +102,7 @@ class OperandField(IntEnum):
     """A right operand that a nest writes into scratch memory, a block at a time."""
 
     PROLOGUE = 0
+    """For an operand that is read in place, its `PlaceField`s instead."""
     EPILOGUE = auto()
     SHARED = auto()
     """How many matrices in a row of the batch have the same operand."""
@@ -101,8 +113,8 @@ class OperandField(IntEnum):
     TILE_STRIDE = auto()
 
 
-class ScanField(IntEnum):
-    """A unit is one matrix, which is summed down its rows."""
+class MapField(IntEnum):
+    """A task that reads one dense buffer, and writes another."""
 
     SOURCE_SLOT = 8
     SOURCE_OFFSET = 9

@@ -13,9 +13,9 @@ from gepass.backends.native.schedule.constants import Array, Constants
 from gepass.backends.native.schedule.loops import LoopNest
 from gepass.backends.native.schedule.matmuls import matmul_task
 from gepass.backends.native.schedule.records import Header, Record, StageField
-from gepass.backends.native.schedule.tasks import LoopTask, ScanTask, Task, buffers_of
-from gepass.backends.native.trace.primitives import Scan, flat
-from gepass.ir.sizes import Size, greatest, round_up
+from gepass.backends.native.schedule.tasks import LoopTask, RoundTask, ScanTask, Task, buffers_of
+from gepass.backends.native.trace.primitives import Rounded, Scan, Update, flat
+from gepass.ir.sizes import Size, greatest, least, round_up
 
 
 @frozen
@@ -48,7 +48,7 @@ def schedule(
     stages = _staged(tasks)
     scratch = round_up(greatest(0, *[task.scratch for task in tasks]), LINE)
     first = round_up(len(fusion.results) - outputs, LINE)
-    temporary = fusion.groups.keys() - fusion.results
+    temporary = {x for x in fusion.groups if not isinstance(x, Update)}.difference(fusion.results)
     live = [[x for x in buffers_of(stage) if x.value in temporary] for stage in stages]
     workspace = plan_workspace(live, first + scratch * threads)
     table, placed = Record(Header), []
@@ -60,6 +60,7 @@ def schedule(
             record += task.record()
         units = sum([task.units for task in stage])
         record.set({StageField.LENGTH: len(record), StageField.UNITS: units})
+        record[StageField.COST] = least(sum([task.cost for task in stage]), 2**63 - 1)
         table += record
     return Schedule(table, placed, buffers.arrays, workspace, sum(x.cost for x in tasks))
 
@@ -69,6 +70,8 @@ def _task(output: Buffer, group: Group, buffers: Buffers, threads: int) -> Task:
         return matmul_task(output, group, buffers, threads)
     if isinstance(group, Scan):
         return ScanTask(output, group, buffers.of(flat(group.source)))
+    if isinstance(group, Rounded):
+        return RoundTask(output, group, buffers.of(flat(group.source)))
     return LoopTask(output, LoopNest(group, buffers))
 
 

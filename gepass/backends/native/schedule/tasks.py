@@ -11,11 +11,11 @@ from gepass.backends.native.schedule.nests import Routine
 from gepass.backends.native.schedule.records import (
     BLOCK,
     TRANSPOSED_ROWS,
+    MapField,
     Record,
-    ScanField,
     TaskField,
 )
-from gepass.backends.native.trace.primitives import Scan, Value
+from gepass.backends.native.trace.primitives import Rounded, Scan, Value
 from gepass.ir.sizes import Size, ceil_div, greatest, least, product, round_up
 
 UNIT_COST = 1 << 17
@@ -90,22 +90,41 @@ class LoopTask(Task):
         return record
 
 
-class ScanTask(Task):
-    def __init__(self, output: Buffer, scan: Scan, source: Buffer) -> None:
+class MapTask(Task):
+    """A library routine that computes a value from one dense buffer."""
+
+    def __init__(self, output: Buffer, source: Buffer) -> None:
         super().__init__(output, {}, source)
         self._source = source
-        self.values.append(scan)
+        self.values.append(output.value)
+
+    def _own_fields(self) -> Record:
+        record = Record(TaskField)
+        record += (*self._source.address(0), *self.output.address(0))
+        assert len(record) == len(TaskField) + len(MapField)
+        return record
+
+
+class ScanTask(MapTask):
+    """A unit is one matrix, which is summed down its rows."""
+
+    def __init__(self, output: Buffer, scan: Scan, source: Buffer) -> None:
+        super().__init__(output, source)
         self.routine = Routine("scans", scan.dtype)
         self.batch = product(scan.shape[: scan.axis])
         self.rows = self.block_rows = scan.shape[scan.axis]
         self.columns = self.block_columns = product(scan.shape[scan.axis + 1 :])
         self.cost = scan.size * 16
 
-    def _own_fields(self) -> Record:
-        record = Record(TaskField)
-        record += (*self._source.address(0), *self.output.address(0))
-        assert len(record) == len(TaskField) + len(ScanField)
-        return record
+
+class RoundTask(MapTask):
+    def __init__(self, output: Buffer, rounded: Rounded, source: Buffer) -> None:
+        super().__init__(output, source)
+        self.routine = Routine(rounded.format, "round")
+        self.columns = self.block_columns = rounded.format.group_size
+        self.rows = rounded.source.size // self.columns
+        self.block_rows = ceil_div(UNIT_COST, 16 * self.columns)
+        self.cost = rounded.source.size * 16
 
 
 def buffers_of(tasks: Iterable[Task]) -> list[Buffer]:

@@ -90,7 +90,8 @@ class SizeArithmetic:
         return self._known[wanted]
 
     def _checked(self, value: Value) -> list[Size]:
-        if max(map(concrete, (value.size, *value.shape))) > _MAX_ELEMENTS:
+        largest = max(map(concrete, (value.size, *value.shape)))
+        if largest > _MAX_ELEMENTS or value.dtype not in _LIMITS:
             raise _NoFormulaError
         shape = [fixed(size) for size in value.shape]
         limit, result = _LIMITS[value.dtype], []

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from gepass.ir import Tensor
 from gepass.ir.sizes import Shape, Size, agree, concrete, is_one, product, same
@@ -19,6 +19,10 @@ FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 TYPES = (*NUMBERS, "bool")
+HALVES = ("float16", "bfloat16")
+BYTES = ("int8", "uint8")
+STORED = (*TYPES, *HALVES, *BYTES)
+"""Values of the narrow types are only moved and cast. Arithmetic is done in `TYPES`."""
 
 _PREDICATES = frozenset({"eq", "ne", "lt", "le"})
 
@@ -143,6 +147,22 @@ class Scan(Derived):
 
 
 @define(eq=False)
+class Rounded(Derived):
+    """A matmul's left operand, rounded to int8 group by group, in the words that `format` reads."""
+
+    format: WeightFormat
+
+
+@define(eq=False)
+class Update(Derived):
+    """The memory of a feed, after `source` has been written into it at `start` along an axis."""
+
+    position: int
+    axis: int
+    start: Size
+
+
+@define(eq=False)
 class Concat(Value):
     parts: tuple[Value, ...]
     axis: int
@@ -235,7 +255,32 @@ def apply(op: str, *operands: Value | float, dtype: str | None = None) -> Value:
 
 
 def cast(value: Value, dtype: str) -> Value:
-    return value if value.dtype == dtype else apply("cast", value, dtype=dtype)
+    if value.dtype == dtype:
+        return value
+    if value.dtype in (*HALVES, "uint8"):
+        wide = "int32" if value.dtype == "uint8" else "float32"
+        if isinstance(value, Literal):
+            return cast(Literal(wide, value.shape, value.number), dtype)
+        return cast(apply(f"from_{value.dtype}", value, dtype=wide), dtype)
+    if dtype in HALVES:
+        return narrow_form(value, dtype) or apply(
+            f"to_{dtype}", cast(value, "float32"), dtype=dtype
+        )
+    return apply("cast", value, dtype=dtype)
+
+
+def narrow_form(value: Value, *dtypes: str) -> Value | None:
+    """The same numbers in one of these types, if they were only widened from it and moved."""
+    if isinstance(value, View | Reshape) and (source := narrow_form(value.source, *dtypes)):
+        return evolve(value, dtype=source.dtype, source=source)
+    if isinstance(value, Apply) and value.op in [f"from_{dtype}" for dtype in dtypes]:
+        return value.operands[0]
+    return None
+
+
+def clamp(x: Value, low: Value | float, high: Value | float) -> Value:
+    raised = where(x < low, low, x)
+    return where(raised > high, high, raised)
 
 
 def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> Value:
@@ -357,3 +402,24 @@ def ancestry(values: Iterable[Value]) -> list[Value]:
                 found.add(source)
                 pending.append(source)
     return sorted(found, key=lambda value: value.serial)
+
+
+def is_constant(*values: Value) -> bool:
+    """Whether they are the same in every launch."""
+    return all(map(is_fixed, ancestry(values)))
+
+
+def is_fixed(value: Value) -> bool:
+    """Whether it is constant if its sources are."""
+    numbers = list(value.shape)
+    if isinstance(value, View):
+        numbers += [
+            size for start, steps in value.index_map for size in (start, *dict(steps).values())
+        ]
+    elif isinstance(value, Ramp):
+        numbers += value.start, value.step
+    elif isinstance(value, Convolution):
+        numbers.append(value.window.padding)
+    elif isinstance(value, Feed | Update):
+        return False
+    return all(isinstance(number, int) for number in numbers)

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from attrs import define, field
 from numpy.typing import NDArray
 
+from gepass.backends.native.cpu import Cpu
 from gepass.backends.native.guards import Guards
 from gepass.backends.native.trace.arithmetic import SizeArithmetic
 from gepass.backends.native.trace.ops import OPS, Call
+from gepass.backends.native.trace.ops.table import NIBBLES, read_constant
 from gepass.backends.native.trace.primitives import (
+    HALVES,
     Feed,
     Literal,
     ShapeError,
+    Update,
     Value,
+    View,
     Weight,
     ancestry,
+    cast,
+    crop,
     next_serial,
     reduce,
+    resized,
 )
+from gepass.engines.executable import Extension
 from gepass.ir import Kernel, Node, Tensor
 from gepass.ir.sizes import Size
 from gepass.support.diagnostics import LaunchError
@@ -46,6 +55,9 @@ class Trace:
     dims: dict[Size, str] = field(factory=dict)
     """The model's names for the feeds' dimensions."""
 
+    updates: dict[int, Update] = field(factory=dict)
+    """By position, the outputs that are not written, since they lie in the memory of a feed."""
+
     def node_of(self, value: Value) -> Node:
         return self.nodes[min(bisect.bisect(self.ends, value.serial), len(self.nodes) - 1)]
 
@@ -61,11 +73,33 @@ def value_feeds(kernel: Kernel) -> tuple[int, ...]:
     return tuple(at for at, feed in enumerate(kernel.feeds) if feed in shaping)
 
 
+def extensions(kernel: Kernel) -> list[Extension]:
+    """The outputs that may only extend a feed, each feed at most once."""
+    feeds, outputs = ({x: at for at, x in enumerate(xs)} for xs in (kernel.feeds, kernel.outputs))
+    found: dict[Tensor, Extension] = {}
+    for node in kernel.members:
+        op = OPS[node.domain, node.op]
+        for source, target, axis in op.extends(node) if op.extends else ():
+            past = node.inputs[source] if source < len(node.inputs) else None
+            present = node.outputs[target] if target < len(node.outputs) else None
+            if past in feeds and present in outputs and not (op.widens and past.dtype in HALVES):
+                found.setdefault(past, Extension(feeds[past], outputs[present], axis))
+    return list(found.values())
+
+
 class Tracer:
     def __init__(
-        self, kernel: Kernel, feeds: Sequence[NDArray[Any]], symbols: Guards, compute: Compute
+        self,
+        kernel: Kernel,
+        feeds: Sequence[NDArray[Any]],
+        symbols: Guards,
+        compute: Compute,
+        cpu: Cpu,
     ) -> None:
-        self._kernel = kernel
+        self._kernel, self._cpu = kernel, cpu
+        self._shared: dict[Hashable, Any] = {}
+        self._rooms: dict[Tensor | None, tuple[Tensor, Feed]] = {}
+        """By the output that lies in it, with the feed that it extends."""
         self._feeds = feeds
         self._symbols = symbols
         self._compute = compute
@@ -73,10 +107,13 @@ class Tracer:
         self._named: dict[tuple[str, int], Size] = {}
         self._values: dict[Tensor, Value] = {}
 
-    def trace(self, *, exact: bool) -> Trace:
-        """With `exact`, for these shapes alone."""
-        for position, tensor in enumerate(self._kernel.feeds):
+    def trace(self, extended: Sequence[Extension] = (), *, exact: bool) -> Trace:
+        """With `exact`, for these shapes alone. The feeds end with the rooms of `extended`."""
+        tensors = self._kernel.feeds
+        for position, tensor in enumerate(tensors):
             self._values[tensor] = self._feed(tensor, position, exact)
+        for position, (feed, output, axis) in enumerate(extended, len(tensors)):
+            self._add_room(tensors[feed], self._kernel.outputs[output], position, axis)
         dims = {size: dim for (dim, _), size in self._named.items()}
         trace = Trace(nodes=self._kernel.members, dims=dims)
         for node in self._kernel.members:
@@ -92,7 +129,25 @@ class Tracer:
             trace.doubts.update(f"{named}: {message}" for _, message in call.doubts)
             trace.ends.append(next_serial())
         trace.outputs = [self._values[tensor] for tensor in self._kernel.outputs]
+        for _, output, _ in extended:
+            present = trace.outputs[output]
+            if not (isinstance(present, View) and isinstance(present.source, Update)):
+                raise LaunchError("an output does not extend its input")
+            trace.updates[output] = present.source
         return trace
+
+    def _add_room(self, tensor: Tensor, present: Tensor, position: int, axis: int) -> None:
+        """From here on, the feed itself gives only its shape."""
+        past, array = self._values[tensor], self._feeds[position]
+        self._symbols.require_rank(position, array.ndim)
+        # One variable for all rooms of one size keeps the table's formulas few.
+        key = ("room", array.shape[axis])
+        if key not in self._shared:
+            self._shared[key] = self._symbols.dimension(position, axis, array.shape[axis])
+        room = Feed(past.dtype, resized(past.shape, axis, self._shared[key]), position)
+        self._symbols.require_shape(position, room.shape)
+        self._rooms[present] = tensor, room
+        self._values[tensor] = crop(room, {axis: (0, 1, past.shape[axis])})
 
     def _feed(self, tensor: Tensor, position: int, exact: bool) -> Value:
         """The graph's shapes are only hints: what is taken from them is checked at each launch."""
@@ -127,7 +182,11 @@ class Tracer:
     def _call(self, node: Node) -> Call:
         op = OPS[node.domain, node.op]
         operands = [None if tensor is None else self._value(tensor) for tensor in node.inputs]
-        call = Call(node, operands, {})
+        if op.widens:
+            operands = [self._widened(x) if x and x.dtype == "float16" else x for x in operands]
+        rooms = [self._rooms[tensor] for tensor in node.outputs if tensor in self._rooms]
+        by_position = {node.inputs.index(past): room for past, room in rooms}
+        call = Call(node, operands, {}, self._cpu, self._shared, by_position)
         for position in op.shape_operands:
             operand = call.optional(position)
             if operand is not None:
@@ -138,10 +197,18 @@ class Tracer:
             if tensor is not None:
                 if any(size > MAX_ELEMENTS for size in (value.size, *value.shape)):
                     raise ShapeError(f"the shape {list(value.shape)} is too large")
+                if (value.dtype, tensor.dtype) == ("float32", "float16"):
+                    value = cast(value, "float16")
                 if value.dtype != tensor.dtype:
                     raise ShapeError(f"it gives {value.dtype} where the graph says {tensor.dtype}")
                 self._values[tensor] = value
         return call
+
+    def _widened(self, value: Value) -> Value:
+        if value not in self._shared:
+            self._shared[value] = cast(value, "float32")
+        wide: Value = self._shared[value]
+        return wide
 
     def _numbers(self, value: Value) -> list[Any]:
         if len(value.shape) > 1:
@@ -162,13 +229,7 @@ class Tracer:
 def _constant(tensor: Tensor) -> Value:
     assert tensor.dtype is not None and tensor.shape is not None
     shape = tuple([size for size in tensor.shape if isinstance(size, int)])
+    dtype = NIBBLES.get(tensor.dtype, tensor.dtype)
     if tensor.elements == 1:
-        return Literal(tensor.dtype, shape, read_constant(tensor).item())
-    return Weight(tensor.dtype, shape, tensor)
-
-
-def read_constant(tensor: Tensor) -> NDArray[Any]:
-    array = None if tensor.constant is None else tensor.constant.array()
-    if array is None:
-        raise LaunchError(f'the constant "{tensor.name}" has no value')
-    return array
+        return Literal(dtype, shape, read_constant(tensor).item())
+    return Weight(dtype, shape, tensor)

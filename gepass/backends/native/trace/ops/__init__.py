@@ -2,11 +2,13 @@
 
 from gepass.backends.native.trace.ops import (
     attention,
+    contrib_attention,
     elementwise,
     generators,
     lookups,
     matmuls,
     movement,
+    quantisation,
     reductions,
 )
 from gepass.backends.native.trace.ops.table import OPS, Call
@@ -15,10 +17,12 @@ __all__ = [
     "OPS",
     "Call",
     "attention",
+    "contrib_attention",
     "elementwise",
     "generators",
     "lookups",
     "matmuls",
     "movement",
+    "quantisation",
     "reductions",
 ]

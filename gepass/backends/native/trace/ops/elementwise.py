@@ -7,11 +7,14 @@ import math
 
 import numpy as np
 
-from gepass.backends.native.trace.ops.table import Call, op
+from gepass.backends.native.trace.ops.table import CONTRIB, FLOAT32, Call, op
 from gepass.backends.native.trace.primitives import (
+    BYTES,
     FLOATS,
+    HALVES,
     INTEGERS,
     NUMBERS,
+    STORED,
     TYPES,
     Literal,
     ShapeError,
@@ -19,6 +22,7 @@ from gepass.backends.native.trace.primitives import (
     apply,
     broadcast,
     cast,
+    clamp,
     reshape,
     where,
 )
@@ -51,12 +55,21 @@ def greater(call: Call) -> Value:
     return apply("lt" if call.node.op == "Greater" else "le", call[1], call[0])
 
 
-@op("Identity", TYPES)
+@op("Identity", STORED)
 def same(call: Call) -> Value:
     return call[0]
 
 
-@op("Cast CastLike", TYPES, since=6)
+def _cast_unsupported_reason(node: Node) -> str | None:
+    source, target = str(node.tensors[0].dtype), node.tensors[-1].dtype
+    if "float" in source and target in BYTES:
+        return f"it casts no floats to {target}, which ONNX leaves open outside its range"
+    if source == "float64" and target in HALVES:
+        return f"it would round float64 twice on the way to {target}"
+    return None
+
+
+@op("Cast CastLike", STORED, since=6, unsupported_reason=_cast_unsupported_reason)
 def convert(call: Call) -> Value:
     output = call.node.outputs[0]
     return cast(call[0], output.dtype) if output is not None and output.dtype else call[0]
@@ -145,22 +158,18 @@ def is_inf(call: Call) -> Value:
     return apply("or", apply("eq", call[0], above), apply("eq", call[0], below))
 
 
-def _clamp(x: Value, low: Value | float, high: Value | float) -> Value:
-    raised = where(x < low, low, x)
-    return where(raised > high, high, raised)
-
-
 @op("Clip", NUMBERS, since=6)
 def clip(call: Call) -> Value:
     x = call[0]
-    limits = np.finfo(x.dtype) if x.dtype in FLOATS else np.iinfo(x.dtype)
+    dtype = str(call.node.tensors[0].dtype)
+    limits = np.finfo(dtype) if x.dtype in FLOATS else np.iinfo(dtype)
     bounds: list[Value | float] = []
     for position, name, default in ((1, "min", limits.min), (2, "max", limits.max)):
         bound = call.optional(position)
         if bound is not None and (bound.size != 1 or len(bound.shape) > 1):
             raise ShapeError(f"{name} must be a scalar, and has the shape {list(bound.shape)}")
         bounds.append(call.attr(name, default) if bound is None else reshape(bound, ()))
-    return _clamp(x, *bounds)
+    return clamp(x, *bounds)
 
 
 @op("Relu", NUMBERS)
@@ -204,12 +213,12 @@ def celu(call: Call) -> Value:
 
 @op("HardSigmoid", FLOATS)
 def hard_sigmoid(call: Call) -> Value:
-    return _clamp(call[0] * call.attr("alpha", 0.2) + call.attr("beta", 0.5), 0, 1)
+    return clamp(call[0] * call.attr("alpha", 0.2) + call.attr("beta", 0.5), 0, 1)
 
 
 @op("HardSwish", FLOATS, since=14)
 def hard_swish(call: Call) -> Value:
-    return call[0] * _clamp(call[0] * (1 / 6) + 0.5, 0, 1)
+    return call[0] * clamp(call[0] * (1 / 6) + 0.5, 0, 1)
 
 
 @op("Softplus", FLOATS)
@@ -237,10 +246,20 @@ def swish(call: Call) -> Value:
     return call[0] * apply("sigmoid", call[0] * call.attr("alpha", 1.0))
 
 
+@op("QuickGelu", FLOAT32, domain=CONTRIB)
+def quick_gelu(call: Call) -> Value:
+    return call[0] * apply("sigmoid", call[0] * call.attr("alpha", 1.702))
+
+
 @op("Gelu", FLOATS, since=20)
+@op("Gelu BiasGelu FastGelu", FLOAT32, domain=CONTRIB)
 def gelu(call: Call) -> Value:
-    x = call[0]
-    if call.attr("approximate") == "tanh":
+    x, bias = call[0], call.optional(1)
+    if bias is not None:
+        if bias.shape != x.shape[-1:] or not bias.shape:
+            raise ShapeError(f"the bias {list(bias.shape)} does not fit {list(x.shape)}")
+        x += bias
+    if call.attr("approximate") == "tanh" or call.node.op == "FastGelu":
         curve = apply("tanh", (x * x * 0.044715 + 1) * x * math.sqrt(2 / math.pi))
     else:
         curve = apply("erf", x * math.sqrt(0.5))

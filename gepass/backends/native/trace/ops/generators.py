@@ -10,6 +10,7 @@ from gepass.backends.native.trace.ops.table import Call, op
 from gepass.backends.native.trace.primitives import (
     INTEGERS,
     NUMBERS,
+    STORED,
     TYPES,
     Literal,
     Ramp,
@@ -29,13 +30,13 @@ from gepass.ir.sizes import Size, ceil_div, fixed
 from gepass.targets.onnx.source import node_source
 
 
-@op("Shape", TYPES, reads_data=False)
+@op("Shape", STORED, reads_data=False)
 def shape_of(call: Call) -> Value:
     sizes = call[0].shape[call.attr("start", 0) : call.attr("end")]
     return concat([Ramp("int64", (1,), size) for size in sizes] or [positions(0)], 0)
 
 
-@op("Size", TYPES, reads_data=False)
+@op("Size", STORED, reads_data=False)
 def size_of(call: Call) -> Value:
     return count(call[0].size)
 

@@ -7,7 +7,8 @@ import functools
 from gepass.backends.native.trace.ops.movement import without_axes
 from gepass.backends.native.trace.ops.table import Call, axis_within, op
 from gepass.backends.native.trace.primitives import (
-    TYPES,
+    HALVES,
+    STORED,
     Literal,
     Lookup,
     ShapeError,
@@ -16,10 +17,13 @@ from gepass.backends.native.trace.primitives import (
     cast,
     count,
     crop,
+    narrow_form,
     reshape,
     resized,
+    transposed,
     where,
 )
+from gepass.backends.native.trace.quantised import blocks_of, expanded
 from gepass.ir.sizes import Shape, Size, fixed, product
 
 
@@ -28,19 +32,23 @@ def _strides(shape: Shape) -> Shape:
 
 
 def _offset(call: Call, table: Value, axis: int, indices: Value) -> Value:
-    size = count(table.shape[axis])
-    index = cast(indices, "int64")
-    index = where(index < 0, index + size, index)
-    outside = apply("or", index < 0, apply("le", size, index))
-    call.faults.append((outside, f"an index is out of range for axis {axis}"))
-    return where(outside, 0, index) * count(_strides(table.shape)[axis])
+    def checked() -> Value:
+        size, index = count(table.shape[axis]), cast(indices, "int64")
+        index = where(index < 0, index + size, index)
+        outside = apply("or", index < 0, apply("le", size, index))
+        call.faults.append((outside, f"an index is out of range for axis {axis}"))
+        return where(outside, 0, index)
+
+    index = call.once(("index", indices, table.shape[axis]), checked)
+    return index * count(_strides(table.shape)[axis])
 
 
 def _lookup(table: Value, shape: Shape, offset: Value, strides: Shape) -> Value:
     # An empty table has no element to read. Any index into it has raised a fault.
     if not table.size:
         return Literal(table.dtype, shape, 0)
-    return Lookup(table.dtype, shape, table, offset, strides)
+    narrow = narrow_form(table, *HALVES) or table
+    return cast(Lookup(narrow.dtype, shape, narrow, offset, strides), table.dtype)
 
 
 def take(call: Call, table: Value, axis: int, indices: Value) -> Value:
@@ -53,11 +61,14 @@ def take(call: Call, table: Value, axis: int, indices: Value) -> Value:
     )
 
 
-@op("Gather", TYPES)
+@op("Gather", STORED)
 def gather(call: Call) -> Value:
     table, indices = call[0], call[1]
     axis = axis_within(call.attr("axis", 0), len(table.shape))
     if not (isinstance(indices, Literal) and len(indices.shape) < 2):
+        if len(table.shape) == 2 and not axis and (blocks := blocks_of(transposed(table))):
+            codes, scales, zeros = (take(call, part, 0, indices) for part in blocks.sources)
+            return expanded(codes, scales, zeros, blocks.bits, table.shape[1])
         return take(call, table, axis, indices)
     index, size = int(indices.number), table.shape[axis]
     if indices.size and not -size <= index < size:
@@ -66,7 +77,7 @@ def gather(call: Call) -> Value:
     return picked if indices.shape else without_axes(picked, {axis})
 
 
-@op("GatherElements", TYPES, since=11)
+@op("GatherElements", STORED, since=11)
 def gather_elements(call: Call) -> Value:
     table, indices = call[0], call[1]
     axis = axis_within(call.attr("axis", 0), len(table.shape))
@@ -77,7 +88,7 @@ def gather_elements(call: Call) -> Value:
     return _lookup(table, indices.shape, _offset(call, table, axis, indices), strides)
 
 
-@op("GatherND", TYPES, since=11)
+@op("GatherND", STORED, since=11)
 def gather_slices(call: Call) -> Value:
     table, indices, batch = call[0], call[1], call.attr("batch_dims", 0)
     depth = fixed(indices.shape[-1]) if indices.shape else 0

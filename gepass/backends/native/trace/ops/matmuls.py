@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from gepass.backends.native.formats import format_of
-from gepass.backends.native.trace.ops.table import Call, op
+from gepass.backends.native.formats import compact_form
+from gepass.backends.native.formats.base import WeightFormat
+from gepass.backends.native.trace.ops.table import FLOAT32, Call, op
 from gepass.backends.native.trace.primitives import (
     Apply,
     Convolution,
@@ -25,7 +26,6 @@ from gepass.backends.native.trace.primitives import (
 from gepass.ir import Node
 from gepass.ir.sizes import Size, ceil_div, fixed, greatest, is_one, product, same
 
-FLOAT32 = ("float32",)
 _SKIPS = "it takes no `auto_pad` with a stride that is 2 or more above the kernel's size"
 
 
@@ -35,14 +35,21 @@ def _batched(left: Value, right: Value) -> tuple[Value, Value]:
     return left, right
 
 
+def as_rows(x: Value) -> Value:
+    return reshape(x, (product(x.shape[:-1]), x.shape[-1]))
+
+
+def packed_matmul(rows: Value, weights: Value, form: WeightFormat) -> Value:
+    """`rows` have been through the format's prologue."""
+    return MatMul(form.result, (*rows.shape[:-1], weights.shape[-1]), rows, weights, form)
+
+
 def _matmul(left: Value, right: Value) -> Value:
     left, right = _batched(left, right)
-    shape, weight_format = (*left.shape[:-1], right.shape[-1]), format_of(left, right)
     if not (left.size and right.size):
-        return Literal(weight_format.result, shape, 0)
-    if weight_format.group_size > 1:
-        left = pad(left, 1, 0, -fixed(right.shape[0]) % weight_format.group_size)
-    return MatMul(weight_format.result, shape, weight_format.prologue(left), right, weight_format)
+        return Literal("float32", (*left.shape[:-1], right.shape[-1]), 0)
+    weights, form = compact_form(right)
+    return packed_matmul(form.prologue(left), weights, form)
 
 
 def _convolve(kernels: Value, x: Value, columns: Size, window: Window) -> Value:
@@ -64,8 +71,7 @@ def matmul(left: Value, right: Value) -> Value:
         return _matmul(left, right)
     # One matrix for the whole batch: the batch becomes rows.
     batch = broadcast(left.shape[:-2], right.shape[:-2])
-    rows = reshape(left, (product(left.shape[:-1]), left.shape[-1]))
-    flat = _matmul(rows, reshape(right, right.shape[-2:]))
+    flat = _matmul(as_rows(left), reshape(right, right.shape[-2:]))
     return reshape(flat, (*batch, left.shape[-2], columns))
 
 

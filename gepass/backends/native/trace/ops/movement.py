@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gepass.backends.native.trace.ops.table import Call, axis_within, op
 from gepass.backends.native.trace.primitives import (
-    TYPES,
+    STORED,
     Literal,
     ShapeError,
     Value,
@@ -19,11 +19,12 @@ from gepass.backends.native.trace.primitives import (
     resized,
     view,
 )
+from gepass.ir import Node
 from gepass.ir.sizes import Size, ceil_div, product
 from gepass.targets.onnx.slicing import OPEN_ENDS
 
 
-@op("Reshape", TYPES, since=5, shape_operands=(1,))
+@op("Reshape", STORED, since=5, shape_operands=(1,))
 def reshape_to(call: Call) -> Value:
     x, wanted = call[0], call.numbers[1]
     sizes = list(wanted)
@@ -45,7 +46,7 @@ def reshape_to(call: Call) -> Value:
     return reshape(x, call.settled(sizes))
 
 
-@op("Flatten", TYPES)
+@op("Flatten", STORED)
 def flatten(call: Call) -> Value:
     x, axis = call[0], call.attr("axis", 1)
     if axis != len(x.shape):
@@ -59,7 +60,7 @@ def without_axes(x: Value, axes: set[int]) -> Value:
     return view(x, [x.shape[axis] for axis in kept], index_map)
 
 
-@op("Squeeze", TYPES, shape_operands=(1,))
+@op("Squeeze", STORED, shape_operands=(1,))
 def squeeze(call: Call) -> Value:
     x = call[0]
     listed = call.listed(1, "axes") or [axis for axis, size in enumerate(x.shape) if size == 1]
@@ -70,7 +71,7 @@ def squeeze(call: Call) -> Value:
     return without_axes(x, axes)
 
 
-@op("Unsqueeze", TYPES, shape_operands=(1,))
+@op("Unsqueeze", STORED, shape_operands=(1,))
 def unsqueeze(call: Call) -> Value:
     x, listed = call[0], call.listed(1, "axes") or []
     rank = len(x.shape) + len(listed)
@@ -82,7 +83,7 @@ def unsqueeze(call: Call) -> Value:
     return view(x, sizes, [along(axis) for axis in kept])
 
 
-@op("Transpose", TYPES)
+@op("Transpose", STORED)
 def transpose(call: Call) -> Value:
     x = call[0]
     axes = list(range(len(x.shape)))
@@ -92,7 +93,7 @@ def transpose(call: Call) -> Value:
     return permute(x, order)
 
 
-@op("Expand", TYPES, shape_operands=(1,))
+@op("Expand", STORED, shape_operands=(1,))
 def expand(call: Call) -> Value:
     x, wanted = call[0], call.numbers[1]
     if any(size < 0 for size in wanted):
@@ -100,7 +101,7 @@ def expand(call: Call) -> Value:
     return broadcast_to(x, call.settled(broadcast(x.shape, wanted)))
 
 
-@op("Tile", TYPES, since=6, shape_operands=(1,))
+@op("Tile", STORED, since=6, shape_operands=(1,))
 def tile(call: Call) -> Value:
     x, repeats = call[0], call.numbers[1]
     if len(repeats) != len(x.shape) or any(times < 0 for times in repeats):
@@ -111,7 +112,7 @@ def tile(call: Call) -> Value:
     return reshape(repeated, call.settled([times * size for times, size in pairs]))
 
 
-@op("Slice", TYPES, shape_operands=(1, 2, 3, 4))
+@op("Slice", STORED, shape_operands=(1, 2, 3, 4))
 def slice_of(call: Call) -> Value:
     x = call[0]
     starts, ends = call.listed(1, "starts") or [], call.listed(2, "ends") or []
@@ -146,7 +147,7 @@ def _bounds(start: Size, end: Size, step: Size, size: Size) -> tuple[Size, Size]
     return min(max(start, 0), size - 1), min(max(end, -1), size - 1)
 
 
-@op("Split", TYPES, since=2, shape_operands=(1,))
+@op("Split", STORED, since=2, shape_operands=(1,))
 def split(call: Call) -> list[Value]:
     x, count = call[0], len(call.node.outputs)
     axis = axis_within(call.attr("axis", 0), len(x.shape))
@@ -167,7 +168,12 @@ def split(call: Call) -> list[Value]:
     return parts
 
 
-@op("Concat", TYPES, since=4)
+def _first_part(node: Node) -> list[tuple[int, int, int]]:
+    rank = node.inputs[0].rank if node.inputs[0] else None
+    return [(0, 0, node.attrs["axis"] % rank)] if rank and len(node.inputs) > 1 else []
+
+
+@op("Concat", STORED, since=4, extends=_first_part)
 def concatenate(call: Call) -> Value:
     parts = call.present
     # Like ONNX Runtime, it does not compare the other sizes of an empty part.
@@ -180,10 +186,12 @@ def concatenate(call: Call) -> Value:
         raise ShapeError(f"the shapes {shapes} cannot be joined along axis {axis}")
     if filled is not parts and any(part.shape[axis] for part in parts if not part.size):
         raise ShapeError(f"an empty part leaves a gap along axis {axis}")
+    if call.rooms and resized(parts[0].shape, axis) == resized(parts[1].shape, axis):
+        return call.extended(0, concat(parts[1:], axis), axis)
     return concat(filled, axis)
 
 
-@op("Pad", TYPES, since=2, shape_operands=(1, 3))
+@op("Pad", STORED, since=2, shape_operands=(1, 3))
 def pad_edges(call: Call) -> Value:
     x, pads, mode = call[0], call.listed(1, "pads") or [], call.attr("mode", "constant")
     axes = [axis_within(axis, len(x.shape)) for axis in call.numbers.get(3, range(len(x.shape)))]

@@ -5,12 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from gepass.backends.native.trace.ops.lookups import take
 from gepass.backends.native.trace.ops.movement import without_axes
-from gepass.backends.native.trace.ops.table import Call, UnsupportedReason, axis_within, op
+from gepass.backends.native.trace.ops.table import (
+    CONTRIB,
+    FLOAT32,
+    Call,
+    UnsupportedReason,
+    axis_within,
+    op,
+)
 from gepass.backends.native.trace.primitives import (
     FLOATS,
     NUMBERS,
     TYPES,
+    Literal,
     Scan,
     ShapeError,
     Value,
@@ -21,6 +30,7 @@ from gepass.backends.native.trace.primitives import (
     crop,
     not_finite,
     pad,
+    positions,
     reduce,
     reshape,
     where,
@@ -144,8 +154,8 @@ def running_sum(call: Call) -> Value:
     return directed(Scan(x.dtype, x.shape, x, axis))
 
 
-def _inverse_root(centred: Value, axes: Axes, call: Call) -> Value:
-    spread = _mean(centred * centred, axes) + call.attr("epsilon", 1e-5)
+def _inverse_root(centred: Value, axes: Axes, call: Call, epsilon: float = 1e-5) -> Value:
+    spread = _mean(centred * centred, axes) + call.attr("epsilon", epsilon)
     return apply("div", 1, apply("sqrt", spread))
 
 
@@ -170,7 +180,7 @@ def _normalised_axes(call: Call) -> Axes:
 
 
 def _mixed_types(node: Node) -> str | None:
-    if len({tensor.dtype for tensor in node.tensors}) > 1:
+    if len({"float32" if x.dtype == "float16" else x.dtype for x in node.tensors}) > 1:
         return "it normalises only where all inputs and outputs have one type"
     return None
 
@@ -206,3 +216,61 @@ def instance_normalisation(call: Call) -> Value:
     centred = x - _mean(x, axes)
     factor = _inverse_root(centred, axes, call) * reshape(scale, by_channel)
     return centred * factor + reshape(bias, by_channel)
+
+
+def _normalised_rows(
+    call: Call, x: Value, gain: Value, bias: Value | None, *, centre: bool
+) -> Value:
+    """The last step of ONNX Runtime's fused normalisations."""
+    if not x.shape[-1] or any(each.shape != x.shape[-1:] for each in (gain, bias or gain)):
+        raise ShapeError(f"its weights do not fit the rows of the shape {list(x.shape)}")
+    axes = [len(x.shape) - 1]
+    centred = x - _mean(x, axes) if centre else x
+    scaled = centred * _inverse_root(centred, axes, call, 1e-12) * gain
+    return scaled if bias is None else scaled + bias
+
+
+def _skip_unsupported_reason(node: Node) -> str | None:
+    return f"it takes {node.op} without its mean and deviation" if any(node.outputs[1:3]) else None
+
+
+@op(
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+    FLOAT32,
+    domain=CONTRIB,
+    unsupported_reason=_skip_unsupported_reason,
+)
+def skip_normalisation(call: Call) -> list[Value]:
+    x, skip, centre = call[0], call[1], call.node.op == "SkipLayerNormalization"
+    beta, bias = (call.optional(3), call.optional(4)) if centre else (None, call.optional(3))
+    if (
+        not 2 <= len(skip.shape) <= len(x.shape) <= 3
+        or skip.shape[-2:] != x.shape[-2:]
+        or broadcast(x.shape, skip.shape) != x.shape
+        or (bias is not None and bias.shape != x.shape[-1:])
+    ):
+        raise ShapeError(f"the skip {list(skip.shape)} or the bias does not fit {list(x.shape)}")
+    total = x + skip if bias is None else x + skip + bias
+    return [_normalised_rows(call, total, call[2], beta, centre=centre), total, total, total]
+
+
+@op("EmbedLayerNormalization", ("int32",), domain=CONTRIB)
+def embedding_normalisation(call: Call) -> list[Value]:
+    ids, mask = call[0], call.optional(7)
+    if len(ids.shape) != 2 or (mask or ids).shape != ids.shape or not ids.size:
+        raise ShapeError(f"the shape {list(ids.shape)} is not that of a batch, or of its mask")
+    looked_up = [(call[2], ids), (call[3], call.optional(8) or positions(ids.shape[1]))]
+    if segments := call.optional(1):
+        looked_up.append((call[4], segments))
+    for table, indices in looked_up:
+        if table.shape[1:] != call[5].shape or indices.shape[-1:] != ids.shape[1:]:
+            raise ShapeError(f"the table {list(table.shape)} or its indices do not fit the others")
+        call.faults.append((indices < 0, "an index is negative"))
+    first, *others = (take(call, table, 0, indices) for table, indices in looked_up)
+    total = sum(others, first)
+    lengths: Value = Literal("int32", ids.shape[:1], 0)
+    if mask is not None:
+        seen = cast(apply("eq", mask, 1), "int32")
+        lengths = cast(reshape(reduce("add", seen, [1]), ids.shape[:1]), "int32")
+    result = _normalised_rows(call, total, call[5], call[6], centre=True)
+    return [reshape(result, (*ids.shape, *call[5].shape)), lengths, total]

@@ -1,105 +1,42 @@
-"""The loops around the microkernel: blocking, and the calls of prologues and epilogues."""
+"""Matmuls, convolutions and attention whose right operands are no packed weights."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gepass.backends.native.codegen import microkernel
-from gepass.backends.native.codegen.builder import Function, Register
 from gepass.backends.native.codegen.calls import (
+    Left,
     Range,
     Unit,
-    buffer_at,
     leave_if_stopped,
-    offsets_at,
+    located,
 )
-from gepass.backends.native.codegen.microkernel import Operands, run_macrokernel, words_on
+from gepass.backends.native.codegen.microkernel import STRIDED, Operands, words_on
 from gepass.backends.native.cpu import Cpu
-from gepass.backends.native.formats import FLOAT32
-from gepass.backends.native.formats.base import WORD, WeightFormat
+from gepass.backends.native.formats.base import WORD
+from gepass.backends.native.schedule.buffers import LINE
 from gepass.backends.native.schedule.records import (
     AttentionField,
     ConvolutionField,
     MatMulField,
     OperandField,
-    PackedField,
     StreamedField,
     TaskField,
 )
+from gepass.backends.native.vectors.builder import Function, Register
 
-Left = tuple[Register, Register, Register]
-"""An address, the stride of its rows, and that along K."""
+_IN_PLACE_WORDS = 2048
+"""So much of an operand stays in the first-level cache while the next part is fetched."""
 
 
-def library_text(weight_format: WeightFormat, cpu: Cpu) -> str:
-    texts = [microkernel.library_text(weight_format, cpu)]
-    for name in exports(weight_format):
+def library_text(cpu: Cpu) -> str:
+    texts = [STRIDED.text(cpu)]
+    for name, write in ROUTINES.items():
         function = Function(cpu)
-        if name in _STREAMED:
-            _STREAMED[name](_Block(Unit.of(function)))
-        else:
-            _packed_matmul(Unit.of(function), weight_format)
+        write(_Block(Unit.of(function)))
         texts.append(function.text(name))
     return "\n".join(texts)
-
-
-def exports(weight_format: WeightFormat) -> tuple[str, ...]:
-    return ("packed_matmul", *(_STREAMED if weight_format == FLOAT32 else ()))
-
-
-def _left(unit: Unit, matrix: Register, row: Register) -> Left:
-    task = unit.task
-    axes, rank = task.follow(MatMulField.BATCH_AXES), task.field(MatMulField.BATCH_RANK)
-    slot, offset = task.field(MatMulField.LEFT_SLOT), task.field(MatMulField.LEFT_OFFSET)
-    stride = task.field(MatMulField.LEFT_ROW_STRIDE)
-    moved = offsets_at(matrix, rank, axes, 1, [0])[0] + row * stride
-    start = words_on(buffer_at(unit.frame, slot, offset), moved)
-    return start, stride, task.field(MatMulField.LEFT_DEPTH_STRIDE)
-
-
-def _packed_matmul(unit: Unit, weight_format: WeightFormat) -> None:
-    task, function, group = unit.task, unit.task.function, weight_format.weights
-    blocking, zero = function.cpu.blocking, function.constant(0)
-    nr, panels = blocking.nr, blocking.nc // blocking.nr
-    down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
-    block = unit.number / down
-    rows, columns = unit.rows(unit.number % down), unit.columns(block)
-    groups, matrices = task.field(MatMulField.GROUPS), task.field(PackedField.MATRICES)
-    left, row_stride, depth_stride = _left(unit, zero, rows[0])
-    weights = buffer_at(unit.frame, task.field(PackedField.PANELS_SLOT))
-    tile, tile_stride = (
-        unit.scratch.offset("i8", task.field(PackedField.TILE)),
-        matrices * blocking.nc,
-    )
-    kc = groups.ceil_div(groups.ceil_div(max(1, blocking.kc // group.words)))
-    with function.span(0, matrices * panels) as panel:
-        width = (columns[1] - columns[0] - panel % panels * nr).at_most(nr)
-        first = (block * matrices * panels + panel) * groups
-        with function.span(0, groups, kc) as k:
-            right, taken = (
-                words_on(weights, (first + k) * group.words * nr),
-                (groups - k).at_most(kc),
-            )
-            # Groups that need no scaling are summed as one.
-            outer, merged = (taken, zero + 1) if weight_format.is_scaled else (zero + 1, taken)
-            operands = Operands(
-                left=words_on(left, k * weight_format.activations.words * depth_stride),
-                row_stride=row_stride,
-                depth_stride=depth_stride,
-                right=right,
-                outer=outer,
-                outer_step=zero + group.words * nr,
-                inner=merged * group.body,
-                inner_step=zero + nr,
-                result=words_on(tile, panel * nr),
-                result_stride=tile_stride,
-                accumulate=k,
-                ahead=words_on(right, taken * group.words * nr),
-                ahead_step=zero + nr * WORD * group.words // group.body,
-            )
-            run_macrokernel(operands, rows[1] - rows[0], width)
-    unit.run_nest(task.follow(TaskField.NEST), rows, columns, tile, tile_stride)
 
 
 def _streamed_matmul(block: _Block) -> None:
@@ -128,7 +65,16 @@ def _attention(block: _Block) -> None:
         values.multiply(keys.multiply(queries, rows, block.columns), rows, whole)
 
 
-_STREAMED = {
+def _attention_in_place(block: _Block) -> None:
+    """For a few queries, which could not repay a copy of the keys and the values."""
+    keys = _Operand(block, AttentionField.KEYS, MatMulField.GROUPS)
+    values = _Operand(block, AttentionField.VALUES, TaskField.COLUMNS)
+    with block.row_blocks() as (queries, rows):
+        values.multiply_in_place(keys.dot_in_place(queries, rows), rows)
+
+
+ROUTINES = {
+    "attention_in_place": _attention_in_place,
     "streamed_matmul": _streamed_matmul,
     "convolution": _convolution,
     "attention": _attention,
@@ -158,7 +104,7 @@ class _Block:
         with function.span(*self._rows, height) as row:
             leave_if_stopped(unit.frame)
             first, end = self.matrix * unit.task.field(TaskField.ROWS), self._rows[1]
-            yield _left(unit, self.matrix, row), (first + row, first + (row + height).at_most(end))
+            yield unit.left(self.matrix, row), (first + row, first + (row + height).at_most(end))
 
 
 class _Operand:
@@ -210,7 +156,75 @@ class _Operand:
             ahead=words_on(left[0], left[1] * height),
             ahead_step=height * WORD,
         )
-        run_macrokernel(operands, height, columns[1] - columns[0])
+        STRIDED.run(operands, height, columns[1] - columns[0])
+        return self._finish(rows, columns)
+
+    def _finish(self, rows: Range, columns: Range) -> Left:
+        tile, tile_stride = self._scratch(OperandField.TILE), self.field(OperandField.TILE_STRIDE)
         epilogue = self._record.follow(OperandField.EPILOGUE)
         self._unit.run_nest(epilogue, rows, columns, tile, tile_stride)
-        return tile, tile_stride, zero + 1
+        return tile, tile_stride, tile_stride.like(1)
+
+    def _in_place(self) -> Left:
+        place = self._record.follow(OperandField.PROLOGUE)
+        return located(self._unit.frame, place, self._block.matrix, self._depth.like(0))
+
+    def multiply_in_place(self, left: Left, rows: Range) -> None:
+        """Its rows are dense, and whole vectors. A few at a time are read across."""
+        (right, stride, _), zero = self._in_place(), self._depth.like(0)
+        width, function = self.field(OperandField.WIDTH), zero.function
+        chunk = (zero + _IN_PLACE_WORDS).ceil_div(width)
+        with function.span(0, self._depth, chunk) as k:
+            taken = (self._depth - k).at_most(chunk)
+            with function.span(0, width, function.cpu.blocking.nr) as column:
+                corner = words_on(right, k * stride + column)
+                operands = Operands(
+                    words_on(left[0], k),
+                    *left[1:],
+                    corner,
+                    *(zero + 1, zero, taken, stride),
+                    result=words_on(self._scratch(OperandField.TILE), column),
+                    result_stride=self.field(OperandField.TILE_STRIDE),
+                    accumulate=k,
+                    ahead=words_on(corner, chunk * stride),
+                    ahead_step=stride * WORD,
+                )
+                STRIDED.run(
+                    operands, rows[1] - rows[0], (width - column).at_most(function.cpu.blocking.nr)
+                )
+        self._finish(rows, (zero, width))
+
+    def dot_in_place(self, left: Left, rows: Range) -> Left:
+        """Its columns are dense, and whole vectors. Each lane of a result is one dot product."""
+        (right, _, stride), width = self._in_place(), self.field(OperandField.WIDTH)
+        function, tile = width.function, self._scratch(OperandField.TILE)
+        lanes, tile_stride = function.cpu.lanes, self.field(OperandField.TILE_STRIDE)
+        with function.span(0, width, lanes) as column:
+            starts = [
+                words_on(right, (column + n).at_most(width - 1) * stride) for n in range(lanes)
+            ]
+            with function.span(0, self._depth, LINE // WORD) as k:
+                for start in starts:
+                    words_on(start, stride * (2 * lanes) + k).prefetch()
+            with function.span(0, rows[1] - rows[0]) as row:
+                sums = [function.variable(function.constant(0, "float", lanes)) for _ in starts]
+                with function.span(0, self._depth, lanes) as k:
+                    query = words_on(left[0], row * left[1] + k).load("float", lanes)
+                    for start, total in zip(starts, sums, strict=True):
+                        total.set(query.fma(words_on(start, k).load("float", lanes), total.get()))
+                words_on(tile, row * tile_stride + column).store(
+                    _lane_sums([x.get() for x in sums])
+                )
+        return self._finish(rows, (width.like(0), width))
+
+
+def _lane_sums(vectors: list[Register]) -> Register:
+    """Lane n is the sum of the nth vector's lanes."""
+    lanes, run = vectors[0].lanes, 1
+    while len(vectors) > 1:
+        # Swap the odd runs of one vector with the even runs of the next, and add.
+        kept = [at + lanes * (at // run % 2) for at in range(lanes)]
+        swapped = [at ^ run for at in kept]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors, run = [x.shuffle(kept, y) + x.shuffle(swapped, y) for x, y in pairs], 2 * run
+    return vectors[0]

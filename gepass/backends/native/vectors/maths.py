@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gepass.backends.native.codegen.builder import Register
-from gepass.backends.native.codegen.coefficients import DOUBLE, FLOAT, Coefficients
+from gepass.backends.native.vectors.builder import Register
+from gepass.backends.native.vectors.coefficients import DOUBLE, FLOAT, Coefficients
 
 # Past this, the pieces of pi are too few, and the C library takes over.
 _SINE_LIMIT = 2.0**17
@@ -174,8 +174,7 @@ def _sine(name: str, x: Register, turns: Register, parity: Register) -> Register
     square = rest * rest
     result = function.variable((square * rest).fma(_polynomial(square, form.sin), rest))
     huge = abs(x) > _SINE_LIMIT
-    any_huge = function.emit(f"call i1 @llvm.vector.reduce.or.{huge.suffix}({huge})", "i1")
-    with function.when(any_huge, rarely=True):
+    with function.when(huge.across("or"), rarely=True):
         result.set(huge.select(_lane_by_lane(name, x), result.get()))
     return result.get()
 

@@ -6,7 +6,7 @@ llvmlite's own builder has no vector intrinsics, and takes longer than a cached 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from attrs import define, field, frozen
@@ -14,7 +14,8 @@ from attrs import define, field, frozen
 from gepass.backends.native.cpu import Cpu
 
 ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64", "bool": "i1"}
-BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i32": 32, "i64": 64}
+ELEMENTS |= {"float16": "i16", "bfloat16": "i16", "int16": "i16", "int8": "i8", "uint8": "i8"}
+BITS = {"float": 32, "double": 64, "half": 16, "i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 
 
 @frozen(eq=False)
@@ -92,6 +93,10 @@ class Register:
     def __rshift__(self, other: int) -> Register:
         return self.binary("ashr", other)
 
+    def shift_out(self, bits: Operand) -> Register:
+        """To the right, filling with zeros."""
+        return self.binary("lshr", bits)
+
     def __neg__(self) -> Register:
         return self.derive(f"fneg {self}") if self.is_float else 0 - self
 
@@ -148,6 +153,11 @@ class Register:
     def bits(self) -> Register:
         return self.convert("bitcast", f"i{BITS[self.element]}")
 
+    def reinterpret(self, element: str) -> Register:
+        """The same bits, in as many lanes as they fill."""
+        lanes = self.lanes * BITS[self.element] // BITS[element]
+        return self.function.emit(f"bitcast {self} to {type_name(element, lanes)}", element, lanes)
+
     def as_float(self) -> Register:
         return self.convert("bitcast", "float" if self.element == "i32" else "double")
 
@@ -157,10 +167,18 @@ class Register:
         order = f"<{lanes} x i32> zeroinitializer"
         return first.derive(f"shufflevector {first}, {vector} poison, {order}")
 
+    def shuffle(self, order: Sequence[int], second: Register | None = None) -> Register:
+        """The lanes of `second` are numbered after its own."""
+        listed = ", ".join(f"i32 {lane}" for lane in order)
+        instruction = f"shufflevector {self}, {second or self}, <{len(order)} x i32> <{listed}>"
+        return self.function.emit(instruction, self.element, len(order))
+
     def part(self, start: int, lanes: int) -> Register:
-        order = ", ".join(f"i32 {lane}" for lane in range(start, start + lanes))
-        instruction = f"shufflevector {self}, {self.type} poison, <{lanes} x i32> <{order}>"
-        return self.function.emit(instruction, self.element, lanes)
+        return self.shuffle(range(start, start + lanes))
+
+    def across(self, op: str) -> Register:
+        """An integer reduction of its lanes, such as `add` or `smax`."""
+        return self.function.call_for(self.element, f"@llvm.vector.reduce.{op}.{self.suffix}", self)
 
     def lane(self, number: int) -> Register:
         return self.function.emit(f"extractelement {self}, i32 {number}", self.element)
@@ -270,10 +288,10 @@ class Function:
         self.lines.append(_call("void", callee, arguments))
 
     def call_for(
-        self, element: str, callee: Register | str, *arguments: Register | int | str
+        self, element: str, callee: Register | str, *arguments: Register | int | str, lanes: int = 0
     ) -> Register:
         """A call with a result."""
-        return self.emit(_call(element, callee, arguments), element)
+        return self.emit(_call(type_name(element, lanes), callee, arguments), element, lanes)
 
     def address_of(self, symbol: str) -> Register:
         return Register(self, "ptr", 0, symbol)

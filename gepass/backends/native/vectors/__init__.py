@@ -1,0 +1,1 @@
+"""Vector arithmetic as LLVM IR: a builder, and operations of several instructions."""
