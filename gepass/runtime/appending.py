@@ -37,7 +37,8 @@ def is_kept(value: Value) -> TypeGuard[Array]:
 
 
 def _room(array: Array, *, declined: bool = False) -> Room:
-    room = array.view(Room)
+    # NumPy would point a view's `base` past a room that lay on a plain array.
+    room = array.view(Room).view(Room)
     room.tip, room.declined = {}, declined
     room.setflags(write=False)
     return room

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -21,11 +22,18 @@ from gepass.backends.native.trace.primitives import (
     Scan,
     Value,
     Weight,
-    flat,
 )
 from gepass.backends.native.trace.tracer import Trace
 
-Group = Body | MatMulBody | Scan | Rounded
+
+class MapBody(NamedTuple):
+    """A value that a library routine computes, and the stored value that it reads."""
+
+    value: Scan | Rounded
+    source: Value
+
+
+Group = Body | MatMulBody | MapBody
 """What becomes one task."""
 
 
@@ -82,14 +90,13 @@ def _groups(value: Value, memory: Memory) -> Iterator[Group]:
     elif isinstance(value, Contraction):
         yield matmul_body(value, memory.alone(value), memory)
     elif isinstance(value, Scan | Rounded):
-        memory.stored.add(flat(value.source))
-        yield value
+        yield MapBody(value, memory.store(value.source))
     else:
         for part, target, own in targets(value, memory):
             yield from bodies(part, target, memory, own=own)
 
 
 def _accessed(group: Group) -> list[Value]:
-    if isinstance(group, Scan | Rounded):
-        return [flat(group.source)]
+    if isinstance(group, MapBody):
+        return [group.source]
     return [access.value for access in group.accesses if access.value]

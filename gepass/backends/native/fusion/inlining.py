@@ -22,7 +22,6 @@ from gepass.backends.native.trace.primitives import (
     Reshape,
     Value,
     View,
-    flat,
 )
 from gepass.ir.sizes import Shape, Size, is_one, same
 
@@ -196,7 +195,7 @@ class Inliner:
             case Lookup():
                 if (unpacked := self.memory.tied_embedding(value)) is not None:
                     return self._pull(unpacked, index, into)
-                table, offset = flat(value.table), value.offset
+                table, offset = self.memory.holder(value.table), value.offset
                 self._loaded.add(table)
                 step = self._pull(offset, indexing.through_broadcast(value, offset, index), into)
                 form = indexing.combined(0, zip(index, value.strides, strict=True))

@@ -13,7 +13,7 @@ from gepass.backends.native.fusion.contractions import Attention, Fused, PackedM
 from gepass.backends.native.fusion.indexing import Domain, Split
 from gepass.backends.native.fusion.inlining import Access, Body, Tiles
 from gepass.backends.native.fusion.memory import Memory
-from gepass.backends.native.trace.primitives import BYTES, Contraction, Reshape, Value, View, flat
+from gepass.backends.native.trace.primitives import BYTES, Contraction, Reshape, Value, View
 from gepass.ir.sizes import is_one, same
 
 _FEW_QUERIES = 8
@@ -55,9 +55,11 @@ def matmul_body(value: Value, fused: Fused, memory: Memory) -> MatMulBody:
     [epilogue] = bodies(result, target, memory, own=own, tiles=Tiles(fused.contractions))
     left = _locate(first.left, memory)
     # A transposed one is read once for each block of columns, so it pays to transpose it first.
-    must_be_dense = isinstance(fused, PackedMatMul) or first.shape[-1] > memory.cpu.blocking.nc
-    if (must_be_dense and not left.is_dense(-1)) or first.left.dtype in (*BYTES, "int16"):
-        memory.stored.add(flat(first.left))
+    if first.left.dtype in (*BYTES, "int16") or (
+        not left.is_dense(-1)
+        and (isinstance(fused, PackedMatMul) or first.shape[-1] > memory.cpu.blocking.nc)
+    ):
+        memory.store(first.left)
         left = _locate(first.left, memory)
     assert left.access.value is not None
     memory.stored.add(left.access.value)
@@ -107,5 +109,5 @@ def _locate(matrices: Value, memory: Memory) -> Located:
             value, index = value.source, inner
         else:
             break
-    stored = value if value in memory else flat(value)
-    return Located(Access.at(stored, indexing.flattened(value.shape, index)), domain)
+    position = indexing.flattened(value.shape, index)
+    return Located(Access.at(memory.holder(value), position), domain)

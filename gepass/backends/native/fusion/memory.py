@@ -106,6 +106,14 @@ class Memory:
     def __contains__(self, value: Value) -> bool:
         return value in self.stored or isinstance(value, Feed | Weight)
 
+    def holder(self, value: Value) -> Value:
+        """The value to store, for these elements to lie in memory in this order."""
+        return value if value in self else flat(value)
+
+    def store(self, value: Value) -> Value:
+        self.stored.add(holder := self.holder(value))
+        return holder
+
     def alone(self, contraction: Contraction) -> Fused:
         """The kind of task that computes it, before it is joined with another."""
         if isinstance(contraction, Convolution):

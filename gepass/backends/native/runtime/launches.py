@@ -145,8 +145,10 @@ class BoundProgram:
 
         def run(on_stop: OnStop | None) -> list[float]:
             seconds = []
+            part = evolve(self, binding=self.binding.copy())
+            part.binding[BindingField.FAULTS] = 0  # Their flags are not all written yet.
             for begin, end in pairwise(positions):
-                part = self._between(begin, end)
+                part.binding[BindingField.BEGIN], part.binding[BindingField.END] = begin, end
                 start = perf_counter()
                 part(feeds, outputs, workspace, on_stop)
                 seconds.append(perf_counter() - start)
@@ -157,14 +159,6 @@ class BoundProgram:
         return [
             (list(dict.fromkeys(each)), taken) for each, taken in zip(nodes, seconds, strict=True)
         ]
-
-    def _between(self, begin: int, end: int) -> BoundProgram:
-        """Only the stages between two positions of the table."""
-        binding = self.binding.copy()
-        if end < binding[BindingField.END]:
-            binding[BindingField.FAULTS] = 0  # Their flags are not all written yet.
-        binding[[BindingField.BEGIN, BindingField.END]] = begin, end
-        return evolve(self, binding=binding)
 
 
 def allocate(binding: Binding, dtypes: Sequence[str]) -> tuple[Arrays, NDArray[Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from gepass.backends.native.fusion.groups import Fusion, Group
+from gepass.backends.native.fusion.groups import Fusion, Group, MapBody
 from gepass.backends.native.fusion.matmuls import MatMulBody
 from gepass.backends.native.schedule.buffers import LINE, Buffer, Buffers, plan_workspace
 from gepass.backends.native.schedule.constants import Array, Constants
@@ -14,7 +14,7 @@ from gepass.backends.native.schedule.loops import LoopNest
 from gepass.backends.native.schedule.matmuls import matmul_task
 from gepass.backends.native.schedule.records import Header, Record, StageField
 from gepass.backends.native.schedule.tasks import LoopTask, RoundTask, ScanTask, Task, buffers_of
-from gepass.backends.native.trace.primitives import Rounded, Scan, Update, flat
+from gepass.backends.native.trace.primitives import Scan, Update
 from gepass.ir.sizes import Size, greatest, least, round_up
 
 
@@ -68,10 +68,11 @@ def schedule(
 def _task(output: Buffer, group: Group, buffers: Buffers, threads: int) -> Task:
     if isinstance(group, MatMulBody):
         return matmul_task(output, group, buffers, threads)
-    if isinstance(group, Scan):
-        return ScanTask(output, group, buffers.of(flat(group.source)))
-    if isinstance(group, Rounded):
-        return RoundTask(output, group, buffers.of(flat(group.source)))
+    if isinstance(group, MapBody):
+        value, source = group.value, buffers.of(group.source)
+        if isinstance(value, Scan):
+            return ScanTask(output, value, source)
+        return RoundTask(output, value, source)
     return LoopTask(output, LoopNest(group, buffers))
 
 
