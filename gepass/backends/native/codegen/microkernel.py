@@ -104,6 +104,7 @@ class Tiling:
         function, lanes, form = Function(cpu), cpu.lanes, self.format
         given = Operands(*function.arguments(_OPERANDS))
         weights, activations = form.weights, form.activations
+        is_integer = activations.dtype == "int32"
         if self.packed:
             one = function.constant(1)
             given = given._replace(depth_stride=one, inner_step=one.like(cpu.blocking.nr))
@@ -134,13 +135,14 @@ class Tiling:
                 for loaded in zip(*map(form.load, next_weights(), headers), strict=True):
                     for row, activation in enumerate(next_activations()):
                         for at, values in enumerate(loaded):
-                            partial[row, at] = form.multiply_add(
-                                activation, values, partial[row, at]
-                            )
+                            added = form.multiply_add(activation, values, partial[row, at])
+                            partial[row, at] = added.pinned() if is_integer else added
             for place, total in sums.items():
                 total.set(form.end(total.get(), partial[place]))
             # A tall tile is one of several, each of which fetches a share of the lines.
             size = count * cpu.blocking.nr * WORD * weights.words // weights.body
+            # One row of float32 only waits for memory, which the CPU's own prefetcher reads faster.
+            size *= not (self.packed and rows == 1 and form == FLOAT32)
             for line in range(0, size if rows <= 3 else size // 2, _LINE):
                 ahead.get().offset("i8", line).prefetch(2)
             ahead.set(ahead.get().offset("i8", given.ahead_step * count))

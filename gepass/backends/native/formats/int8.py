@@ -23,6 +23,7 @@ class Int8(WeightFormat):
     group_size = 4
     weights = Group("int32")
     result = "int32"
+    unroll = 2
 
     @classmethod
     def best(cls, cpu: Cpu, largest_weight: int) -> Int8:
@@ -54,11 +55,7 @@ class Int8(WeightFormat):
         else:
             yield words
 
-    def begin(self, sums: Register) -> Register:
-        return self.dot.begin(sums)
-
     def multiply_add(self, activation: Register, weights: Register, partial: Register) -> Register:
-        return self.dot.multiply_add(activation, weights, partial)
-
-    def end(self, sums: Register, partial: Register) -> Register:
-        return self.dot.end(sums, partial)
+        """Products of whole bytes are widened at once."""
+        dot = self.dot
+        return dot.end(partial, dot.multiply_add(activation, weights, dot.begin(partial)))

@@ -223,6 +223,13 @@ class Register:
         operand = value if isinstance(value, Register) else self.function.constant(value)
         return self.derive(f"atomicrmw {op} {self}, {operand} seq_cst", "i64")
 
+    def pinned(self) -> Register:
+        """The same, computed here. LLVM would hoist a tile's products, and spill its sums."""
+        kind = "v" if self.function.cpu.x86 else "w"
+        if not (self.function.cpu.x86 or self.function.cpu.arm):
+            return self
+        return self.derive(f'call {self.type} asm sideeffect "", "={kind},0"({self})')
+
     def prefetch(self, locality: int = 3) -> None:
         """It cannot fault, wherever it points."""
         self.function.call("@llvm.prefetch.p0", self, "i32 0", f"i32 {locality}", "i32 1")
