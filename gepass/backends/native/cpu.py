@@ -33,7 +33,7 @@ class Blocking:
     """The microkernel keeps a tile of MR rows by NR columns of the result in registers."""
     kc: int = 384
     """The words of a panel's columns that all tiles go over, while the next ones are fetched."""
-    mc: int = 256
+    mc: int = 72
     """The most rows in a unit of work on packed weights."""
     nc: int = 64
     """The columns that go through the epilogue at once: a multiple of NR, and of a cache line."""
@@ -56,7 +56,8 @@ class Cpu:
         """The largest tile that leaves registers for its operands."""
         if self.lanes == 16 or not self.x86:
             return Blocking(6, 4 * self.lanes)
-        return Blocking(6 if self.fuses_multiply_add else 4, 2 * self.lanes)
+        # CPUs without AVX-512 mostly have a smaller second-level cache.
+        return Blocking(6 if self.fuses_multiply_add else 4, 2 * self.lanes, streamed_words=1 << 14)
 
     @property
     def x86(self) -> bool:

@@ -31,9 +31,10 @@ def _packed_matmul(function: Function, form: WeightFormat) -> str:
     unit, group, blocking = Unit.of(function), form.weights, function.cpu.blocking
     task, zero = unit.task, function.constant(0)
     nr, panels = blocking.nr, blocking.nc // blocking.nr
-    down = unit.blocks(TaskField.ROWS, TaskField.BLOCK_ROWS)
-    block = unit.number / down
-    rows, columns = unit.rows(unit.number % down), unit.columns(block)
+    # Across first: a block of the left operand stays in the cache, and the weights are prefetched.
+    across = unit.blocks(TaskField.COLUMNS, TaskField.BLOCK_COLUMNS)
+    block = unit.number % across
+    rows, columns = unit.rows(unit.number / across), unit.columns(block)
     height = rows[1] - rows[0]
     groups, matrices = task.field(MatMulField.GROUPS), task.field(PackedField.MATRICES)
     left, row_stride, _ = unit.left(zero, rows[0])
