@@ -13,7 +13,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from gepass.backends.ort.stock import StockSession
 from gepass.engines.executable import Value
-from gepass.ir import Graph
+from gepass.ir import Graph, Plan
 from gepass.runtime.containers import map_arrays
 from gepass.support.diagnostics import LaunchError
 from gepass.targets.onnx.source import model_source
@@ -24,6 +24,7 @@ from gepass.verify.perturbation import perturb_results, perturbed
 Values = Mapping[str, Value]
 Judge = Callable[[Value, Value], Difference]
 
+_INTEGER_MATMULS = ("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _TOSSES = 24
 _TRIALS = 3
 _ABOUT = 4
@@ -33,20 +34,34 @@ _PERTURBED_ELEMENTS = 1 << 24
 """Of weights, the smallest first: each that is perturbed has to be held in the model itself."""
 
 
+def sums_exactly(plan: Plan) -> bool:
+    """Whether it takes an integer matmul away from ONNX Runtime, whose saturation is no value."""
+    return any(
+        node.op in _INTEGER_MATMULS and engine not in plan.stock_options
+        for node, engine in plan.engine_of.items()
+    )
+
+
 class Baseline:
     """Each session is made when its result is first asked for, and most never are."""
 
     def __init__(
-        self, graph: Graph, feeds: Values, threads: int | None, model: ModelProto | None = None
+        self,
+        graph: Graph,
+        feeds: Values,
+        threads: int | None,
+        model: ModelProto | None = None,
+        *,
+        exact_sums: bool = False,
     ) -> None:
         """`model` stands in for `weightless_model(graph)`."""
-        self._graph, self._feeds, self._threads, self._model = graph, feeds, threads, model
+        self._graph, self._feeds, self._model = graph, feeds, model
+        self._session = partial(StockSession, graph, threads, exact_sums=exact_sums)
         self._repeats: list[Values] = []
         self._perturbed: dict[tuple[bool, int], Values | None] = {}
 
     def _open(self, *, optimise: bool) -> StockSession:
-        model = deepcopy(self._model)
-        return StockSession(self._graph, self._threads, weightless=model, optimise=optimise)
+        return self._session(weightless=deepcopy(self._model), optimise=optimise)
 
     @cached_property
     def _first(self) -> tuple[StockSession, Values]:
@@ -126,6 +141,6 @@ class Baseline:
             perturb_results(model, self._graph, trial)
         feeds = {name: map_arrays(perturb, value) for name, value in self._feeds.items()}
         try:
-            return StockSession(self._graph, self._threads, weightless=model).run(feeds)
+            return self._session(weightless=model).run(feeds)
         except LaunchError:
             return None

@@ -13,7 +13,7 @@ from gepass.ir import Kernel, Node, Plan, Tensor
 from gepass.lowering.failures import describe_kernel
 from gepass.runtime.containers import constant_value
 from gepass.support.diagnostics import PlanError, VerificationError
-from gepass.verify.baseline import Baseline, Judge, Values
+from gepass.verify.baseline import Baseline, Judge, Values, sums_exactly
 from gepass.verify.difference import Difference, is_finite
 from gepass.verify.replay import cut_open, fed_name
 from gepass.verify.tolerances import Tolerances
@@ -32,7 +32,9 @@ class KernelComparison:
         """`seen` holds the values that passed between the kernels of the outermost graph."""
         self._plan, self._seen, self._tolerances, self._threads = plan, seen, tolerances, threads
         self._feeds = {**feeds, **{fed_name(tensor): value for tensor, value in seen.items()}}
-        self._stock = Baseline(plan.graph, self._feeds, threads, cut_open(plan, seen))
+        self._stock = Baseline(
+            plan.graph, self._feeds, threads, cut_open(plan, seen), exact_sums=sums_exactly(plan)
+        )
         self.error = 0.0
         """The largest among the values that are within their tolerance."""
         self.random: list[Tensor] = []

@@ -11,7 +11,7 @@ from gepass.runtime.inputs import Inputs
 from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.protos import nested_nodes
 from gepass.targets.onnx.source import model_source
-from gepass.verify.baseline import Baseline, Values
+from gepass.verify.baseline import Baseline, Values, sums_exactly
 
 _SEEDED_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _SEEDED_OPS |= {"Bernoulli", "Multinomial"}
@@ -43,7 +43,8 @@ class Reference:
                 f"{self.title} does not take the model's inputs",
                 notes=[diagnostic.message for diagnostic in error.diagnostics],
             ) from None
-        self.stock = Baseline(self.graph, self._feeds, threads, self._model)
+        exact = sums_exactly(plan)
+        self.stock = Baseline(self.graph, self._feeds, threads, self._model, exact_sums=exact)
 
     def seeded(self) -> Baseline:
         return seeded_baseline(self.graph, self._feeds, self._threads, self._model)

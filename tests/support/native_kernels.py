@@ -14,6 +14,7 @@ from gepass.backends.native import compiler
 from gepass.backends.native.cpu import Cpu, host_cpu, named_cpu
 from gepass.backends.native.engine import NativeEngine
 from gepass.backends.native.schedule.nests import Nest
+from gepass.backends.native.vectors.builder import Register
 from gepass.ir import EngineSpec
 from gepass.partition.kernels import make_kernel
 from gepass.targets.onnx.reader import read_onnx
@@ -37,16 +38,19 @@ def model_of(nodes, feeds, outputs, constants=None, *, opset=21, dynamic=True):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    domains = {"": opset} | {node.domain: 1 for node in nodes if node.domain}
+    imports = [helper.make_opsetid(*each) for each in domains.items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
-def one_node(op, *arrays, outputs=1, opset=21, **attrs):
-    """A model and its feeds. None stands for an absent input."""
+def one_node(op, *arrays, outputs=1, opset=21, constant=(), **attrs):
+    """A model and its feeds. None stands for an absent input, and `constant` has positions."""
     names = ["" if array is None else f"x{i}" for i, array in enumerate(arrays)]
     feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
-    results = [f"y{i}" for i in range(outputs)]
+    constants = {name: feeds.pop(name) for name in map("x{}".format, constant) if name in feeds}
+    results = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
     node = helper.make_node(op, names, results, name="n", **attrs)
-    return model_of([node], feeds, results, opset=opset), feeds
+    return model_of([node], feeds, filter(None, results), constants, opset=opset), feeds
 
 
 def stock(model, feeds):
@@ -144,6 +148,7 @@ CPUS = {
     "sandybridge": ("+avx",),
     "x86-64": (),
     "neon-shaped": ("+avx", "+avx2", "+fma"),
+    "avx512-shaped": ("+avx", "+avx2", "+fma"),
 }
 
 
@@ -151,6 +156,12 @@ class NeonShaped(Cpu):
     """NEON's tile and fused multiply-add, in code that x86 can run."""
 
     lanes = 4
+
+
+class Avx512Shaped(Cpu):
+    """AVX-512's lanes and tile, which LLVM splits into halves."""
+
+    lanes = 16
 
 
 def compile_for(cpu, monkeypatch):
@@ -163,5 +174,8 @@ def compile_for(cpu, monkeypatch):
     target = Cpu(host.triple, cpu, CPUS[cpu])
     if cpu == "neon-shaped":
         target = NeonShaped(host.triple, "broadwell", CPUS[cpu], named_cpu("cortex-a76").blocking)
+    if cpu == "avx512-shaped":
+        target = Avx512Shaped(host.triple, "skylake", CPUS[cpu])
+        monkeypatch.setattr(Register, "pinned", lambda self: self)  # No register is that wide.
     monkeypatch.setattr(compiler, "host_cpu", lambda: target)
     return target

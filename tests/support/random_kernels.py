@@ -50,6 +50,7 @@ class _Maker:
             self.attend,
         ]
         moves += [self.gather, self.pad, self.triangle, self.accumulate, self.measure]
+        moves += [self.compact, self.fused]
         self.fresh(self.any_shape())
         for _ in range(self.random.randint(2, 14)):
             if self.random.random() < 0.05:
@@ -240,6 +241,47 @@ class _Maker:
             ]
             if len(products) == 2:
                 self.node("Mul", products, result)
+
+    def compact(self, x, shape):
+        """A matmul by float16, int8 or 4-bit weights."""
+        columns = self.random.choice([*SIZES, 70])
+        result = (*shape[:-1], columns)
+        if self.dtype != "float32" or len(shape) < 2 or not 0 < math.prod(result) <= MAX_ELEMENTS:
+            return
+        depth, kind = shape[-1], self.random.choice(["float16", "int8", "blocks"])
+        if not depth:
+            return
+        if kind == "blocks":
+            count = -(-depth // 16)
+            codes = self.given(self.numbers.integers(0, 256, (columns, count, 8), np.uint8), True)
+            scales = self.given(self.numbers.random((columns, count), np.float32) / 8 / depth, True)
+            attrs = {
+                "K": depth,
+                "N": columns,
+                "bits": 4,
+                "block_size": 16,
+                "domain": "com.microsoft",
+            }
+            self.node("MatMulNBits", [x, codes, scales], result, **attrs)
+            return
+        numbers = self.numbers.uniform(-127, 127, (depth, columns))
+        if kind == "float16":
+            stored = self.given(np.float16(numbers / 127 / depth), True)
+            weights = self.node("Cast", [stored], to=TensorProto.FLOAT)
+        else:
+            parts = np.int8(numbers), np.array(1 / 127 / depth, np.float32)
+            weights = self.node("DequantizeLinear", [self.given(part, True) for part in parts])
+        self.computed.pop()
+        self.node("MatMul", [x, weights], result)
+
+    def fused(self, x, shape):
+        if self.dtype == "float32" and len(shape) in (2, 3) and all(shape):
+            contrib, row = {"domain": "com.microsoft"}, self.fresh(shape[-1:])
+            op = self.random.choice(["BiasGelu", "FastGelu", "SkipSimplifiedLayerNormalization"])
+            if op.endswith("Gelu"):
+                self.node(op, [x, row], shape, **contrib)
+            else:
+                self.node(op, [x, self.fresh(shape), row], shape, epsilon=0.5, **contrib)
 
     def convolve(self, x, shape):
         if self.dtype == "float32" and len(shape) == 3 and 0 < math.prod(shape) < MAX_ELEMENTS / 20:

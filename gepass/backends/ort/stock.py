@@ -29,8 +29,12 @@ class StockSession:
         *,
         weightless: ModelProto | None = None,
         optimise: bool = True,
+        exact_sums: bool = False,
     ) -> None:
-        """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names."""
+        """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names.
+
+        Without `exact_sums`, its integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI.
+        """
         self._graph = graph
         source = model_source(graph)
         file = source.faithful_file() if weightless is None else None
@@ -44,6 +48,8 @@ class StockSession:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
         options = session_options(threads, optimise=optimise, custom_ops=source.custom_op_libraries)
+        if exact_sums:
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:

@@ -55,7 +55,7 @@ def test_the_register_tile_stays_in_registers(cpu, features):
     rows, vectors = target.blocking.mr, target.blocking.nr // target.lanes
     code = (
         listing(FLOAT32, target)
-        .partition(f"\nmicrokernel{rows}x{vectors}:")[2]
+        .partition(f"\nmicrokernel_float32_packed_{rows}x{vectors}:")[2]
         .partition("retq")[0]
     )
     [loop] = [block for block in code.partition("retq")[0].split(".LBB") if "vfmadd" in block]

@@ -236,7 +236,7 @@ def test_exported_attention_is_one_task_whatever_the_sizes(cpu, monkeypatch):
     for sizes in [(2, 5, 3), (1, 1, 70), (1, 1, 0), (3, 131, 0), (1, 50, 17)]:
         feeds = attention_feeds(*sizes)
         assert_same(kernel.run(feeds), stock(model, feeds), **CLOSE)
-        assert sum(stage.count("attention") for stage in kernel.tasks(feeds)) == 1
+        assert sum("attention" in task for stage in kernel.tasks(feeds) for task in stage) == 1
 
 
 def test_the_scores_of_all_heads_are_never_in_memory():

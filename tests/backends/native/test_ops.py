@@ -355,7 +355,7 @@ def test_a_feed_of_another_type_is_refused():
     [
         (one_node("Det", ones(2, 2)), "it generates no code for this op"),
         (one_node("Conv", ones(1, 1, 2, 2), ones(1, 1, 2, 2)), "it takes only 1-D convolutions"),
-        (one_node("Neg", ones(2, dtype="float16")), "it takes no float16"),
+        (one_node("Neg", ones(2, dtype="int16")), "it takes no int16"),
         (one_node("Cast", ones(2), to=TensorProto.STRING), "it takes no string"),
         (one_node("ReduceProd", ones(2, dtype="int32")), "it takes no int32 for ReduceProd"),
         (one_node("Add", ones(2), ones(2), opset=6), "it takes Add from opset 7 on"),

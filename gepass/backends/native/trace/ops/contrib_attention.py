@@ -296,15 +296,18 @@ def group_query_attention(call: Call) -> list[Value]:
     window = call.attr("local_window_size", -1)
 
     def visible() -> Value:
-        last, at = apply("min", ragged.places, ragged.ends - 1), cast(positions(total), "int32")
-        behind = cast(last, "int32") - at
-        return apply("and", behind > -1, behind < window) if window >= 0 else behind > -1
+        at = cast(positions(total), "int32")
+        behind = cast(ragged.places, "int32") - at
+        seen = apply("and", behind > -1, at < cast(ragged.ends, "int32"))
+        return apply("and", seen, behind < window) if window >= 0 else seen
 
     def weigh(scores: Value) -> Value:
         scores = _biased(scaled(call, scores, size), call.optional(10))
-        if not (is_one(length) and ragged.is_even and window < 0):
-            scores = where(call.once((ragged, window), visible), scores, -math.inf)
-        return probabilities(scores, [3])
+        if is_one(length) and ragged.is_even and window < 0:
+            return probabilities(scores, [3])
+        seen = call.once((ragged, window), visible)
+        weights = probabilities(where(seen, scores, -math.inf), [3])
+        return where(seen, weights, 0) if window >= 0 else weights  # Padding may see no key.
 
     k, v = (crop(each, {2: (0, 1, total)}) for each in (keys, values))
     return [like(x, attend(q, k, v, weigh)), keys, values]
