@@ -36,13 +36,15 @@ def figure(request):
 def race(benchmark, figure, request):
     """Alternate two callables. Returns peer time / our time for each round.
 
-    `goal` is the least that their median should be.
+    `goal` is the least that their median should be. What is `before` a round is not timed.
     """
 
-    def run(ours, peer, *, goal=None, rounds=15):
+    def run(ours, peer, *, goal=None, rounds=15, before=()):
         theirs = []
 
         def peers_turn():
+            for prepare in before:
+                prepare()
             settle()
             start = time.perf_counter()
             peer()

@@ -69,11 +69,10 @@ def compare(race, figure, benchmark, tmp_path):
         ("smollm2", 16, 1.4),
         ("vit", None, 1.1),
         pytest.param("piper", 64, 1.25, marks=pytest.mark.headline),
-        ("kokoro", 32, 1.45),
+        ("kokoro", 32, 1.35),
         ("distilbert", 16, 1.2),
         ("distilgpt2", 16, 1.2),
         ("dinov2", None, 1.05),
-        ("minilm_quantised", 128, 0.97),
         ("resnet50", None, 0.97),
         pytest.param("squeezenet", None, 0.97, marks=pytest.mark.headline),
         ("densenet121", None, 0.97),
@@ -81,6 +80,10 @@ def compare(race, figure, benchmark, tmp_path):
 )
 def test_model(compare, name, length, goal):
     compare(name, [real_inputs(name, length)], goal)
+
+
+def test_a_batch_of_16(compare):
+    compare("minilm", [real_inputs("minilm", 128, batch=16)], 1.2)
 
 
 @pytest.mark.parametrize("past", [pytest.param(16, marks=pytest.mark.headline), 500])

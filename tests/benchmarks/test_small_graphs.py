@@ -22,6 +22,12 @@ from tests.support.native_kernels import parse
 pytestmark = [pytest.mark.bench, pytest.mark.headline]
 
 GRAPHS = json.loads(Path(__file__).with_name("small_graphs.json").read_text("utf-8"))
+PARTS = [f"x{number}" for number in range(200)]
+GRAPHS["concat_of_200"] = {
+    "graph": f"g ({', '.join(f'float[N, 8] {x}' for x in PARTS)}) => (float[N, 1600] y)"
+    f"{{ y = Concat<axis = 1>({', '.join(PARTS)}) }}",
+    "shapes": dict.fromkeys(PARTS, (16, 8)),
+}
 ALLOWANCE = 50e-6
 """Seconds of each run that the goal does not count, for the fixed cost of `plan.run`."""
 ROUNDS = 11

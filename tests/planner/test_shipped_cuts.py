@@ -10,14 +10,14 @@ from gepass.backends.native.engine import NativeEngine
 from gepass.engines.interface import YES, no
 from tests.support.models import GENAI_BUILDS, MINILM_FORMS, real_model
 
-LACKING = "com.microsoft.FastGelu({})"
+LACKING = "Atan({})"
 """Any op that `native` lacks would do."""
 DENSE = "p# = MatMul($, w)  q# = Tanh(p#)  @ = Add(q#, $)"
 CUT_DENSE = f"p# = MatMul($, w)  q# = {LACKING.format('p#')}  @ = Add(q#, $)"
 GATE = "s# = Sigmoid(p#)  m# = Mul(s#, p#)  @ = Mul(m#, p#)"
 CUT_GATE = f"p# = {LACKING.format('$')}  {GATE}"
 INTEGER_GATE = f"""
-    q#, k#, z# = DynamicQuantizeLinear($)  i# = MatMulInteger(q#, bytes, z#)  c# = Cast<to = 1>(i#)
+    q#, k#, z# = DynamicQuantizeLinear($)  i# = MatMulInteger(q#, fed, z#)  c# = Cast<to = 1>(i#)
     t# = Mul(k#, scale)  p# = Mul(c#, t#)  {GATE}"""
 
 OPS_OF_EVERY_LAYER = {
@@ -34,10 +34,9 @@ def stack(layers, shape, width):
     )
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
-        g (float[{shape}] x0) => (float[{shape}] x{len(layers)}) {{ {body} }}""")
+        g (float[{shape}] x0, int8[{width}, {width}] fed) => (float[{shape}] x{len(layers)}) {{ {body} }}""")
     weights = {
         "w": np.zeros((width, width), np.float32),
-        "bytes": np.zeros((width, width), np.int8),
         "scale": np.float32(0.5),
     }
     read = {name for node in model.graph.node for name in node.input}
@@ -100,12 +99,14 @@ def test_a_chain_leaves_an_integer_matmul_its_rescaling():
 @pytest.mark.models
 @pytest.mark.parametrize("name", [*GENAI_BUILDS, *MINILM_FORMS, "minilm_quantised"])
 def test_no_shipped_form_is_cut(name):
-    assert len(kernels(real_model(name))) == 1
+    assert [engine for engine, _ in kernels(real_model(name))] == [
+        "ort" if "qdq" in name else "native"
+    ]
 
 
 @pytest.mark.models
 @pytest.mark.parametrize("name", [*GENAI_BUILDS, "minilm_fused", "minilm_quantised", "minilm_w4"])
-def test_nor_is_it_when_native_has_learnt_all_its_ops_but_one(monkeypatch, name):
+def test_nor_is_it_if_native_declines_an_op_of_every_layer(monkeypatch, name):
     ops = {n.op_type for n in onnx.load(real_model(name), load_external_data=False).graph.node}
     assert ops & OPS_OF_EVERY_LAYER
     for lacking in sorted(ops & OPS_OF_EVERY_LAYER):

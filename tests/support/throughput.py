@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import numpy as np
 import onnxruntime
 
 from gepass.backends.native.cpu import host_cpu
@@ -42,6 +43,19 @@ def peak_flops(threads):
             list(pool.map(spin, [(ctypes.c_float * 256)() for _ in range(threads)]))
             seconds.append(time.perf_counter() - start)
     return threads * TURNS * CHAINS * cpu.lanes * 2 / min(seconds)
+
+
+@cache
+def peak_bandwidth(threads):
+    """The bytes a second that the threads read together, from arrays larger than any cache."""
+    arrays = [np.ones(1 << 26, np.int32) for _ in range(threads)]
+    seconds = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(7):
+            start = time.perf_counter()
+            list(pool.map(np.max, arrays))
+            seconds.append(time.perf_counter() - start)
+    return threads * arrays[0].nbytes / min(seconds)
 
 
 def product_flops(path, feeds, folder):

@@ -110,8 +110,10 @@ class Tracer:
     def trace(self, extended: Sequence[Extension] = (), *, exact: bool) -> Trace:
         """With `exact`, for these shapes alone. The feeds end with the rooms of `extended`."""
         tensors = self._kernel.feeds
+        caches = {each.feed for each in extensions(self._kernel)}
         for position, tensor in enumerate(tensors):
-            self._values[tensor] = self._feed(tensor, position, exact)
+            is_token = bool(caches) and position not in caches
+            self._values[tensor] = self._feed(tensor, position, exact, is_token)
         for position, (feed, output, axis) in enumerate(extended, len(tensors)):
             self._add_room(tensors[feed], self._kernel.outputs[output], position, axis)
         dims = {size: dim for (dim, _), size in self._named.items()}
@@ -149,7 +151,7 @@ class Tracer:
         self._rooms[present] = tensor, room
         self._values[tensor] = crop(room, {axis: (0, 1, past.shape[axis])})
 
-    def _feed(self, tensor: Tensor, position: int, exact: bool) -> Value:
+    def _feed(self, tensor: Tensor, position: int, exact: bool, is_token: bool) -> Value:
         """The graph's shapes are only hints: what is taken from them is checked at each launch."""
         assert tensor.dtype is not None, "`supports` has declined unknown types"
         array = self._feeds[position]
@@ -162,7 +164,9 @@ class Tracer:
         for axis, size in enumerate(array.shape):
             dim = declared[axis] if declared else None
             # Vectors run along the last axis, so where that is 1, other loops are worth their code.
-            if exact or size in (0, dim) or (size == 1 and 0 < axis == array.ndim - 1):
+            # So they are for a decoder's single token.
+            is_lone = size == 1 and axis > 0 and (is_token or axis == array.ndim - 1)
+            if exact or size in (0, dim) or is_lone:
                 shape.append(size)
             elif isinstance(dim, str) and (dim, size) in self._named:
                 shape.append(self._named[dim, size])

@@ -29,7 +29,7 @@ from gepass.backends.native.trace.primitives import (
 )
 from gepass.backends.native.trace.quantised import repeated
 from gepass.ir import Node
-from gepass.ir.sizes import Size, fixed, same
+from gepass.ir.sizes import Size, fixed, is_one
 
 _ATTRIBUTES = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softcap"}
 _HIDDEN = float(np.finfo(np.float32).min)
@@ -70,7 +70,7 @@ def attend(queries: Value, keys: Value, values: Value, weigh: Callable[[Value], 
     if heads % shared:
         raise ShapeError(f"{heads} heads cannot share {shared}")
     group = heads // shared
-    if same(length, total) or length != 1:
+    if not is_one(length):
         weights = weigh(matmul(queries, transposed(repeated(keys, 1, group))))
         return matmul(weights, repeated(values, 1, group))
     # The heads that share keys become rows, so that each key is read once.
