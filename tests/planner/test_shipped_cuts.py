@@ -34,7 +34,8 @@ def stack(layers, shape, width):
     )
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
-        g (float[{shape}] x0, int8[{width}, {width}] fed) => (float[{shape}] x{len(layers)}) {{ {body} }}""")
+        g (float[{shape}] x0, int8[{width}, {width}] fed)
+            => (float[{shape}] x{len(layers)}) {{ {body} }}""")
     weights = {
         "w": np.zeros((width, width), np.float32),
         "scale": np.float32(0.5),

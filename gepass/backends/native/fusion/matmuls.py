@@ -83,10 +83,10 @@ def _in_place(
     sizes = scores.left.shape[-1], second.shape[-1]
     suits = (
         all(each.access.value and each.access.value in memory for each in (keys, values))
-        and all(isinstance(size, int) and size % memory.cpu.lanes == 0 for size in sizes)
         and (queries.is_dense(-1) and keys.is_dense(-2) and values.is_dense(-1))
         and not same(scores.shape[-2], scores.shape[-1])
         and scores.shape[-2] <= _FEW_QUERIES
+        and all(size % memory.cpu.lanes == 0 for size in sizes)
     )
     return [keys, values] if suits else []
 
