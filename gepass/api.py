@@ -9,9 +9,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from attrs import evolve
+
 from gepass.backends import catalog
 from gepass.backends.ort.builds import check_installation
 from gepass.driver import Compilation, Settings, compile_graph
+from gepass.driver.calibration import Calibration, Case
 from gepass.driver.guard_fallback import GuardFallback
 from gepass.engines import MAX_THREADS
 from gepass.ir import Graph
@@ -45,6 +48,7 @@ def compile(
     generators: Generators | None = None,
     allow_libraries: bool = False,
     compiled: _PathLike | None = None,
+    calibration: Case | Iterable[Case] | None = None,
 ) -> CompiledPlan:
     """Plan a model under rule files: the shipped ones for `rules=None`, and none for `[]`.
 
@@ -52,6 +56,7 @@ def compile(
     Kernels compile when they are first used. The model is not changed.
     `allow_libraries` lets the rules load native libraries by path, which runs their code.
     `compiled` is GE's compiled dump of a GE graph: rules see that, and `save` writes the graph.
+    `calibration` is real inputs, as dicts or `.npz` files, from which tensors get their ranges.
     """
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise InputError(f"`threads` must be an int from 1 to {MAX_THREADS}, not {threads!r}")
@@ -60,6 +65,8 @@ def compile(
     program = load_program(
         rule_paths(rules), params or {}, allow_libraries=allow_libraries, catalog=catalog
     )
+    if calibration is not None:
+        program = evolve(program, ranges=Calibration(calibration, threads))
     dump = None if compiled is None else checked_path(compiled)
     compilation = compile_graph(
         lambda: read_graph(model, Sizes(dims or {}), dump),

@@ -9,7 +9,20 @@ from typing import NoReturn
 
 import click
 
-from gepass.cli import bench, check, engines, explain, fmt, lsp, profile, query, run, test, tune
+from gepass.cli import (
+    accuracy,
+    bench,
+    check,
+    engines,
+    explain,
+    fmt,
+    lsp,
+    profile,
+    query,
+    run,
+    test,
+    tune,
+)
 from gepass.cli.terminal import show_diagnostics
 from gepass.support.diagnostics import Diagnostic, GepassError, InputError
 
@@ -26,7 +39,7 @@ def gepass() -> None:
     """
 
 
-for module in (run, explain, query, profile, bench, tune, check, test, fmt, lsp, engines):
+for module in (run, explain, query, profile, bench, accuracy, tune, check, test, fmt, lsp, engines):
     gepass.add_command(module.command)
 
 

@@ -15,8 +15,9 @@ from gepass.backends import catalog
 from gepass.backends.ort.builds import check_installation
 from gepass.cli.terminal import progress, show_diagnostics
 from gepass.engines import MAX_THREADS
+from gepass.ir import NOTHING
 from gepass.support.diagnostics import Diagnostic, InputError, PlanError
-from gepass.support.files import refuse_overwriting
+from gepass.support.files import refuse_overwriting, writing
 from gepass.support.shipped import default_rules, resolve_argument
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Request:
     compiled: Path | None
     allow_libraries: bool
     profile: Path | None
+    calibrate: Sequence[Path]
 
     @property
     def rule_files(self) -> list[Path]:
@@ -84,6 +86,11 @@ class Request:
         from gepass.lang.timings import read_timings
 
         program = self.load(self.rule_files)
+        if self.calibrate:
+            from gepass.driver.calibration import Calibration
+
+            ranges = Calibration(self.calibrate, self.threads)
+            program = evolve(program, ranges=ranges, inputs=[*program.inputs, *ranges.files])
         if self.profile is None:
             return program
         timings = read_timings(self.profile)
@@ -149,6 +156,20 @@ class Request:
         with closing(compilation.registry):
             compilation.warn(self.warnings(compilation.plan.graph))
             yield compilation
+
+    def write_page(
+        self, compilation: Compilation, path: Path, errors: Mapping[str, float] = NOTHING
+    ) -> None:
+        """`errors` has the SQNR that nodes add, by name."""
+        from gepass.report.page import render_page
+
+        with progress("explaining each node"):
+            plan, peak_bytes = compilation.plan, compilation.lowered.peak_bytes
+            # The page is for sending on, so its title has no folder.
+            title = self.graph_file.name if self.graph_file else self.title
+            page = render_page(plan, compilation.registry, title, peak_bytes, self.program.timings)
+        with writing(path) as file:
+            file.write(page.encode())
 
     def check_before_timing(
         self, compilation: Compilation, outputs: Sequence[Path], inputs: Sequence[Path] = ()
@@ -231,6 +252,7 @@ _PARAMETERS = (
     click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
     click.option("--compiled", type=PATH, metavar="DUMP", help="Plan on GE's dump of the graph."),
     click.option("--profile", type=PATH, metavar="FILE.json", help="Times for `.seconds`."),
+    _repeated("--calibrate", type=PATH, metavar="IN.npz", help="Real inputs, or a folder of them."),
     ALLOW_LIBRARIES,
 )
 
@@ -247,7 +269,15 @@ def makes_a_plan(
     def with_request(**arguments: Any) -> int | None:
         check_installation()
         if several_inputs:
-            arguments["inputs"] = next(iter(arguments["input_files"]), None)
+            from gepass.driver.calibration import npz_files
+
+            # `--inputs *.npz` leaves all but the first among the paths.
+            more = [path for path in arguments["paths"] if path.suffix.lower() == ".npz"]
+            arguments["paths"] = [path for path in arguments["paths"] if path not in more]
+            files = [
+                file for path in (*arguments["input_files"], *more) for file in npz_files(path)
+            ]
+            arguments["input_files"], arguments["inputs"] = files, next(iter(files), None)
         request = Request(**{name: arguments.pop(name) for name in fields_dict(Request)})
         return command(request, **arguments)
 

@@ -13,7 +13,7 @@ from attrs import evolve
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
 from gepass.support.diagnostics import counted
-from gepass.support.files import refuse_overwriting, writing
+from gepass.support.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from gepass.driver import Compilation
@@ -98,7 +98,7 @@ def command(
         if show == "lowered":
             say(*lowered.render().split("\n"), err=as_json)
         if html:
-            _write_page(compilation, request, html)
+            request.write_page(compilation, html)
             say(f"wrote {html}", err=as_json)
         compilation.raise_errors()
         show_diagnostics(plan.diagnostics)
@@ -139,18 +139,6 @@ def _listings(compilation: Compilation, request: Request, form: str) -> list[str
 def _run_written(verdict: Callable[[Path], str], path: Path) -> str:
     with progress(f"running {path}"):
         return verdict(path)
-
-
-def _write_page(compilation: Compilation, request: Request, path: Path) -> None:
-    from gepass.report.page import render_page
-
-    with progress("explaining each node"):
-        plan, peak_bytes = compilation.plan, compilation.lowered.peak_bytes
-        # The page is for sending on, so its title has no folder.
-        title = request.graph_file.name if request.graph_file else request.title
-        page = render_page(plan, compilation.registry, title, peak_bytes, request.program.timings)
-    with writing(path) as file:
-        file.write(page.encode())
 
 
 def _execute(

@@ -33,6 +33,7 @@ class EngineSpec:
     """The most bytes of weights that it may hold."""
     allows_libraries: bool = False
     """Whether its options may load native code. Only the caller can allow that, not a rule."""
+    has_op_table: bool = False
 
 
 @define(eq=False)

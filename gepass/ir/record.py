@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from attrs import define, field, frozen
 
-from gepass.ir.graph import Node, Tensor
+from gepass.ir.graph import Graph, Node, Tensor
 from gepass.ir.phases import Phase
 from gepass.ir.reasons import Reason
 from gepass.ir.replacement import Replacement
@@ -149,6 +149,18 @@ class Rewrite:
             rewrite = rewrite.parent
 
 
+@frozen(eq=False)
+class Conversion:
+    """A node whose precision a rule has changed."""
+
+    origin: Origin
+    node: Node
+    """Of the graph as it stood."""
+    precision: str
+    nodes: tuple[Node, ...]
+    """What it became, with the conversions that were added for it."""
+
+
 @define
 class Record:
     rules: list[RuleTally] = field(factory=list)
@@ -161,6 +173,9 @@ class Record:
     """Each comes before those that expand its nodes."""
     rewrite_of: dict[Node, Rewrite] = field(factory=dict)
     """The rewrite that made a node, where one did."""
+    conversions: list[Conversion] = field(factory=list)
+    unconverted: Graph | None = None
+    """The graph before them, if there are any."""
     group_cuts: list[Split] = field(factory=list)
     """Why a composite engine's nodes make several groups. `scope` holds the engine's name."""
     stream_labels: dict[Node, str] = field(factory=dict)

@@ -49,6 +49,17 @@ class Replace(Rewriting):
 
 
 @define(eq=False)
+class Precision(NodeAction):
+    phase = Phase.PRECISION
+    options: Mapping[str, int]
+    name: str
+
+    def __str__(self) -> str:
+        block = f" with {{block: {self.options['block']}}}" if self.options else ""
+        return f'precision as "{self.name}"{block}'
+
+
+@define(eq=False)
 class Set(NodeAction):
     phase = Phase.ANNOTATE
     attribute: str
@@ -148,5 +159,5 @@ class Error(Warn):
 
 _ON_NODES = Expand, Replace, Set, Pin, Forbid, Together, Place, Mark, Stream, Scope, Fuse, Split
 ACTIONS: dict[str, type[Action]] = {
-    kind.__name__.lower(): kind for kind in (*_ON_NODES, Evict, Dissolve, Warn, Error)
+    kind.__name__.lower(): kind for kind in (*_ON_NODES, Precision, Evict, Dissolve, Warn, Error)
 }

@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 
 from gepass.engines.registry import Catalog
 from gepass.ir import NOTHING, EngineSpec
+from gepass.ir.precision import Ranges
 from gepass.lang.check.cases import TestCase, check_test
 from gepass.lang.check.definitions import check_definitions
 from gepass.lang.check.names import Namespace, Observer
@@ -47,6 +48,8 @@ class Program:
     catalog: Catalog
     timings: Mapping[str, float] = NOTHING
     """The seconds of each node by name, if a profile is given."""
+    ranges: Ranges | None = None
+    """If calibration inputs are given."""
 
 
 @collector_paused()

@@ -18,6 +18,7 @@ from gepass.planner.phases.check import check
 from gepass.planner.phases.constrain import constrain
 from gepass.planner.phases.group import group
 from gepass.planner.phases.place import place
+from gepass.planner.phases.precision import convert
 from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
 from gepass.planner.phases.rewrite import rewrite
@@ -44,6 +45,7 @@ def run_passes(
         proposers = [Proposer(each, plan) for each in sorted(passes, key=lambda p: p.name)]
         unusable = [_engine(plan, name) for name in excluded]
         warnings = rewrite(plan, log, registry, choose_body)
+        convert(plan, log, registry)
         _run_phases(plan, log, registry, unusable, proposers)
         for spec in set(plan.engine_of.values()):
             if (options := registry[spec].stock_options()) is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gepass.ir import Node, Plan
 from gepass.ir.modules import module_path
 from gepass.partition.copies import find_transfers
+from gepass.report.precision import precision_entry, precision_of
 from gepass.report.rewrites import rewrite_entries
 from gepass.report.sections import engine_reason
 from gepass.report.transfers import transfer_entry
@@ -22,7 +23,7 @@ FORMAT = 1
 def report_document(
     plan: Plan, lowered: ExecutionGraph, seconds: Mapping[str, float]
 ) -> dict[str, Any]:
-    origins = plan.record.engine_origin
+    origins, precisions = plan.record.engine_origin, precision_of(plan)
     return {
         "format": FORMAT,
         "graph": {"name": plan.graph.name, "format": plan.graph.format},
@@ -36,6 +37,7 @@ def report_document(
                 "rule": origins[node].rule if node in origins else None,
                 "reason": engine_reason(plan, node),
                 "module": module_path(name, node.meta),
+                "precision": precisions.get(node),
             }
             for node in plan.graph.compute_nodes()
             for name, op in _members(plan, node).items()
@@ -52,6 +54,7 @@ def report_document(
             for kernel in plan.kernels
         ],
         "rewrites": rewrite_entries(plan),
+        "precision": precision_entry(plan),
         "splits": [
             {"scope": split.scope, "node": split.node.name, "reason": split.reason}
             for split in plan.splits

@@ -10,6 +10,7 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Split
 from gepass.planner.phases.check import describe_miss
 from gepass.report.coverage import explain_engine
+from gepass.report.precision import precision_of
 from gepass.report.rewrites import explain_replaced, origin_rows
 from gepass.report.sections import (
     Row,
@@ -28,6 +29,7 @@ class Explainer:
     def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
         self._plan = plan
         self._registry = registry
+        self._precisions = precision_of(plan)
         self.engines = sorted(
             filter(registry.reads_format, plan.engines.values()), key=lambda e: (e.cost, e.name)
         )
@@ -57,6 +59,8 @@ class Explainer:
         facts.append(("kernel", f"{plan.kernel_of[node].name}, on stream {plan.stream_of[node]}"))
         if node.module:
             facts.append(("module", node.module))
+        if self._precisions.get(node, "float32") != "float32":
+            facts.append(("precision", self._precisions[node]))
         facts += origin_rows(plan, node)
         if marks := plan.marks.get(node):
             facts.append(("marks", ", ".join(marks)))

@@ -7,6 +7,7 @@ from collections import Counter
 from gepass.ir import Plan
 from gepass.ir.record import BuiltKernel
 from gepass.partition.copies import find_transfers
+from gepass.report.precision import summarise_precision
 from gepass.report.rewrites import summarise_rewrites
 from gepass.report.sections import (
     Section,
@@ -27,6 +28,7 @@ def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
     sections = [
         _engines(plan).at_most(5),
         summarise_rewrites(plan).at_most(3),
+        summarise_precision(plan).at_most(4),
         _kernels(plan),
         _built(plan).at_most(5),
         Section("Cuts", [(line,) for line in (plan.record.cuts_unknown or "").splitlines()]),

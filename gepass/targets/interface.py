@@ -12,6 +12,7 @@ from gepass.support.diagnostics import InputError
 if TYPE_CHECKING:
     from gepass.engines.registry import Backend, EngineRegistry
     from gepass.ir import EngineSpec, Graph, Node, Plan, Scope, Split, Tensor
+    from gepass.ir.precision import Precision, Ranges
     from gepass.ir.record import Rewrite
     from gepass.partition.kernels import SplitRequests
     from gepass.targets.sizes import Sizes
@@ -32,7 +33,7 @@ class Target(ABC):
     """Whether the file brings the order, streams and events. A super kernel's members then keep
     their engines, hand their values on through memory, and wait for events inside the kernel."""
     rewritable: ClassVar[bool] = False
-    """Whether `expand` and `replace` can be used on its graphs."""
+    """Whether `expand`, `replace` and `precision` can be used on its graphs."""
 
     @abstractmethod
     def read(self, path: Path, sizes: Sizes) -> Graph: ...
@@ -59,6 +60,18 @@ class Target(ABC):
         self, graph: Graph, rewrites: Sequence[Rewrite], taken: set[str], most_nodes: int
     ) -> tuple[Graph, dict[Rewrite, list[str]]]:
         """A new graph, and the names of each rewrite's nodes in it, which are added to `taken`."""
+        raise NotImplementedError
+
+    def why_not_converted(
+        self, node: Node, precision: Precision, ranges: Ranges | None
+    ) -> str | None:
+        """None if the node can take that precision, or has it."""
+        raise NotImplementedError
+
+    def convert(
+        self, graph: Graph, wanted: Mapping[Node, Precision], ranges: Ranges | None
+    ) -> tuple[Graph, dict[Node, tuple[str, list[str]]]]:
+        """A new graph, and for each node that changed, its precision and its new nodes' names."""
         raise NotImplementedError
 
     def read_compiled(self, model: Graph, path: Path) -> Graph:

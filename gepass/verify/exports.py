@@ -80,7 +80,14 @@ class ExportCheck:
         verdict = f"it gives the plan's values (largest error {difference.error:.1e})"
         if difference.fault:  # The causes that excuse a plan excuse its files too.
             verdict = verify_values(
-                self.plan, runner, self.feeds, self.rtol, self.atol, self.threads, self.other
+                self.plan,
+                runner,
+                self.feeds,
+                self.rtol,
+                self.atol,
+                self.threads,
+                self.other,
+                is_export=True,
             ).summary
         return "; ".join([f"ran {title} on stock ONNX Runtime: {verdict}", *stock.remarks])
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
+from gepass.backends.ort.float16 import round_as_a_device
 from gepass.backends.ort.stock import run_kernel
 from gepass.engines.executable import Value
 from gepass.ir import Kernel, Node, Plan, Tensor
@@ -28,12 +29,14 @@ class KernelComparison:
         seen: Mapping[Tensor, Value],
         tolerances: Tolerances,
         threads: int | None,
+        rounding: Collection[Node] = (),
     ) -> None:
         """`seen` holds the values that passed between the kernels of the outermost graph."""
         self._plan, self._seen, self._tolerances, self._threads = plan, seen, tolerances, threads
         self._feeds = {**feeds, **{fed_name(tensor): value for tensor, value in seen.items()}}
+        model = round_as_a_device(cut_open(plan, seen), rounding)
         self._stock = Baseline(
-            plan.graph, self._feeds, threads, cut_open(plan, seen), exact_sums=sums_exactly(plan)
+            plan.graph, self._feeds, threads, model, exact_sums=sums_exactly(plan)
         )
         self.error = 0.0
         """The largest among the values that are within their tolerance."""

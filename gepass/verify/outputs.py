@@ -9,6 +9,8 @@ from typing import Protocol
 import numpy as np
 from attrs import frozen
 
+from gepass.backends.ort import stands_in
+from gepass.backends.ort.stock import StockSession
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Plan, Tensor
 from gepass.runtime.containers import map_arrays
@@ -17,6 +19,7 @@ from gepass.support.diagnostics import PlanError, VerificationError, counted
 from gepass.verify.baseline import Values
 from gepass.verify.difference import Difference, worst
 from gepass.verify.kernels import KernelComparison
+from gepass.verify.loss import loss_of
 from gepass.verify.reference import Reference, bound_feeds, seeded_baseline
 from gepass.verify.tolerances import Tolerances
 
@@ -44,11 +47,21 @@ def verify_values(
     atol: float | None = None,
     threads: int | None = None,
     other: Graph | None = None,
+    *,
+    is_export: bool = False,
 ) -> Verdict:
-    """Run the plan once, against its model as read or against `other`. Fails with `PlanError`."""
+    """Run the plan once, against its model or against `other`. Fails with `PlanError`.
+
+    An export runs on the CPU as it is, where the plan's stand-ins round as a device does.
+    """
     executed = plan.executed
     outputs, seen = _run(executed, executor, feeds)
-    reference = Reference(plan, other, feeds, threads)
+    rounding = [
+        node
+        for node, engine in executed.engine_of.items()
+        if stands_in(engine) and not is_export and any(t.dtype == "float16" for t in node.tensors)
+    ]
+    reference = Reference(plan, other, feeds, threads, rounding)
     tolerances = Tolerances(plan.graph, rtol, atol)
     faults, agreed, unoptimised = {}, [], []
     for tensor in reference.shared:
@@ -61,10 +74,16 @@ def verify_values(
             if is_plain:
                 unoptimised.append(tensor)
     remarks = _remarks(plan, reference, unoptimised)
+    if plan.record.conversions and not is_export:
+        remarks.append(_loss(plan, outputs, feeds, threads))
     if not faults:
         error = worst(agreed).error
         mode = " without its optimiser" if unoptimised else ""
-        model = "" if reference.is_planned else f" for {reference.title}"
+        model = (
+            ""
+            if reference.is_planned and not plan.record.conversions
+            else f" for {reference.title}"
+        )
         match = f"the values match stock ONNX Runtime's{model}{mode} (largest error {error:.1e})"
         return Verdict(outputs, error, "; ".join([match, *remarks]))
 
@@ -72,7 +91,7 @@ def verify_values(
     if not reference.is_planned:
         _compare_models(plan, bound, reference, faults, tolerances, threads)
     kernels = KernelComparison(
-        executed, bound, seen, Tolerances(executed.graph, rtol, atol), threads
+        executed, bound, seen, Tolerances(executed.graph, rtol, atol), threads, rounding
     )
     kernels.compare(outputs, partial(executor.run, feeds))
     causes = _account_for(executed, faults, kernels, reference, tolerances)
@@ -97,6 +116,21 @@ def _run(
                 seen[tensor] = map_arrays(np.ndarray.copy, value)
 
     return executor.run(feeds, record), seen
+
+
+def _loss(plan: Plan, outputs: Values, feeds: Values, threads: int | None) -> str:
+    original = StockSession.as_read(plan.graph, threads).run(bound_feeds(plan.graph, feeds))
+    losses = {name: loss_of(outputs[name], value) for name, value in original.items()}
+    name, loss = max(losses.items(), key=lambda item: item[1].noise)
+    if loss.overflows:
+        raise VerificationError(
+            f'"{name}" is not finite, where the model as it was read gives finite values',
+            hint="`gepass accuracy` names the nodes that overflow",
+        )
+    return (
+        f"against the model as it was read, the lowest SQNR is {loss.sqnr:.1f} dB, "
+        f'with a cosine of {loss.cosine:.4f}, in "{name}"'
+    )
 
 
 def _remarks(plan: Plan, reference: Reference, unoptimised: Sequence[Tensor]) -> list[str]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from copy import deepcopy
 
 from onnx import ModelProto, helper
 
-from gepass.ir import Graph, Plan
+from gepass.backends.ort.float16 import round_as_a_device
+from gepass.ir import Graph, Node, Plan
 from gepass.runtime.inputs import Inputs
 from gepass.support.diagnostics import InputError
 from gepass.targets.onnx.protos import nested_nodes
@@ -18,15 +20,26 @@ _SEEDED_OPS |= {"Bernoulli", "Multinomial"}
 
 
 class Reference:
-    """The plan's model as it was read, or another one."""
+    """The plan's model as it was read, or as `precision` has converted it, or another one."""
 
-    def __init__(self, plan: Plan, other: Graph | None, feeds: Values, threads: int | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        other: Graph | None,
+        feeds: Values,
+        threads: int | None,
+        rounding: Collection[Node] = (),
+    ) -> None:
+        """The nodes of `rounding` round their float16 results, as a device does."""
         self.graph = other or plan.graph
-        self._model = model_source(self.graph).as_read
+        source = model_source(self.graph)
+        self._model = None if source.is_converted else source.as_read
         self._threads = threads
         self.is_planned = self.graph is plan.graph and self._model is None
         """False if the plan was made of another model, or rules have changed it."""
         self.title = str(other.path or "the reference") if other else "the model as it was read"
+        if source.is_converted:
+            self.title = "the converted model"
         theirs = {tensor.name for tensor in self.graph.outputs}
         self.shared = [tensor for tensor in plan.graph.outputs if tensor.name in theirs]
         """The plan's outputs that it has too."""
@@ -43,8 +56,12 @@ class Reference:
                 f"{self.title} does not take the model's inputs",
                 notes=[diagnostic.message for diagnostic in error.diagnostics],
             ) from None
-        exact = sums_exactly(plan)
-        self.stock = Baseline(self.graph, self._feeds, threads, self._model, exact_sums=exact)
+        model = self._model
+        if rounding and not other:
+            model = round_as_a_device(deepcopy(model or source.model), rounding)
+        self.stock = Baseline(
+            self.graph, self._feeds, threads, model, exact_sums=sums_exactly(plan)
+        )
 
     def seeded(self) -> Baseline:
         return seeded_baseline(self.graph, self._feeds, self._threads, self._model)

@@ -123,6 +123,39 @@ def distilbert(file):
     )
 
 
+def whisper_encoder(file):
+    names = ["input_features", "last_hidden_state"]
+    torch.onnx.export(
+        FirstOutput(pretrained(transformers.AutoModel, "openai/whisper-tiny").encoder).eval(),
+        (torch.randn(2, 80, 3000),),
+        file,
+        input_names=names[:1],
+        output_names=names[1:],
+        dynamic_shapes=(({0: Dim("batch")},),),
+    )
+
+
+class Detector(FirstOutput):
+    def forward(self, pixel_values):
+        found = self.model(pixel_values)
+        return found.logits, found.pred_boxes
+
+
+def detr(file):
+    """By the older exporter, which leaves the arithmetic on shapes in the graph."""
+    model = pretrained(transformers.AutoModelForObjectDetection, "facebook/detr-resnet-50")
+    torch.onnx.export(
+        Detector(model).eval(),
+        (torch.randn(1, 3, 256, 320),),
+        file,
+        input_names=["pixel_values"],
+        output_names=["logits", "pred_boxes"],
+        dynamic_axes={"pixel_values": {0: "batch", 2: "height", 3: "width"}},
+        dynamo=False,
+    )
+
+
 if __name__ == "__main__":
-    exporters = {f.__name__: f for f in (smollm2, distilgpt2, vit, dinov2, distilbert)}
+    models = smollm2, distilgpt2, vit, dinov2, distilbert, whisper_encoder, detr
+    exporters = {f.__name__: f for f in models}
     exporters[sys.argv[1]](sys.argv[2])

@@ -25,6 +25,7 @@ REAL_MODELS = [*DOWNLOADS, *LIGHT_CNNS]
 
 EXPORTS = ["smollm2", "vit", "dinov2", "distilbert", "distilgpt2"]
 """Made by `export_models.py`; the last two by torch's older exporter."""
+BRING_UP_EXPORTS = ["whisper_encoder", "detr"]
 GENAI_BUILDS = {"smollm2_int4": "int4", "smollm2_genai": "fp32"}
 """Made by onnxruntime-genai's builder, at these precisions. Its configuration lies beside each."""
 MINILM_FORMS = {
@@ -43,6 +44,7 @@ _DECODER_CACHES = dict.fromkeys(["smollm2", *GENAI_BUILDS], (30, 3, 64)) | {
 _TORCH_PACKAGES = [
     "torch==2.13.0",
     "transformers==5.27.1",
+    "timm",
     "onnxscript==0.7.2",
     "onnxruntime-genai==0.18.0",
 ]
@@ -51,7 +53,7 @@ _CACHE = platformdirs.user_cache_path("gepass-tests")
 
 def real_model(name):
     """The model's path. A test that asks for any but a light CNN carries the `models` marker."""
-    if name in EXPORTS:
+    if name in (*EXPORTS, *BRING_UP_EXPORTS):
         return _made_once(name, _export)
     if name in GENAI_BUILDS:
         return _made_once(name, _build_with_genai)

@@ -10,7 +10,7 @@ from typing import Any
 from onnx import defs
 from onnxruntime.capi import _pybind_state
 
-from gepass.backends.ort import DEFAULT_PROVIDER, PREFERRED, ort_provider
+from gepass.backends.ort import DEFAULT_PROVIDER, PREFERRED, ort_provider, stands_in
 from gepass.backends.ort.arena import shrink_arena
 from gepass.backends.ort.cuda_arena import release_arena
 from gepass.backends.ort.device import OrtDevice
@@ -39,7 +39,7 @@ _UNCHECKED = Support(True, checked=False)
 class OrtEngine(Engine):
     def __init__(self, spec: EngineSpec, threads: int) -> None:
         super().__init__(spec, threads)
-        self.widens_float16 = ort_provider(spec) == DEFAULT_PROVIDER
+        self.widens_float16 = ort_provider(spec) == DEFAULT_PROVIDER and not stands_in(spec)
         self._settings = Settings(spec)
         self._answers: dict[Hashable, Support] = {}
         self._device: OrtDevice | None = None

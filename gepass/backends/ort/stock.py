@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 
 from onnx import ModelProto
 
+from gepass.backends.ort import stands_in
 from gepass.backends.ort.conversion import densified, is_foreign
+from gepass.backends.ort.float16 import round_as_a_device
 from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.backends.ort.task import culprit
 from gepass.engines.executable import Value
@@ -56,7 +57,7 @@ class StockSession:
             raise LaunchError(f"stock ONNX Runtime cannot load the model: {refusal}") from None
 
     @classmethod
-    def as_read(cls, graph: Graph, threads: int) -> StockSession:
+    def as_read(cls, graph: Graph, threads: int | None) -> StockSession:
         """Of the model as it was read, whatever rules have made of it."""
         return cls(graph, threads, weightless=deepcopy(model_source(graph).as_read))
 
@@ -74,12 +75,17 @@ def run_kernel(kernel: Kernel, feeds: Sequence[Value]) -> Sequence[Value]:
         return []
     source = model_source(kernel.graph)
     weights = source.weights
-    options = partial(session_options, None, custom_ops=source.custom_op_libraries)
+    rounding = kernel.nodes if stands_in(kernel.engine) else ()
+
+    def attempt(shapes: bool) -> Session:
+        model = round_as_a_device(weightless_kernel(kernel, shapes=shapes), rounding)
+        return Session(model, weights, session_options(None, custom_ops=source.custom_op_libraries))
+
     try:
         try:
-            session = Session(weightless_kernel(kernel), weights, options())
+            session = attempt(shapes=True)
         except RefusedError:
-            session = Session(weightless_kernel(kernel, shapes=False), weights, options())
+            session = attempt(shapes=False)
         return session.run(dict(zip(session.inputs, feeds, strict=True)))
     except RefusedError as refusal:
         raise _failure(kernel.nodes, refusal) from None

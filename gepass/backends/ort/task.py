@@ -7,9 +7,10 @@ from contextlib import nullcontext
 
 from onnxruntime import RunOptions
 
-from gepass.backends.ort import DEFAULT_PROVIDER
+from gepass.backends.ort import DEFAULT_PROVIDER, stands_in
 from gepass.backends.ort.cuda_arena import shared_arena
 from gepass.backends.ort.device import DeviceSession, OrtDevice
+from gepass.backends.ort.float16 import round_as_a_device
 from gepass.backends.ort.providers import Provider
 from gepass.backends.ort.session import RefusedError, Session
 from gepass.backends.ort.settings import Settings
@@ -62,6 +63,8 @@ class OrtTask(Task):
             model = weightless_kernel(self._kernel, shapes=shapes)
             if self._unsigned:
                 declare_unsigned(model, self._unsigned)
+            if stands_in(self._kernel.engine):
+                round_as_a_device(model, [*self._kernel.members, *self._kernel.nodes])
             options = settings.options(self._threads, optimise=optimise, alone=alone)
             shares = not alone and settings.manages_allocators
             with shared_arena(provider, settings) if shares else nullcontext():

@@ -9,6 +9,7 @@ from typing import Any
 from attrs import frozen
 
 from gepass.ir import NOTHING, Origin
+from gepass.ir.precision import BLOCKS, PRECISIONS
 from gepass.lang import actions
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
@@ -31,8 +32,10 @@ from gepass.support.diagnostics import Span, did_you_mean
 
 _SCOPE_OPTIONS = {"max_nodes": INT, "strict": STR, "options": map_of(ANY)}
 OPTIONS = {"scope": _SCOPE_OPTIONS, "fuse": _SCOPE_OPTIONS, "replace": {"tolerance": FLOAT}}
+OPTIONS |= {"precision": {"block": INT}}
 """The keys of each action's `with {...}`."""
 _REQUIREMENTS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "block": (lambda size: size in BLOCKS, "16, 32, 64, 128 or 256"),
     "max_nodes": (lambda count: count > 0, "at least 1"),
     "strict": (lambda word: word in ("abort", "bypass"), '"abort" or "bypass"'),
     "tolerance": (lambda limit: 0 <= limit < math.inf, "finite, and not negative"),
@@ -106,6 +109,9 @@ def _one_or_list(expr: syntax.Expr, kind: Type, checker: Checker) -> Term:
 
 def _check_label(kind: type[actions.Action], label: syntax.Expr, checker: Checker) -> Term:
     text = checker.expect(label, STR)
+    if kind is actions.Precision:
+        names = ", ".join(f'"{name}"' for name in PRECISIONS)
+        return checker.require(text, PRECISIONS.__contains__, f"a precision is one of {names}")
     if kind is actions.Mark and text.marks:
         checker.problems.error(
             "cycle",

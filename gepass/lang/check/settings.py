@@ -110,7 +110,8 @@ class EngineDeclarations:
         self, name: str, settings: dict[str, _Setting], spec: EngineSpec | None
     ) -> EngineSpec | None:
         values = {key: each.value for key, each in settings.items() if each.value is not None}
-        values.pop("ops", None)
+        if values.pop("ops", None):
+            values["has_op_table"] = True
         if spec is None and "backend" not in settings:
             at, line = self._spans[name], 'backend = "ort"'
             misspelt = did_you_mean(name, self._catalog.built_in_engines())

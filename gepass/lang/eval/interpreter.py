@@ -39,7 +39,7 @@ class Interpreter:
         """Start afresh on the plan's graph, for when it is another one."""
         engines = {**self.program.engines, **self.plan.engines}
         self._context = Context(self.plan, engines, self._registry, self.program.timings)
-        self._context.catalog = self.program.catalog
+        self._context.catalog, self._context.ranges = self.program.catalog, self.program.ranges
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}
         self._candidates: dict[Rule, list[Bound]] = {}

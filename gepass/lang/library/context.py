@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from gepass.engines.registry import Catalog, EngineRegistry
 from gepass.ir import NOTHING, EngineSpec, Node, Plan
+from gepass.ir.precision import Ranges
 from gepass.lang import limits
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
@@ -82,6 +83,7 @@ class Dependencies:
 class Context:
     catalog: Catalog
     """Set by the interpreter. Constants, which are evaluated before there is one, never ask."""
+    ranges: Ranges | None = None
 
     def __init__(
         self,

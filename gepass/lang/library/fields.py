@@ -98,6 +98,14 @@ def _value(context: Context, tensor: Tensor) -> Any:
     return None if array is None else as_data(array.tolist())
 
 
+def _observed(end: int) -> Signature:
+    def read(context: Context, tensor: Tensor) -> float | None:
+        found = context.ranges(tensor) if context.ranges else None
+        return None if found is None else found[end]
+
+    return _field(FLOAT, read)
+
+
 def as_data(value: Any) -> Any:
     """A value from a graph as the language holds it, or unknown if it has no type for it."""
     if type(value) in (int, float, str, bool):
@@ -175,6 +183,8 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(is_const=BOOL, is_input=BOOL, is_output=BOOL, outer=TENSOR),
         "shape": _field(list_of(INT), _shape),
         "value": _field(ANY, _value),
+        "min": _observed(0),
+        "max": _observed(1),
         "producer": _field(NODE, _producer),
         "consumers": _field(NODES, _consumers),
         "outermost": _field(TENSOR, _outermost),

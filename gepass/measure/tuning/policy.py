@@ -39,6 +39,57 @@ class Move:
 Policy = Sequence[Move]
 
 
+@frozen(cache_hash=True)
+class Tier:
+    """One rule that gives a precision."""
+
+    precision: str
+    nodes: frozenset[Node]
+    rank: int = 0
+    gain: str = field(default="", eq=False)
+
+
+def precision_rules(tiers: Sequence[Tier], graph: Graph, priority: int) -> list[str]:
+    """`graph` is the one that they see, before any conversion."""
+    rules, nodes = [], graph.compute_nodes()
+    for number, tier in enumerate(tiers, 1):
+        ops = sorted({node.op for node in tier.nodes})
+        by_op = len(ops) <= _MOST_TERMS and all(map(_OP_NAME.fullmatch, ops))
+        others = [n for n in nodes if n not in tier.nodes and (n.op in ops or not by_op)]
+        terms = _terms(sorted(tier.nodes, key=lambda node: node.index), others) if others else []
+        clauses = [
+            f"priority {priority + tier.rank}",
+            f"match n: {' | '.join(ops)}" if by_op else "match n",
+            "where " + "\n    or ".join(_filled(terms)) if terms else "",
+            f"precision n as {quoted(tier.precision)}",
+        ]
+        rules.append(_rule_text(f"tuned_{tier.precision}_{number}", tier.gain, clauses))
+    return rules
+
+
+def _terms(wanted: Sequence[Node], others: Sequence[Node]) -> list[str]:
+    """By the modules around them, or else by their very modules, or else by name."""
+    around = {module for node in others for module in modules_around(node)}
+    inside = [node for node in wanted if node.module and node.module not in around]
+    patterns = _module_patterns(inside, others)
+    rest = [node for node in wanted if patterns is None or node not in inside]
+    shared = {node.module for node in others}
+    exact = {
+        "module": [node.module for node in rest if node.module not in shared],
+        "name": [node.name for node in rest if node.module in shared],
+    }
+    return [f"in_module(n, {quoted(pattern)})" for pattern in patterns or ()] + [
+        f"n.{field} == {quoted(text)}"
+        for field, texts in exact.items()
+        for text in dict.fromkeys(texts)
+    ]
+
+
+def _rule_text(name: str, description: str, clauses: Sequence[str]) -> str:
+    body = "".join(f"  {clause}\n" for clause in clauses if clause)
+    return f"rule {name} {quoted(description)} {{\n{body}}}"
+
+
 def quoted(text: str) -> str:
     """As a string of the rule language, which has no escape for a character beyond 16 bits."""
 
@@ -52,9 +103,18 @@ def quoted(text: str) -> str:
 
 class Writer:
     def __init__(
-        self, graph: Graph, imports: Sequence[str], declarations: Mapping[str, str], priority: int
+        self,
+        graph: Graph,
+        imports: Sequence[str],
+        declarations: Mapping[str, str],
+        priority: int,
+        precisions: Sequence[str] = (),
     ) -> None:
-        """`declarations` has those of the engines that the given rules do not know."""
+        """`declarations` has those of the engines that the given rules do not know.
+
+        `precisions` are the rules that made `graph` of the model.
+        """
+        self.precisions = precisions
         self._graph = graph
         self._imports = imports
         self._declarations = declarations
@@ -76,6 +136,7 @@ class Writer:
             "\n".join(f"import {quoted(name)}" for name in self._imports),
             *(self._declarations.get(engine, "") for engine in seen),
             _START_OF if any("start_of(" in rule for rule in rules) else "",
+            *self.precisions,
             *rules,
             self._check(),
         ]
@@ -93,8 +154,7 @@ class Writer:
             f"place n on {move.engine}",
             f"scope n as {quoted(move.scope)}" if move.scope else "",
         ]
-        body = "".join(f"  {clause}\n" for clause in clauses if clause)
-        return f"rule {name} {quoted(move.gain)} {{\n{body}}}"
+        return _rule_text(name, move.gain, clauses)
 
     def _selection(self, wanted: Set[Node]) -> tuple[str, list[str]]:
         """A pattern, and terms of which one must hold: by op, by module, or else by position."""

@@ -224,7 +224,8 @@ class Search:
                         moved.add(op)
 
     def _challenge(self, label: str, policy: Policy) -> bool:
-        if self._writer.text(policy).count("\n") + _SUMMARY_LINES > MOST_LINES:
+        fixed = sum(rule.count("\n") + 2 for rule in self._writer.precisions)
+        if self._writer.text(policy).count("\n") - fixed + _SUMMARY_LINES > MOST_LINES:
             return False
         rival = self._entrant(policy)
         if rival.kernels in self._timed:

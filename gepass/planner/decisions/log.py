@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
-from attrs import define
+from attrs import define, evolve
 
 from gepass.ir import Node, Plan, Remark, RuleTally
 from gepass.ir.phases import Phase
-from gepass.lang.actions import Action, Place
+from gepass.lang.actions import Action, NodeAction, Place, Rewriting
 from gepass.lang.eval.interpreter import Interpreter
 from gepass.lang.eval.matches import Bound, Failure, Match
 from gepass.lang.program import Program, Rule
@@ -25,6 +26,12 @@ class Firing:
     tally: RuleTally
     bound: Bound
     actions: tuple[Action, ...]
+
+
+def on_nodes(action: Action, now: Callable[[Iterable[Node]], tuple[Node, ...]]) -> Action:
+    """An action of a later phase, on what its nodes have become."""
+    is_later = isinstance(action, NodeAction) and not isinstance(action, Rewriting)
+    return evolve(action, nodes=now(action.nodes)) if is_later else action  # type: ignore[attr-defined, call-arg]
 
 
 class DecisionLog:
@@ -100,6 +107,13 @@ class DecisionLog:
         for firing in self._firings[phase] if overridden else ():
             if all(action in overridden for action in firing.actions):
                 self.drop(phase, firing, overridden[firing.actions[0]])
+
+    def follow(self, now: Callable[[Iterable[Node]], tuple[Node, ...]]) -> None:
+        """For when there is a new graph."""
+        for firing in chain.from_iterable(self._firings.values()):
+            firing.actions = tuple(on_nodes(action, now) for action in firing.actions)
+        for remarks in self._remarks.values():
+            remarks[:] = [(now(nodes), remark) for nodes, remark in remarks]
 
     def rollback(self, *phases: Phase) -> None:
         for phase in phases:

@@ -6,18 +6,19 @@ nodes, and only to `expand`, and their number is limited. So rewriting ends.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from attrs import evolve
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Node, Origin, Plan
+from gepass.ir import Origin, Plan
 from gepass.ir.phases import Phase
 from gepass.ir.record import Rewrite
 from gepass.lang import limits
-from gepass.lang.actions import Action, Expand, NodeAction, Rewriting
+from gepass.lang.actions import Expand, Rewriting
 from gepass.lang.eval.matches import Match
-from gepass.planner.decisions.log import DecisionLog, Firing
+from gepass.planner.decisions.history import History
+from gepass.planner.decisions.log import DecisionLog, Firing, on_nodes
 from gepass.planner.decisions.rewrites import BodyChooser, Candidate, candidates_of, resolve
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, PlanError
@@ -49,7 +50,7 @@ def rewrite(
             hint='add `where graph.format == "onnx"` to the rule',
         )
 
-    history, warnings = _History(plan), []
+    history, warnings = History(plan), []
     most_nodes = limits.rewritten_nodes(len(history.taken))
     newest = candidates
     for depth in range(limits.EXPANSION_DEPTH + 1):
@@ -70,7 +71,7 @@ def rewrite(
     return [*warnings, *_left_whole(candidates, history)]
 
 
-def _left_whole(candidates: list[Candidate], history: _History) -> Iterator[Diagnostic]:
+def _left_whole(candidates: list[Candidate], history: History) -> Iterator[Diagnostic]:
     """A note for each op whose body failed its check."""
     alike: dict[tuple[Origin, str], list[Rewrite]] = {}
     for each in (candidate.rewrite for candidate in candidates):
@@ -107,50 +108,8 @@ def _too_deep(candidates: list[Candidate], first: Rewrite) -> Diagnostic:
     return Diagnostic("warning", message, tuple(filter(None, [first.origin.span])), code="rewrite")
 
 
-class _History:
-    """Follows nodes through the graphs by name: each keeps its own, and no other gets it."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self.taken = {node.name for node in plan.graph.compute_nodes()}
-        self._successors: dict[str, list[str]] = {}
-        self._makers: dict[str, Rewrite] = {}
-        self._final: dict[str, Node] = {}
-
-    def add(self, made: dict[Rewrite, list[str]]) -> None:
-        for rewrite, names in made.items():
-            rewrite.parent = self._makers.get(rewrite.last.name)
-            self._successors.update((node.name, names) for node in rewrite.replaced)
-            self._makers.update(dict.fromkeys(names, rewrite))
-            self._plan.record.rewrites.append(rewrite)
-
-    def close(self) -> None:
-        record = self._plan.record
-        self._final = {node.name: node for node in self._plan.graph.compute_nodes()}
-        record.rewrite_of = {
-            n: self._makers[k] for k, n in self._final.items() if k in self._makers
-        }
-        for rewrite in record.rewrites:
-            rewrite.nodes = list(self.now([rewrite.last]))
-
-    def now(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
-        """The nodes themselves in the last graph, or those that they became."""
-        pending = [node.name for node in nodes][::-1]
-        found: dict[Node, None] = {}
-        while pending:
-            name = pending.pop()
-            pending += reversed(self._successors.get(name, ()))
-            if name in self._final:
-                found[self._final[name]] = None
-        return tuple(found)
-
-    def updated(self, action: Action) -> Action:
-        is_later = isinstance(action, NodeAction) and not isinstance(action, Rewriting)
-        return evolve(action, nodes=self.now(action.nodes)) if is_later else action  # type: ignore[attr-defined, call-arg]
-
-
 def _log_outcomes(
-    log: DecisionLog, first_round: list[Firing], candidates: list[Candidate], history: _History
+    log: DecisionLog, first_round: list[Firing], candidates: list[Candidate], history: History
 ) -> None:
     remarks_of = grouped((candidate.firing, candidate.remark) for candidate in candidates)
     for candidate in candidates:
@@ -161,7 +120,7 @@ def _log_outcomes(
         applied = any(remark.outcome == "applied" for remark in remarks)
         # Most new nodes have no body, and would drown the count of what was dropped.
         if applied or firing in counted:
-            firing.actions = tuple(map(history.updated, firing.actions))
+            firing.actions = tuple(on_nodes(action, history.now) for action in firing.actions)
             log.keep(Phase.REWRITE, [firing])
             if not applied:
                 reason = remarks[0].reason if remarks else "it names no node"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gepass.ir import EngineSpec, Graph, Node, Plan, Split, Tensor
+from gepass.ir.precision import Precision, Ranges
 from gepass.ir.record import Rewrite
 from gepass.ir.replacement import Replacement
 from gepass.partition.kernels import SplitRequests, has_lowerable_bodies
@@ -73,6 +74,20 @@ class OnnxTarget(Target):
         from gepass.targets.onnx.rewriting.splicing import splice
 
         return splice(graph, rewrites, taken, most_nodes)
+
+    def why_not_converted(
+        self, node: Node, precision: Precision, ranges: Ranges | None
+    ) -> str | None:
+        from gepass.targets.onnx.precision import why_not
+
+        return why_not(node, precision, ranges)
+
+    def convert(
+        self, graph: Graph, wanted: Mapping[Node, Precision], ranges: Ranges | None
+    ) -> tuple[Graph, dict[Node, tuple[str, list[str]]]]:
+        from gepass.targets.onnx.precision import convert
+
+        return convert(graph, wanted, ranges)
 
     def input_files(self, graph: Graph) -> list[Path]:
         from gepass.targets.onnx.source import input_files

@@ -41,6 +41,8 @@ class ModelSource:
     operations: dict[Hashable, Operation] = field(factory=dict)
     as_read: ModelProto | None = None
     """What `model` was before rules changed it. None if none has."""
+    is_converted: bool = False
+    """Whether `precision` has changed it, so that it is not meant to give `as_read`'s values."""
     bodies: dict[Hashable, object] = field(factory=dict)
     """What rewriting has made of functions, by the types that they were called with."""
     custom_op_libraries: set[str] = field(factory=set)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import math
 import os
@@ -20,7 +21,7 @@ from gepass.ir import byte_size
 from gepass.support.diagnostics import InputError
 from gepass.support.files import reading
 from gepass.targets.onnx.types import DTYPE_NAMES
-from gepass.targets.onnx.wire import EMBEDDED
+from gepass.targets.onnx.wire import EMBEDDED, LARGE, refer
 
 _CHUNK = 1 << 24
 
@@ -101,6 +102,10 @@ class Extent:
             yield self.store.read(self.offset + start, min(_CHUNK, self.length - start)).tobytes()
 
 
+def _is_held(location: str) -> bool:
+    return location.startswith(EMBEDDED)
+
+
 class Weights:
     """Finds, checks and reads the weights of one model."""
 
@@ -113,7 +118,22 @@ class Weights:
     @property
     def files(self) -> list[Path]:
         """The external files that have been located, under the names that the model uses."""
-        return [self.folder / location for location in self._stores if location != EMBEDDED]
+        return [self.folder / location for location in self._stores if not _is_held(location)]
+
+    def fork(self) -> Weights:
+        """The same weights, to which `add` can add without a trace here."""
+        forked = copy.copy(self)
+        forked._stores = dict(self._stores)
+        return forked
+
+    def add(self, array: NDArray[Any], name: str) -> TensorProto:
+        """An initializer. A large one stays outside the model, like those that were read."""
+        tensor = numpy_helper.from_array(array, name)
+        if array.nbytes >= LARGE:
+            location, data = f"{EMBEDDED}{len(self._stores)}", tensor.raw_data
+            self._stores[location] = Store(data)
+            refer(tensor, location, 0, len(data))
+        return tensor
 
     def locate(self, tensor: TensorProto) -> Extent | None:
         """None for a tensor that holds its own data."""
@@ -138,10 +158,10 @@ class Weights:
                 f'{self.folder / location} is cut off: weight "{tensor.name}" ends at byte '
                 f"{offset + length:,}, and the file has {store.size:,}"
             )
-        return Extent(store, offset, length, location == EMBEDDED)
+        return Extent(store, offset, length, _is_held(location))
 
     def _open(self, location: str | bytes, weight: str) -> Store:
-        if isinstance(location, bytes) or not location or "\0" in location:
+        if isinstance(location, bytes) or not location or "\0" in location or _is_held(location):
             raise InputError(f'weight "{weight}" is external, but names no file')
         named = Path(os.path.normpath(self.folder / location))
         real = Path(os.path.realpath(named))

@@ -8,7 +8,15 @@ from gepass.backends.native.formats.blocks import block_format
 from gepass.backends.native.formats.int8 import Int8
 from gepass.backends.native.trace.ops.lookups import take
 from gepass.backends.native.trace.ops.matmuls import as_rows, matmul, packed_matmul
-from gepass.backends.native.trace.ops.table import CONTRIB, FLOAT32, NIBBLES, Call, axis_within, op
+from gepass.backends.native.trace.ops.table import (
+    CONTRIB,
+    FLOAT32,
+    NIBBLES,
+    Call,
+    axis_within,
+    op,
+    read_constant,
+)
 from gepass.backends.native.trace.primitives import (
     BYTES,
     Literal,
@@ -19,6 +27,7 @@ from gepass.backends.native.trace.primitives import (
     clamp,
     crop,
     flat,
+    is_constant,
     pad,
     reduce,
     reshape,
@@ -34,7 +43,7 @@ from gepass.backends.native.trace.quantised import (
     repeated,
     unpacked,
 )
-from gepass.ir import Node
+from gepass.ir import Node, Tensor
 from gepass.ir.sizes import Shape, ceil_div, fixed, product
 
 
@@ -111,9 +120,14 @@ def dynamic_quantise(call: Call) -> list[Value]:
     return [cast(cast(codes, "int32"), "uint8"), scale, cast(cast(zero, "int32"), "uint8")]
 
 
+def _stored(matrix: Tensor) -> Tensor:
+    maker = matrix.producer
+    return maker.tensors[0] if maker and maker.op == "Transpose" else matrix
+
+
 def _integer_unsupported_reason(node: Node) -> str | None:
     weights = node.inputs[1]
-    if not (weights and weights.is_const and weights.rank == 2):
+    if not (weights and weights.rank == 2 and _stored(weights).is_const):
         return f"it takes {node.op} only with a constant matrix on the right"
     return None
 
@@ -124,11 +138,13 @@ def _per_column(x: Value, weights: Value, what: str) -> Value:
 
 def _integer_matmul(call: Call, left: Value, left_zero: Value, right_zero: int) -> Value:
     """The microkernel sums raw products. The epilogue takes the zero points off, exactly."""
-    weights, array = call[1], call.constant(1)
-    assert array is not None
-    if not (left.size and array.size) or left.shape[-1:] != weights.shape[:1]:
-        raise ShapeError(f"the shapes {list(left.shape)} and {list(array.shape)} do not multiply")
-    depth, right_shift = array.shape[0], -128 * (array.dtype == np.uint8)
+    weights, array = call[1], read_constant(_stored(call.node.tensors[1]))
+    if (
+        not (left.size and array.size and is_constant(weights))
+        or left.shape[-1:] != weights.shape[:1]
+    ):
+        raise ShapeError(f"{list(left.shape)} does not fit the weights {list(weights.shape)}")
+    depth, right_shift = fixed(weights.shape[0]), -128 * (array.dtype == np.uint8)
     form = Int8.best(call.cpu, max(int(array.max()) + right_shift, -int(array.min()) - right_shift))
     left_shift = form.shift(left.dtype)
     rows = call.once(
@@ -145,7 +161,7 @@ def _integer_matmul(call: Call, left: Value, left_zero: Value, right_zero: int) 
     if not (isinstance(zeros, Literal) and zeros.number == -right_shift):
         sums = call.once(("sums", rows), lambda: reduce("add", cast(rows, "int32"), [1]))
         result -= (_per_column(zeros, weights, "zero points") + right_shift) * (sums - zero * depth)
-    return reshape(result, (*left.shape[:-1], array.shape[1]))
+    return reshape(result, (*left.shape[:-1], weights.shape[1]))
 
 
 @op("MatMulInteger", BYTES, since=10, unsupported_reason=_integer_unsupported_reason)
