@@ -3,10 +3,13 @@
 It runs in an environment of its own, which `models.py` sets up, and imports nothing of the project.
 """
 
+import re
 import sys
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from torch.export import Dim
 
 
@@ -143,7 +146,25 @@ class Detector(FirstOutput):
 
 def detr(file):
     """By the older exporter, which leaves the arithmetic on shapes in the graph."""
-    model = pretrained(transformers.AutoModelForObjectDetection, "facebook/detr-resnet-50")
+    repository, backbone = "facebook/detr-resnet-50", transformers.ResNetConfig(out_indices=[4])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    model = pretrained(transformers.AutoModelForObjectDetection, repository, config=config)
+    # The file has timm's names for the backbone, and timm needs torchvision.
+    weights = {}
+    for name, value in load_file(hf_hub_download(repository, "model.safetensors")).items():
+        if found := re.fullmatch(
+            r".*conv_encoder.model.(?:layer(\d).(\d).)?(\D+?)\.?(\d)\.(\w+)", name
+        ):
+            stage, layer, kind, number, part = found.groups()
+            place = "shortcut" if kind == "downsample" else f"layer.{int(number) - 1}"
+            place = (
+                f"encoder.stages.{int(stage) - 1}.layers.{layer}.{place}"
+                if stage
+                else "embedder.embedder"
+            )
+            is_conv = kind == "conv" or (kind, number) == ("downsample", "0")
+            weights[f"{place}.{'convolution' if is_conv else 'normalization'}.{part}"] = value
+    model.model.backbone.model.load_state_dict(weights)
     torch.onnx.export(
         Detector(model).eval(),
         (torch.randn(1, 3, 256, 320),),

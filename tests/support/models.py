@@ -44,7 +44,6 @@ _DECODER_CACHES = dict.fromkeys(["smollm2", *GENAI_BUILDS], (30, 3, 64)) | {
 _TORCH_PACKAGES = [
     "torch==2.13.0",
     "transformers==5.27.1",
-    "timm",
     "onnxscript==0.7.2",
     "onnxruntime-genai==0.18.0",
 ]

@@ -38,7 +38,7 @@ def why_not(node: Node, ranges: Ranges) -> str | None:
     if node.op in (QUANTISE, DEQUANTISE) or is_unit(node):
         return "it is quantised in the file"
     data = _data(node)
-    if set(data).isdisjoint(node.inputs):
+    if node.op in ("Shape", "Size") or set(data).isdisjoint(node.inputs):
         return "it reads no float32 data"
     if model_source(node.graph).opsets.get("", 0) < _FIRST_OPSET:
         return f"{QUANTISE} needs operator set {_FIRST_OPSET}"
