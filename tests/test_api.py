@@ -11,15 +11,16 @@ from gepass.cli import gepass as command_line
 from tests.support.plans import parse_model
 from tests.support.policies import CHAIN
 
-PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --profile --allow-libraries"  # noqa: E501
+PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --profile --calibrate --allow-libraries"  # noqa: E501
 FLAGS = {
     "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
-    " --html --show",
+    " --exit-code --html --show",
+    "accuracy": f"{PLANNING} --reference --min-sqnr --json --html",
     "explain": f"{PLANNING} --node --rule --scope --engine --all",
     "query": f"{PLANNING} -e",
-    "bench": f"{PLANNING} --against --each-rule --rounds --json",
+    "bench": f"{PLANNING} --against --each-rule --rounds --min-speedup --json",
     "profile": f"{PLANNING} --runs --json --trace",
-    "tune": f"{PLANNING} --seconds -o",
+    "tune": f"{PLANNING} --seconds --min-sqnr -o",
     "check": "",
     "test": "--allow-libraries",
     "fmt": "--check",
@@ -48,7 +49,7 @@ def test_names():
     assert all(getattr(gepass, name).__name__ == name for name in gepass.__all__)
     assert public(gepass.CompiledPlan) == "close graph prepare report run save stats"
     assert " ".join(inspect.signature(gepass.compile).parameters) == (
-        "model rules params dims threads passes generators allow_libraries compiled"
+        "model rules params dims threads passes generators allow_libraries compiled calibration"
     )
 
 

@@ -34,9 +34,17 @@ _FORMAT = 1
 @click.option("--against", type=RULES, multiple=True, metavar="RULES.ge", help="Another policy.")
 @click.option("--each-rule", is_flag=True, help="Time the policy without each of its rules too.")
 @click.option("--rounds", type=click.IntRange(2), default=11, show_default=True, metavar="N")
+@click.option(
+    "--min-speedup", type=click.FloatRange(0), metavar="X", help="Exit with 1 below this."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def command(
-    request: Request, against: tuple[Path, ...], each_rule: bool, rounds: int, as_json: bool
+    request: Request,
+    against: tuple[Path, ...],
+    each_rule: bool,
+    rounds: int,
+    min_speedup: float | None,
+    as_json: bool,
 ) -> None:
     """Time policies side by side with stock ONNX Runtime, on one or more graphs.
 
@@ -54,6 +62,10 @@ def command(
             say("")
     if as_json:
         show_json({"format": _FORMAT, "graphs": graphs})
+    for each in graphs if min_speedup is not None else ():
+        if not (speedup := each["sides"][1]["speedup"]["median"]) >= min_speedup:
+            message = f"on {each['graph']}, the speed-up of {speedup:.3g} is below {min_speedup:g}"
+            raise PlanError(message, code="measure")
 
 
 def _measure(

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
 from gepass.cli.terminal import progress, say, show_diagnostics, show_json, show_sections
-from gepass.support.diagnostics import counted
+from gepass.support.diagnostics import InputError, PlanError, counted
 from gepass.support.files import refuse_overwriting
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ _TOLERANCE: dict[str, Any] = {
 @click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the annotated graph.")
 @click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
 @click.option("--diff", type=PATH, metavar="REPORT.json", help="Compare with an earlier report.")
+@click.option("--exit-code", is_flag=True, help="With --diff, exit with 1 if the plan changed.")
 @click.option("--html", type=PATH, metavar="FILE", help="Write the plan as a page to explore.")
 @click.option(
     "--show",
@@ -54,6 +55,7 @@ def command(
     annotated: Path | None,
     split: Path | None,
     diff: Path | None,
+    exit_code: bool,
     html: Path | None,
     show: str | None,
 ) -> None:
@@ -63,11 +65,13 @@ def command(
     executed and verified.
     """
     from gepass.report.built import compare
-    from gepass.report.diff import Outline, read_outline
+    from gepass.report.diff import Outline, diff_entry, read_outline
     from gepass.report.document import report_document
     from gepass.report.summary import summarise
     from gepass.targets import read_graph, target_of
 
+    if exit_code and not diff:
+        raise InputError("--exit-code compares with a report", hint="give `--diff REPORT.json`")
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation, ExitStack() as running:
         plan, lowered = compilation.plan, compilation.lowered
@@ -88,13 +92,16 @@ def command(
             target.require_executable("executed or split into ONNX files")
 
         report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
+        changes = compare(plan, earlier, Outline.of(report)) if earlier else []
+        if earlier:
+            report["diff"] = diff_entry(earlier, Outline.of(report), changed=len(changes) > 1)
         if as_json:
             show_json(report)
         else:
             show_sections(summarise(plan, request.title, lowered.peak_bytes))
             say("")
         if earlier:
-            show_sections(compare(plan, earlier, Outline.of(report)), err=as_json)
+            show_sections(changes, err=as_json)
         if show == "lowered":
             say(*lowered.render().split("\n"), err=as_json)
         if html:
@@ -124,6 +131,8 @@ def command(
             say(*write_split(plan, split), err=as_json)
             if check:
                 say(_run_written(check.split, split), err=as_json)
+    if exit_code and report["diff"]["changed"]:
+        raise PlanError(f"the plan differs from that of {diff}", code="measure")
 
 
 def _listings(compilation: Compilation, request: Request, form: str) -> list[str]:

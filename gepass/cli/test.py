@@ -95,7 +95,9 @@ def _rules_holding(test: TestCase, spans: list[Span]) -> list[_RuleKey]:
 def _read_graph(test: TestCase) -> Graph:
     from gepass.targets import read_graph
     from gepass.targets.onnx.reader import read_onnx_text
+    from gepass.targets.sizes import Sizes
 
+    sizes = Sizes(test.dims, static=bool(test.dims))
     if test.graph_path is not None:
-        return read_graph(test.graph_path)
-    return read_onnx_text(test.graph_text or "")
+        return read_graph(test.graph_path, sizes)
+    return read_onnx_text(test.graph_text or "", sizes)

@@ -46,6 +46,7 @@ class EngineRegistry:
         self._backends = backends
         self._started: dict[EngineSpec, Engine] = {}
         self._answers: defaultdict[EngineSpec, dict[Node, Support]] = defaultdict(dict)
+        self._ahead: Mapping[Node, Node] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, spec: EngineSpec) -> Engine:
@@ -65,7 +66,7 @@ class EngineRegistry:
         answers = self._answers[spec]
         answer = answers.get(node)
         if answer is None:
-            answer = answers[node] = self._ask(spec, node)
+            answer = answers[node] = self._ask(spec, self._ahead.get(node, node))
         return answer
 
     def _ask(self, spec: EngineSpec, node: Node) -> Support:
@@ -77,8 +78,9 @@ class EngineRegistry:
         answer = listed and self[spec].supports(node)
         return answer if answer.checked else evolve(answer, supported=True, checked=True)
 
-    def forget_answers(self) -> None:
-        """For when nodes have changed."""
+    def forget_answers(self, ahead: Mapping[Node, Node] | None = None) -> None:
+        """For when nodes have changed. Those in `ahead` are answered for as what they will be."""
+        self._ahead = ahead or {}
         self._answers.clear()
 
     def refresh(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
@@ -43,6 +43,39 @@ def quantised_units(nodes: Iterable[Node]) -> Iterator[QuantisedUnit]:
         if not op.bodies and (after or op.op in _PRODUCTS):
             before = [n for n in op.producers if n.op == DEQUANTISE and n.graph is op.graph]
             yield QuantisedUnit(op, before, after)
+
+
+def ops_of_units(node: Node) -> list[Node]:
+    """The ops whose units it may belong to, itself included."""
+    if node.op == DEQUANTISE:
+        return node.consumers
+    ops = [node]
+    while ops[-1].op in (QUANTISE, *_CLAMPS) and len(ops) < 3:
+        source = ops[-1].tensors[0]
+        if source.producer is None or node not in _quantisers(source):
+            break
+        ops.append(source.producer)
+    return ops
+
+
+def quantised_dtypes(op: Node, data: Sequence[Tensor]) -> list[str | None] | None:
+    """The types of its data as an accelerator sees them, without the float32 in between.
+
+    None if it has no quantised data. The int32 of a bias is left out.
+    """
+    codes: dict[Tensor, str | None] = {}
+    for tensor in data if op.op not in (QUANTISE, DEQUANTISE) else ():
+        if tensor.producer is op:
+            if chain := _quantisers(tensor):
+                codes[tensor] = chain[-1].tensors[-1].dtype
+        elif tensor.producer and tensor.producer.op == DEQUANTISE:
+            codes[tensor] = tensor.producer.tensors[0].dtype
+    if op.op in _PRODUCTS and all(tensor in codes for tensor in op.inputs[:2]):
+        codes = (
+            dict.fromkeys(data, codes[op.tensors[0]]) | codes
+        )  # Its bias and result may be float.
+    dtypes = [codes.get(tensor, tensor.dtype) for tensor in data]
+    return [dtype for dtype in dtypes if dtype != "int32"] if codes else None
 
 
 def _quantisers(tensor: Tensor | None) -> list[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from attrs import define, field, frozen
 
@@ -13,6 +13,9 @@ from gepass.ir.phases import Phase
 from gepass.ir.reasons import Reason
 from gepass.ir.replacement import Replacement
 from gepass.support.diagnostics import Span
+
+if TYPE_CHECKING:
+    from gepass.ir.plan import EngineSpec
 
 
 @frozen(eq=False)
@@ -117,6 +120,8 @@ class Rewrite:
     arguments: tuple[object, ...] = ()
     """Tensors, values, and tuples of tensors in which None is an absent one."""
     tolerance: float = 0
+    taken_by: Sequence[EngineSpec] = ()
+    """If there are any, one of these engines must take all the new nodes."""
 
     parent: Rewrite | None = None
     """The rewrite that made the node which this one expands, if one did."""
@@ -169,6 +174,8 @@ class Record:
     """The rule that decided a node's engine, where one did."""
     engine_reason: dict[Node, Reason] = field(factory=dict)
     """Why a node is on its engine, where that is not simply the cheapest."""
+    folded: int = 0
+    """How many nodes of shape arithmetic became constants, because the sizes are fixed."""
     rewrites: list[Rewrite] = field(factory=list)
     """Each comes before those that expand its nodes."""
     rewrite_of: dict[Node, Rewrite] = field(factory=dict)

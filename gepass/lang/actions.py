@@ -1,7 +1,7 @@
 """The actions, with their arguments evaluated for one match. Each is named after its keyword."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from attrs import define
 
@@ -38,7 +38,7 @@ class Expand(Rewriting):
 
 @define(eq=False)
 class Replace(Rewriting):
-    options: Mapping[str, float]
+    options: Mapping[str, Any]
     function: Replacement
     arguments: list[object]
 

@@ -192,7 +192,7 @@ class _Site:
                 types = SETTINGS
             case [_, syntax.Action(verb=verb, options=options), map] if map is options:
                 types = OPTIONS.get(verb, {})
-            case [syntax.Test(), syntax.Map()]:
+            case [syntax.Test() as test, syntax.Map() as map] if map is test.params:
                 params = self.symbols.params(self.module)
                 return [_symbol(each, Kind.Constant) for each in params]
             case [syntax.Engine() as engine, syntax.Entry(key=syntax.Word(text="options")), _]:

@@ -23,6 +23,7 @@ from gepass.planner.phases.reassign import reassign
 from gepass.planner.phases.review import review
 from gepass.planner.phases.rewrite import rewrite
 from gepass.support.diagnostics import InputError, did_you_mean
+from gepass.targets import target_of
 
 
 def run_passes(
@@ -35,7 +36,9 @@ def run_passes(
     choose_body: BodyChooser | None = None,
 ) -> tuple[Plan, EngineRegistry, Interpreter]:
     """Plan the graph. What `error` actions say is left in the plan's diagnostics."""
-    plan = Plan(graph, program.engines)
+    plan = Plan(target_of(graph).fold_shapes(graph), program.engines)
+    if plan.graph is not graph:
+        plan.record.folded = len(graph.compute_nodes()) - len(plan.graph.compute_nodes())
     backends = program.catalog.backends_for(program.engines.values(), graph)
     registry = EngineRegistry(backends, threads)
     interpreter = Interpreter(program, plan, registry)

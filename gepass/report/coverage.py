@@ -11,9 +11,9 @@ from gepass.engines.registry import EngineRegistry
 from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.reasons import Placed, Reason, Refused
 from gepass.planner.decisions.disjoint import DisjointSets
+from gepass.report.remedies import remedies
 from gepass.report.sections import Section, module_span, some_names, weights_text
 from gepass.support.diagnostics import counted
-from gepass.targets import target_of
 
 
 @define(eq=False)
@@ -51,7 +51,8 @@ def explain_engine(
     if rows:
         header = ("cuts", "copies", "nodes", "ops", "why", "in" if any(r[-1] for r in rows) else "")
         sections.append(Section("What it did not get, the costliest first", rows, header))
-    return sections + _expandable(plan, engine, ranked)
+    refused = {(c, node.op): node for c in ranked if c.unsupported for node in c.nodes}
+    return sections + (remedies(registry, engine, [*refused.values()]) if refused else [])
 
 
 def engine_share(plan: Plan, engine: EngineSpec) -> str:
@@ -102,13 +103,3 @@ def _copies(plan: Plan, engine: EngineSpec, cause_of: dict[Node, _Cause]) -> Cou
             ends = [maker] if wanted else []
         copies.update({cause_of[node] for node in ends})
     return copies
-
-
-def _expandable(plan: Plan, engine: EngineSpec, causes: list[_Cause]) -> list[Section]:
-    target = target_of(plan.graph)
-    one_of_each = {node.op: node for cause in causes if cause.unsupported for node in cause.nodes}
-    ops = [op for op, node in one_of_each.items() if target.why_no_body(node) is None]
-    if not ops:
-        return []
-    rule = f"rule lower {{ match n  where not supports({engine.name}, n)  expand n }}"
-    return [Section(f"Could be expanded into other ops: {', '.join(ops)}", [(rule,)])]

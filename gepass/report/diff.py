@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Outline:
     kernels: Mapping[_Contents, str]
     scopes: Mapping[str, str]
     """By the name of a super kernel."""
+    precisions: Mapping[str, str]
+    """Of the nodes for which the report has one."""
 
     @classmethod
     def of(cls, report: Mapping[str, Any]) -> Outline:
@@ -47,6 +49,7 @@ class Outline:
                 for k in report["kernels"]
             },
             {str(k["name"]): k["scope"] for k in report["kernels"] if k.get("scope") is not None},
+            {str(n["name"]): str(n["precision"]) for n in report["nodes"] if n.get("precision")},
         )
 
     def without(self, nodes: Set[str]) -> Outline:
@@ -75,15 +78,39 @@ def read_outline(path: Path) -> Outline:
         raise InputError(f"{path} is no gepass report", hint=hint) from None
 
 
+def _moves(old: Outline, new: Outline) -> Iterator[tuple[str, str | None, str | None]]:
+    """Each node that has another place or precision. None stands for one that is not there."""
+    for name in {**new.places, **old.places}:
+        ends = [outline.places.get(name) for outline in (old, new)]
+        before, after = (outline.precisions.get(name) for outline in (old, new))
+        if before and after and before != after:
+            yield name, f"{ends[0]} in {before}", f"{ends[1]} in {after}"
+        elif ends[0] != ends[1]:
+            yield name, ends[0], ends[1]
+
+
+def diff_entry(old: Outline, new: Outline, *, changed: bool) -> dict[str, Any]:
+    def kernels(outline: Outline, other: Outline) -> list[dict[str, Any]]:
+        own = ((k, name) for k, name in outline.kernels.items() if k not in other.kernels)
+        return [{"name": name, "engine": k.engine, "nodes": list(k.nodes)} for k, name in own]
+
+    return {
+        "changed": changed,
+        "moved": [
+            {"node": name, "from": before, "to": after, "rule": new.rules.get(name)}
+            for name, before, after in _moves(old, new)
+        ],
+        "kernels_gone": kernels(old, new),
+        "new_kernels": kernels(new, old),
+    }
+
+
 def differences(old: Outline, new: Outline) -> list[Section]:
+    """One section alone says that nothing changed."""
     moves: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, place in new.places.items():
-        if (earlier := old.places.get(name, "(not in the graph)")) != place:
-            rule = new.rules[name]
-            moves[f"{earlier} -> {place}", f"by {rule}" if rule else ""].append(name)
-    for name, place in old.places.items():
-        if name not in new.places:
-            moves[f"{place} -> (not in the graph)", ""].append(name)
+    for name, *ends in _moves(old, new):
+        route, rule = " -> ".join(end or "(not in the graph)" for end in ends), new.rules.get(name)
+        moves[route, f"by {rule}" if rule else ""].append(name)
     moved = [
         (route, counted(len(names), "node"), rule, some_names(names))
         for (route, rule), names in moves.items()

@@ -11,7 +11,7 @@ from gepass.partition.copies import find_transfers
 from gepass.report.precision import precision_entry, precision_of
 from gepass.report.rewrites import rewrite_entries
 from gepass.report.sections import engine_reason
-from gepass.report.transfers import transfer_entry
+from gepass.report.transfers import traffic_entries, transfer_entry
 from gepass.support.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ def report_document(
             for e in plan.events
         ],
         "transfers": [transfer_entry(transfer) for transfer in find_transfers(plan)],
+        "traffic": traffic_entries(plan),
         "copies": [
             {"tensor": c.tensor.name, "from": c.source, "to": c.target} for c in plan.copies
         ],

@@ -18,21 +18,26 @@ from gepass.report.sections import (
     size_text,
     weights_text,
 )
-from gepass.report.transfers import copies_section, transfers_section
+from gepass.report.transfers import copies_section, traffic_section, transfers_section
 from gepass.support.diagnostics import counted
 
 _BAR = 20
 
 
 def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
+    folded = counted(plan.record.folded, "node")
     sections = [
         _engines(plan).at_most(5),
+        Section(
+            "Fixed sizes", [(f"{folded} of shape arithmetic folded",)] * bool(plan.record.folded)
+        ),
         summarise_rewrites(plan).at_most(3),
         summarise_precision(plan).at_most(4),
         _kernels(plan),
         _built(plan).at_most(5),
         Section("Cuts", [(line,) for line in (plan.record.cuts_unknown or "").splitlines()]),
         _splits(plan).at_most(3),
+        traffic_section(plan).at_most(2),
         copies_section(plan).at_most(2),
         transfers_section(plan).at_most(2),
         _rules(plan).at_most(7),

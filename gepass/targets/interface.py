@@ -52,6 +52,10 @@ class Target(ABC):
     ) -> None:
         """Fill in the plan's kernels, splits and events from its engines, streams and scopes."""
 
+    def fold_shapes(self, graph: Graph) -> Graph:
+        """Without its arithmetic on shapes, if it was read with fixed sizes."""
+        return graph
+
     def why_no_body(self, node: Node) -> str | None:
         """None if `expand` can put a body in the node's place."""
         return f"gepass has no definitions of {self.format.upper()} ops"

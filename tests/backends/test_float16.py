@@ -11,7 +11,6 @@ from gepass.targets.onnx.split import write_split
 from gepass.verify import verify_values
 from tests.support.pieces import run_pieces
 from tests.support.plans import compile_text, parse_model
-from tests.support.policies import NPU
 from tests.support.probe import Probe, install
 
 X = {"x": np.float16([300, 1.001, -2.5, 1e-4])}
@@ -42,7 +41,7 @@ POLICIES = {
     "apart": "rule r { match n  split around n }",
     "host": "rule r { match n  place n on host }",
     "one scope on host": 'rule r { match n  place n on host  scope n as "all" }',
-    "stand-in": NPU + "rule r { match n: Mul  pin n on ort }",
+    "two engines": 'engine cpu { backend = "ort" }  rule r { match n: Mul  pin n on ort }',
     "streams": 'rule r { match n: Mul  stream n as "side" }',
 }
 

@@ -1,8 +1,10 @@
 """`explain --engine`, and the modules that the commands show."""
 
+import json
 import re
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -42,7 +44,32 @@ def test_reasons_are_ranked_by_cuts_and_copies(gepass):
         ["1", "2", "1", "Neg", "forbidden by `slow`", "net.layers.2.act"],
         ["1", "1", "3", "Sin", no_row + "Sin", "net.layers.{3 to 4}.act"],
     ]
-    assert found[6] == ["Could be expanded into other ops: Gelu"]
+    assert found[6:] == []
+
+
+@pytest.mark.parametrize(
+    ("rows_of_table", "advice"),
+    [
+        ("Mul,\nDiv,\nAdd,\nErf,", "Could be expanded into other ops: Gelu"),
+        (
+            "Mul,half\nDiv,half\nAdd,half\nErf,half",
+            "Could be expanded into other ops in float16: Gelu",
+        ),
+        ("Gelu,half\nMul,\nDiv,\nAdd,\nErf,", "Would be taken in float16: Gelu"),
+        ("Gelu,int8", "Would be taken in int8, with --calibrate: Gelu"),
+    ],
+)
+def test_what_is_suggested_helps(gepass, rows_of_table, advice):
+    Path("npu.csv").write_text("op,dtypes\n" + rows_of_table)
+    found = rows(gepass("explain", "table.ge", "net.onnx", "--engine", "npu"))
+    at = found.index([advice])
+    rules = (" ".join(cells) for cells in found[at + 1 :])
+    Path("more.ge").write_text('import "table.ge"\n' + "\n".join(rules))
+    np.savez("in.npz", x=np.float32([1, 2, -3, 4]))
+    report = gepass("run", "more.ge", "net.onnx", "--calibrate", "in.npz", "--json").out
+    gelus = [n for n in json.loads(report)["nodes"] if re.match(r"n[13]\b", n["name"])]
+    conversions = ("Cast", "QuantizeLinear", "DequantizeLinear")
+    assert {node["engine"] for node in gelus if node["op"] not in conversions} == {"npu"}
 
 
 @pytest.mark.parametrize(

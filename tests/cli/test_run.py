@@ -70,6 +70,7 @@ def test_the_report_keeps_its_keys_and_its_bytes(gepass):
     assert small["nodes"][2] == {
         "name": "c", "op": "Abs", "engine": "ort", "stream": 0, "kernel": "ort_0", "rule": "ban",
         "reason": "the next choice, as on npu it is forbidden by `ban`", "module": "",
+        "precision": "float32",
     }  # fmt: skip
     assert small["kernels"][0] == {
         "name": "npu_0", "engine": "npu", "stream": 0, "scope": "all", "nodes": ["a", "b"],

@@ -184,7 +184,7 @@ Log,,,,n.op ==
         ("npu.xlsx", "PK", "is a workbook"),
         ("npu.json", '[\n"Relu",\n{"op": "Add", "max_rank": -1}]', "npu.json:3"),
         ("npu.json", '["Relu",\n]', "npu.json:2: the op table is not JSON"),
-        ("npu.json", '[{"name": "Relu"}]', "has no `op`"),
+        ("npu.json", '[{"note": "Relu"}]', "has no `op`"),
         ("npu.json", "[1]", "is an object"),
         ("npu.json", "{}", "a list of rows"),
         ("npu.json", "[" * 100_000, "nests too deeply"),
@@ -196,10 +196,11 @@ def test_a_broken_table_is_a_clear_error(program, name, table, message):
         program(table, name)
 
 
-def test_a_misspelt_column_is_a_warning(program):
-    [warning] = program("op,max_rnak,notes\nRelu,2,").warnings
-    assert "`max_rnak`" in warning.message
-    assert "`max_rank`" in warning.hint
+def test_a_misspelt_column_is_named(program):
+    with pytest.raises(InputError, match=r"(?s)`max_rnak`.*did you mean `max_rank`"):
+        program("op,max_rnak,notes\nRelu,2,")
+    [warning] = program("op,wehre\nRelu,n.index > 2").warnings
+    assert "`where`" in warning.hint
 
 
 def test_a_misspelt_op_is_a_warning(program):

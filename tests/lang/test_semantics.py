@@ -6,12 +6,16 @@ from contextlib import closing
 from math import prod
 from random import Random
 
+import numpy as np
+import pytest
+
 from gepass.backends.catalog import backends_for
 from gepass.engines.registry import EngineRegistry
 from gepass.planner.pipeline import run_passes
 from gepass.support.diagnostics import PlanError
 from gepass.targets.onnx.reader import read_onnx_text
-from tests.support import random_rules
+from tests.support import random_rules, reference_precision
+from tests.support.plans import compile_text
 from tests.support.reference import Reference, Refused
 from tests.support.reference_rewrites import rewritten
 from tests.support.rules import load_program
@@ -131,3 +135,39 @@ def test_gepass_agrees_with_the_reference_about_op_tables_and_capacities(tmp_pat
         outcome = agreed(ops, random_rules.random_policies(random)[:4], tmp_path, random, limits)
         engines.update([] if outcome == "refused" else (each[0] for each in outcome.values()))
     assert min(engines[name] for name in ("npu", "dsp", "ort")) > CASES / 10
+
+
+def test_gepass_agrees_with_the_reference_about_precision(tmp_path):
+    (table := tmp_path / "half.csv").write_text(
+        "op,dtypes\n" + "".join(f"{op},float16\n" for op in random_rules.ARITY)
+    )
+    engine = f'engine npu {{ backend = "ort", memory = "npu", ops = "{table.as_posix()}" }}\n'
+    seen = Counter()
+    for seed in range(CASES // 3):
+        random = Random(seed)
+        ops = random_rules.random_graph(random)
+        random_rules.add_weights(ops, random)
+        rules = random_rules.random_precisions(random)
+        text, written = random_rules.graph_text(ops), engine + "".join(map(str, rules))
+        try:
+            expected = reference_precision.precisions(ops, rules)
+        except Refused:
+            seen["refused"] += 1
+            with pytest.raises(PlanError):
+                compile_text(text, written)
+            continue
+        seen.update(expected.values())
+        x = np.random.default_rng(seed).uniform(-1, 1, (4, 4)).astype(np.float32)
+        with compile_text(text, written) as plan:
+            nodes, results = {n["name"]: n for n in plan.report()["nodes"]}, plan.run({"x": x})
+        for op, precision in expected.items():
+            assert nodes[op.name]["precision"] == precision, text + written
+            assert (nodes[op.name]["engine"] == "npu") == (precision == "float16")
+        count = sum(node["op"] == "Cast" for node in nodes.values())
+        assert count == reference_precision.casts(ops, expected), text + written
+        exact = reference_precision.values(ops, expected, x)
+        tolerance = 2e-2 if "w8" in expected.values() else 1e-5
+        for name, value in results.items():
+            scale = np.abs(exact[name]).max()
+            np.testing.assert_allclose(value, exact[name], 0, tolerance * scale, strict=True)
+    assert min(seen[each] for each in ("refused", "float16", "float32", "w8")) > 0

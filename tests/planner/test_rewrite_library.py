@@ -63,3 +63,28 @@ def test_a_real_model_keeps_its_values(name, gone):
         assert gone.isdisjoint(ops_of(plan))
         assert plan.report()["diagnostics"] == []
         assert_same(plan.run(feeds), stock_values(stock_session(real_model(name)), feeds), 1e-3)
+
+
+GELU = "g (float[8] x) => (float[8] y) { [gelu] y = Gelu(x) }"
+HALF = 'rule half { match n  precision n as "float16" }'
+TANH = 'import "gepass:rewrites/erf_by_tanh.ge"'
+
+
+@pytest.mark.parametrize(
+    ("listed", "dtype", "more", "last"),
+    [
+        ("Mul Add Erf", "", "", "Erf"),
+        ("Mul Add Tanh", "", "", "Gelu"),
+        ("Mul Add Tanh", "", TANH, "Tanh"),
+        ("Mul Add Tanh Erf", "", TANH, "Erf"),
+        ("Mul Add Erf", "float16", "", "Gelu"),
+        ("Mul Add Erf", "float16", HALF, "Erf"),
+        ("Mul Add Erf Gelu", "float16", HALF, "Gelu"),
+    ],
+)
+def test_a_node_is_rewritten_only_if_that_helps(tmp_path, listed, dtype, more, last):
+    table = tmp_path / "npu.csv"
+    table.write_text("op,dtypes\n" + "".join(f"{op},{dtype}\n" for op in listed.split()))
+    engine = f'engine npu {{ backend = "ort", ops = "{table.as_posix()}" }}'
+    with compile_text(GELU, f'import "gepass:rewrites/all.ge"\n{more}\n{engine}') as plan:
+        assert {node["op"] for node in plan.report()["nodes"]} - {"Mul", "Add", "Cast"} == {last}

@@ -140,6 +140,10 @@ def random_policies(random):
     return [_policy(f"r{number}", random.choice(verbs), random) for number in range(count)]
 
 
+def random_precisions(random):
+    return [_policy(f"p{number}", "precision", random) for number in range(random.randint(1, 4))]
+
+
 def function_texts():
     for name, chain in FUNCTIONS.items():
         steps = " ".join(f"t{at + 1} = {op}(t{at})" for at, op in enumerate(chain))
@@ -191,7 +195,7 @@ def _policy(name, verb, random):
         policy.pattern[each] = random.sample(list(ARITY), random.choice([0, 0, 2, 3]))
     if verb == "set":
         policy.pattern["a"] = ["LeakyRelu"]
-    sees_engines = verb not in ("set", "pin", "forbid", "together")
+    sees_engines = verb not in ("set", "pin", "forbid", "together", "precision")
     for _ in range(random.choice([0, 1, 1, 2])):
         policy.conditions.append(_condition(names, sees_engines, random))
     policy.deeds = [_deed(verb, names, random)]
@@ -206,6 +210,7 @@ def _deed(verb, names, random):
     arguments = {
         **dict.fromkeys(("pin", "forbid", "place"), ENGINE_NAMES),
         **dict.fromkeys(("mark", "scope", "stream"), ("p", "q")),
+        "precision": ["float16", "float16", "float32", "w8"],
         "set": [0.25, 0.5],
         "split": ["before", "after", "around"],
     }

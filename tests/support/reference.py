@@ -5,7 +5,7 @@ from itertools import permutations
 
 import networkx
 
-PHASES = {"expand": 0, "replace": 0}
+PHASES = {"expand": 0, "replace": 0, "precision": 0.5}
 PHASES |= {"set": 1, "pin": 2, "forbid": 2, "together": 2, "place": 4, "mark": 4}
 PHASES |= {"stream": 5, "scope": 5, "fuse": 5, "split": 5, "evict": 6, "dissolve": 6}
 

@@ -13,8 +13,10 @@ def wrong_in_older_stock(fault, right_in=(1, 32)):
     return pytest.mark.skipif(right_in > VERSION, reason=f"an older ONNX Runtime {fault}")
 
 
-def stock_session(model, threads=1):
+def stock_session(model, threads=1, *, exact_sums=False):
     options = onnxruntime.SessionOptions()
+    if exact_sums:
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

@@ -25,6 +25,8 @@ SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 SHRINK_OWN_ARENA = ContextVar("SHRINK_OWN_ARENA", default=False)
 """While it is set, a session with an arena of its own shrinks it at the end of each run."""
+EXACT_SUMS = "session.x64quantprecision"
+"""Without it, integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI."""
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
 """Its shape inference may read indices of any size, and cannot read a borrowed buffer."""
@@ -108,7 +110,7 @@ class Session:
         borrowed = [] if use_file else _resolve_weights(weightless, weights, options)
         try:
             model = file if file and use_file else weightless.SerializeToString()
-            self.native = provider.open(model, options)
+            self.native = _open(provider, model, options)
         except Exception as error:
             raise RefusedError(error) from None
         del borrowed  # It has made its own copies by now.
@@ -134,6 +136,17 @@ class Session:
             for position, dtype in self._narrow.items():
                 results[position] = results[position].astype(dtype)
         return results
+
+
+def _open(provider: Provider, model: Path | bytes, options: onnxruntime.SessionOptions) -> Any:
+    try:
+        return provider.open(model, options)
+    except Exception as error:
+        if "replace the existing tensor" not in str(error) or not config_entry(options, EXACT_SUMS):
+            raise
+    # It cannot make a weight unsigned that has two readers. Units that are not fused are exact too.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return provider.open(model, options)
 
 
 def _resolve_weights(

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from gepass.backends.ort import stands_in
 from gepass.backends.ort.conversion import densified, is_foreign
 from gepass.backends.ort.float16 import round_as_a_device
-from gepass.backends.ort.session import RefusedError, Session, session_options
+from gepass.backends.ort.session import EXACT_SUMS, RefusedError, Session, session_options
 from gepass.backends.ort.task import culprit
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Node
@@ -32,10 +32,7 @@ class StockSession:
         optimise: bool = True,
         exact_sums: bool = False,
     ) -> None:
-        """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names.
-
-        Without `exact_sums`, its integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI.
-        """
+        """`weightless` is an edited `weightless_model(graph)`. Its outputs need only names."""
         self._graph = graph
         source = model_source(graph)
         file = source.faithful_file() if weightless is None else None
@@ -49,8 +46,8 @@ class StockSession:
             if output.name in made:
                 output.CopyFrom(value_info(output.name, type_of(made[output.name])))
         options = session_options(threads, optimise=optimise, custom_ops=source.custom_op_libraries)
-        if exact_sums:
-            options.add_session_config_entry("session.x64quantprecision", "1")
+        if exact_sums or source.is_converted:
+            options.add_session_config_entry(EXACT_SUMS, "1")
         try:
             self._session = Session(weightless, source.weights, options, file=file)
         except RefusedError as refusal:

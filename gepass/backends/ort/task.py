@@ -12,7 +12,7 @@ from gepass.backends.ort.cuda_arena import shared_arena
 from gepass.backends.ort.device import DeviceSession, OrtDevice
 from gepass.backends.ort.float16 import round_as_a_device
 from gepass.backends.ort.providers import Provider
-from gepass.backends.ort.session import RefusedError, Session
+from gepass.backends.ort.session import EXACT_SUMS, RefusedError, Session
 from gepass.backends.ort.settings import Settings
 from gepass.backends.ort.shape_profiles import UNNAMED_INPUT
 from gepass.engines.executable import Value
@@ -66,6 +66,8 @@ class OrtTask(Task):
             if stands_in(self._kernel.engine):
                 round_as_a_device(model, [*self._kernel.members, *self._kernel.nodes])
             options = settings.options(self._threads, optimise=optimise, alone=alone)
+            if model_source(self._kernel.graph).is_converted:
+                options.add_session_config_entry(EXACT_SUMS, "1")
             shares = not alone and settings.manages_allocators
             with shared_arena(provider, settings) if shares else nullcontext():
                 return Session(model, model_source(self._kernel.graph).weights, options, provider)

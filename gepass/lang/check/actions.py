@@ -31,8 +31,8 @@ from gepass.lang.syntax import tree as syntax
 from gepass.support.diagnostics import Span, did_you_mean
 
 _SCOPE_OPTIONS = {"max_nodes": INT, "strict": STR, "options": map_of(ANY)}
-OPTIONS = {"scope": _SCOPE_OPTIONS, "fuse": _SCOPE_OPTIONS, "replace": {"tolerance": FLOAT}}
-OPTIONS |= {"precision": {"block": INT}}
+OPTIONS = {"scope": _SCOPE_OPTIONS, "fuse": _SCOPE_OPTIONS, "precision": {"block": INT}}
+OPTIONS |= {"replace": {"tolerance": FLOAT, "taken_by": list_of(ENGINE)}}
 """The keys of each action's `with {...}`."""
 _REQUIREMENTS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "block": (lambda size: size in BLOCKS, "16, 32, 64, 128 or 256"),

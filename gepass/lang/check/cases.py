@@ -8,12 +8,12 @@ from pathlib import Path
 from attrs import frozen
 
 from gepass.ir import EngineSpec
-from gepass.ir.phases import ENGINES_KNOWN
+from gepass.ir.phases import ENGINES_KNOWN, Phase
 from gepass.lang.check.checker import Checker
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.eval.compiler import Compiler
-from gepass.lang.library.types import BOOL, Type
+from gepass.lang.library.types import BOOL, INT, Type
 from gepass.lang.syntax import tree as syntax
 from gepass.support.diagnostics import GepassError, Span, did_you_mean
 
@@ -25,6 +25,7 @@ class TestCase:
     """Of its name."""
     file: Path
     params: Mapping[str, object]
+    dims: Mapping[str, int]
     graph_text: str | None
     graph_path: Path | None
     graph_span: Span
@@ -61,12 +62,19 @@ def check_test(
         test.name.span,
         file,
         _check_params(test.params, names, params, engines) if test.params else {},
+        _check_dims(test.dims, names) if test.dims else {},
         test.graph.text if test.inline else None,
         None if test.inline else file.parent / test.graph.text,
         test.graph.span,
         tuple(conditions),
         tuple(messages),
     )
+
+
+def _check_dims(given: syntax.Map, names: Namespace) -> dict[str, int]:
+    checker = Checker(names, Phase.SETTINGS, "a test's `dims`")
+    entries = checker.entries(given.entries)
+    return {entry.key.text: checker.constant(checker.expect(entry.value, INT)) for entry in entries}
 
 
 def _check_params(

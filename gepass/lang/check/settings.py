@@ -16,13 +16,16 @@ from gepass.engines.registry import Backend, Catalog
 from gepass.ir import EngineSpec
 from gepass.ir.phases import Phase
 from gepass.lang.check.checker import Checker
+from gepass.lang.check.hints import numpy_spelling
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.fixes import add_to_block
 from gepass.lang.library.display import plain, written
 from gepass.lang.library.types import ANY, BOOL, FLOAT, STR, map_of
 from gepass.lang.op_tables.checking import check_op_table, warn_of_misspelt_ops
+from gepass.lang.op_tables.columns import COLUMNS
 from gepass.lang.op_tables.table import OpTable
+from gepass.lang.op_tables.words import is_dtype
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.support.diagnostics import Hint, InputError, Span, did_you_mean
@@ -35,6 +38,7 @@ SETTINGS = {
     "bins": ANY,
     "options": map_of(ANY),
     "ops": STR,
+    "columns": map_of(ANY),
     "capacity": FLOAT,
 }
 _PATH_OPTIONS = ("ops_info", "provider_library", "custom_op_libraries")
@@ -68,6 +72,7 @@ class EngineDeclarations:
         self._problems = problems
         self._spans: dict[str, Span] = {}
         self._settings: dict[str, dict[str, _Setting]] = {}
+        self._tables: dict[str, tuple[Path, Span, Namespace]] = {}
         self.op_tables: dict[str, OpTable] = {}
 
     def add(self, engine: syntax.Engine, names: Namespace, folder: Path) -> None:
@@ -90,7 +95,7 @@ class EngineDeclarations:
                 value = _with_full_paths(value, folder)
             if key == "ops" and value:
                 path = Path(os.path.normpath(folder / value))
-                self.op_tables[name] = check_op_table(path, entry.value.span, names)
+                self._tables[name] = path, entry.value.span, names
                 value = os.path.realpath(path)
             first = settings.setdefault(key, _Setting(value, entry))
             if None not in (value, first.value) and value != first.value:
@@ -100,16 +105,31 @@ class EngineDeclarations:
     def specs(self) -> dict[str, EngineSpec]:
         specs = self._catalog.built_in_engines()
         for name, settings in sorted(self._settings.items()):
+            columns = self._columns(settings.get("columns"))
+            if name in self._tables:
+                path, span, names = self._tables[name]
+                self.op_tables[name] = check_op_table(path, span, columns, names)
             if spec := self._spec(name, settings, specs.get(name)):
                 specs[name] = spec
                 if name in self.op_tables and self._catalog.executes(spec):
                     warn_of_misspelt_ops(self.op_tables[name], self._problems)
         return specs
 
+    def _columns(self, setting: _Setting | None) -> dict[str, str]:
+        columns = {}
+        for heading, given in (setting.value or {}).items() if setting else ():
+            column = columns[heading] = numpy_spelling(str(given))
+            if setting and column not in COLUMNS and not is_dtype(column):
+                hint = f"a column is a type, or one of {', '.join(COLUMNS)}"
+                message = f'an op table has no column "{given}"'
+                self._problems.error("unknown-name", message, setting.entry.span, hint=hint)
+        return columns
+
     def _spec(
         self, name: str, settings: dict[str, _Setting], spec: EngineSpec | None
     ) -> EngineSpec | None:
         values = {key: each.value for key, each in settings.items() if each.value is not None}
+        values.pop("columns", None)
         if values.pop("ops", None):
             values["has_op_table"] = True
         if spec is None and "backend" not in settings:

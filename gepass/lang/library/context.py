@@ -9,8 +9,9 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from gepass.engines.registry import Catalog, EngineRegistry
-from gepass.ir import NOTHING, EngineSpec, Node, Plan
+from gepass.ir import NOTHING, EngineSpec, Graph, Node, Plan
 from gepass.ir.precision import Ranges
+from gepass.ir.traffic import crossing_bytes
 from gepass.lang import limits
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
@@ -119,6 +120,10 @@ class Context:
     @cached_property
     def consumers(self) -> Mapping[Node, list[Node]]:
         return Memo(attrgetter("consumers"))
+
+    @cached_property
+    def crossing_bytes(self) -> Mapping[Graph, Mapping[Node, int]]:
+        return Memo(crossing_bytes)
 
     @cached_property
     def step_limit(self) -> int:

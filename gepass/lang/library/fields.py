@@ -8,6 +8,7 @@ from typing import Any
 
 from gepass.ir import EngineSpec, Graph, Kernel, Node, Tensor
 from gepass.ir.phases import GROUPED, PLACED, Phase
+from gepass.ir.traffic import typical_bytes
 from gepass.lang import limits
 from gepass.lang.library.context import Context
 from gepass.lang.library.display import ABSENT
@@ -79,6 +80,22 @@ def _scope(context: Context, node: Node) -> str | None:
 def _kernel_seconds(context: Context, kernel: Kernel) -> float | None:
     times = [context.timings.get(node.name) for node in _paid(context, kernel.nodes)]
     return None if None in times else sum(filter(None, times), 0.0)
+
+
+def _bytes_in(context: Context, kernel: Kernel) -> int | None:
+    made = [t for t in kernel.inputs if t.producer and t.producer.compute]
+    return _total_bytes(context, made)
+
+
+def _bytes_out(context: Context, kernel: Kernel) -> int | None:
+    own = set(_paid(context, kernel.nodes))
+    read = [t for t in kernel.outputs if any(n.compute and n not in own for n in t.consumers)]
+    return _total_bytes(context, read)
+
+
+def _total_bytes(context: Context, tensors: list[Tensor]) -> int | None:
+    sizes = [*map(typical_bytes, _paid(context, tensors))]
+    return None if None in sizes else sum(filter(None, sizes))
 
 
 def _shape(_: Context, tensor: Tensor) -> list[int | None] | None:
@@ -166,6 +183,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         "opset": _field(INT, lambda _, node: node.version or None),
         "original_names": _field(list_of(STR), _original_names),
         "seconds": _field(FLOAT, lambda context, node: context.timings.get(node.name)),
+        "crossing_bytes": _field(INT, lambda context, n: context.crossing_bytes[n.graph][n]),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),
         "producers": _field(NODES, lambda context, node: _paid(context, context.producers[node])),
@@ -181,6 +199,7 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(name=STR, dtype=STR, format=STR, attrs=map_of(ANY), rank=INT, bytes=INT),
         **_stored(elements=INT, max_elements=INT, typical_elements=INT, static=BOOL),
         **_stored(is_const=BOOL, is_input=BOOL, is_output=BOOL, outer=TENSOR),
+        "typical_bytes": _field(INT, lambda _, tensor: typical_bytes(tensor)),
         "shape": _field(list_of(INT), _shape),
         "value": _field(ANY, _value),
         "min": _observed(0),
@@ -193,6 +212,8 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(name=STR, engine=ENGINE, scope=STR, stream=INT),
         **_stored(nodes=NODES, inputs=TENSORS, outputs=TENSORS),
         "seconds": _field(FLOAT, _kernel_seconds),
+        "bytes_in": _field(INT, _bytes_in),
+        "bytes_out": _field(INT, _bytes_out),
     },
     ENGINE: _stored(name=STR, backend=STR, cost=FLOAT, memory=STR),
     COPY: _stored(tensor=TENSOR, source=STR, target=STR),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -12,50 +12,54 @@ from attrs import evolve
 from gepass.ir.phases import GRAPH_KNOWN
 from gepass.lang.check import terms
 from gepass.lang.check.checker import Checker
-from gepass.lang.check.hints import numpy_spelling
 from gepass.lang.check.names import Namespace
 from gepass.lang.check.terms import Term
 from gepass.lang.library.functions import FUNCTIONS
 from gepass.lang.library.types import BOOL, NODE
-from gepass.lang.op_tables.reading import WrittenRow, read_rows
-from gepass.lang.op_tables.table import OpRow, OpTable
+from gepass.lang.op_tables import words
+from gepass.lang.op_tables.columns import WrittenRow, read_rows
+from gepass.lang.op_tables.table import Bounds, OpRow, OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
+from gepass.support.collections import grouped
 from gepass.support.diagnostics import InputError, Source, Span, did_you_mean
 from gepass.targets import ONNX
 
-_OP = re.compile(r"(?:([\w.]*)::)?([A-Za-z_]\w*(?:[.-]\w+)*)")
-_RANK = re.compile(r"([0-9]{1,4})(?:[.,]0*)?")
-_DTYPE = re.compile(
-    r"bool|string|bfloat16|float(16|32|64)|float[468]_e\dm\d\w*|u?int(2|4|8|16|32|64)"
-    r"|complex(32|64|128)|qu?int(8|16|32)|hifloat8"
+_OP = re.compile(
+    r"(?:(?P<domain>[\w.]*)::?|(?P<dotted>(?:ai|com|org)(?:\.[a-z_0-9]+)+|onnx)\.(?=[A-Z])"
+    r"|(?P<own>ai\.onnx|onnx)\.)?"
+    r"(?P<op>[A-Za-z_]\w*(?:[.-][^\W\d]\w*)*)(?:[- ]v?[0-9]{1,2}\+?| ?\(v?[0-9]{1,2}\+?\))?"
 )
+"""The version after a name, as in `Conv-11`, only says which definition the vendor read."""
+_STATUSES = {"deprecated", "experimental", "fallback", "partial", "planned", "removed", "cpu"}
 _COMMON_DTYPES = ("float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool")
 _MOST_OPS_LOOKED_UP = 500
-_TRUTH = {
-    **dict.fromkeys(("true", "yes", "y", "1", "x"), True),
-    **dict.fromkeys(("false", "no", "n", "0"), False),
-}
+_NO_LIMIT = ("", "-", "any", "all", "n/a", "*")
 
 
-def check_op_table(path: Path, setting: Span, names: Namespace) -> OpTable:
+def check_op_table(
+    path: Path, setting: Span, columns: Mapping[str, str], names: Namespace
+) -> OpTable:
     """`where` sees `names`, which are those of the file that names the table."""
-    rows: defaultdict[str, list[OpRow]] = defaultdict(list)
     try:
-        written = read_rows(path, names.problems)
+        written = list(read_rows(path, columns, names.problems))
     except InputError as error:
         names.problems.add(
             *(evolve(each, spans=each.spans or (setting,)) for each in error.diagnostics)
         )
         return OpTable(path, {})
     checker = _RowChecker(names)
-    for row in written:
-        if row.cells and (checked := checker.check(row)):
-            rows[checked.op.casefold()].append(checked)
-    if not any(row.cells for row in written):
+    rows = grouped((row.op.casefold(), row) for row in map(checker.check, written) if row)
+    for alike in rows.values():
+        bare = {(row.domain, row.supported): row for row in alike if not row.has_limits}
+        for (domain, supported), row in bare.items():
+            if not supported and (other := bare.get((domain, True))):
+                message = f"this op table says both that {row.op} is supported and that it is not"
+                names.problems.error("op-table", message, row.span, other.span)
+    if not written:
         message = f"the op table {path} has no rows"
         names.problems.warn("op-table", message, setting, "so the engine takes no op")
-    return OpTable(path, dict(rows))
+    return OpTable(path, rows)
 
 
 def warn_of_misspelt_ops(table: OpTable, problems: Problems) -> None:
@@ -84,24 +88,44 @@ class _RowChecker:
             self._problems.error("op-table", message, row.span, hint="give each row its own")
         elif named is None:
             self._mistake(row, "op", "the name of one op", "give each op a row of its own")
-        domain = cells.get("domain", named and named[1])
-        rank = _RANK.fullmatch(cells.get("max_rank", ""))
-        if "max_rank" in cells and rank is None:
-            self._mistake(row, "max_rank", "a whole number")
-        static = _TRUTH.get(cells.get("static", "no").casefold())
-        if static is None:
-            self._mistake(row, "static", "yes or no")
+        elif named[0].casefold() in _STATUSES:
+            message = f"`{named[0]}` looks like a heading, and its meaning is unknown"
+            hint = "write `Supported` or `Unsupported` there, or start the row with `#`"
+            self._problems.error("op-table", message, row.span, hint=hint)
+        prefix = named and (named["dotted"] or named["own"] or named["domain"])
+        domain = cells.get("domain", prefix)
+        ranks, opsets = self._ranks(row), self._opsets(row)
         dtypes, where = self._dtypes(row), self._condition(row)
         return named and OpRow(
             row.number,
             row.span.find(named[0]) or row.span,
-            named[2],
-            domain and ("" if domain.casefold() in ("ai.onnx", "onnx") else domain.casefold()),
+            named["op"],
+            domain and re.sub(r"^((ai\.)?onnx|default|\(default\))$", "", domain.casefold()),
             dtypes,
-            rank and int(rank[1]),
-            bool(static),
+            ranks,
+            opsets,
+            "static" in cells,
             where,
+            row.supported,
         )
+
+    def _bounds(self, row: WrittenRow, column: str) -> tuple[int | None, int | None, int | None]:
+        text = row.cells.get(column, "")
+        if (found := words.bounds(text)) is None and text.casefold() not in _NO_LIMIT:
+            self._mistake(row, column, "a whole number or a range")
+        return found or (None, None, None)
+
+    def _ranks(self, row: WrittenRow) -> Bounds:
+        low, high, alone = self._bounds(row, "max_rank")
+        return low, high if alone is None else alone
+
+    def _opsets(self, row: WrittenRow) -> Bounds:
+        low, high, alone = self._bounds(row, "opset")
+        if alone is not None:
+            hint = "in the engine's `columns`, map its heading to min_opset, max_opset or ignore"
+            self._mistake(row, "opset", "a range such as 7-13 or 7+", hint)
+        least, most = self._bounds(row, "min_opset"), self._bounds(row, "max_opset")
+        return low or least[0] or least[2], high or most[1] or most[2]
 
     def _mistake(self, row: WrittenRow, column: str, wanted: str, hint: str | None = None) -> None:
         text = row.cells[column]
@@ -113,10 +137,12 @@ class _RowChecker:
         )
 
     def _dtypes(self, row: WrittenRow) -> tuple[str, ...]:
-        words = re.findall(r"[^\s,;|/()\[\]'\"\uff0c\u3001]+", row.cells.get("dtypes", ""))
-        dtypes = {numpy_spelling(word): word for word in words if word.casefold() != "tensor"}
+        text = row.cells.get("dtypes", "")
+        if text.casefold() in ("all", "any", "*") or not (row.supported or text.strip("-")):
+            return ()
+        dtypes = words.dtype_words(text)
         for dtype, word in dtypes.items():
-            if not _DTYPE.fullmatch(dtype):
+            if not words.is_dtype(dtype):
                 hint = did_you_mean(dtype, _COMMON_DTYPES) or "an empty cell sets no limit"
                 message = f'`dtypes` names "{word[:60]}", which is no type'
                 self._problems.error(

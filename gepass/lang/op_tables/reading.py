@@ -1,4 +1,4 @@
-"""The rows of a CSV or JSON op table, as text, however a spreadsheet has saved them."""
+"""The cells of a CSV, Markdown or JSON op table, as text, however its vendor has saved them."""
 
 from __future__ import annotations
 
@@ -6,143 +6,246 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from gepass.lang import limits
+from gepass.lang.op_tables.words import section_support
 from gepass.lang.problems import Problems
-from gepass.support.diagnostics import InputError, Source, Span, did_you_mean
+from gepass.support.diagnostics import InputError, Source, Span
 from gepass.support.files import read_text
 
-COLUMNS = ("op", "domain", "dtypes", "max_rank", "static", "where")
-_COLUMN_OF = {column.replace("_", ""): column for column in COLUMNS} | {
-    **dict.fromkeys(("optype", "operator"), "op"),
-    "dtype": "dtypes",
-}
+NamesOps = Callable[[str], bool]
+"""Whether a heading is that of the ops."""
+
 _SEPARATORS = ",;\t|"
 _JSON_SPACE = re.compile(r"[\s,]*")
+_RULER = re.compile(r"\s*\|?\s*:?-+:?\s*(\|\s*:?-+:?\s*)*\|?\s*")
+_LINK = re.compile(r"\[([^][]*)\]\([^()]*\)")
+_MARKUP = re.compile(r"\*\*|`|<br */?>|&nbsp;")
+_TOTAL = re.compile(r"(?i)(sub|grand )?totals?\b|合计|总计")
 
 
 @frozen
-class WrittenRow:
+class Line:
     number: int
     """As a spreadsheet counts it, or its position in a JSON list, from 1."""
     span: Span
-    cells: dict[str, str]
-    """By column, and only those that are not empty."""
+    texts: list[str]
+    supported: bool = True
+    """What the heading of its section says."""
 
 
-def read_rows(path: Path, problems: Problems) -> list[WrittenRow]:
+@define
+class Sheet:
+    """Rows that share their headings."""
+
+    header: Line
+    rows: list[Line] = field(factory=list)
+
+
+def read_sheets(path: Path, names_ops: NamesOps, problems: Problems) -> list[Sheet]:
     """Raises an `InputError` if the file is no table at all."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook", hint='save its sheet as "CSV UTF-8"')
     text = read_text(path, limits.TABLE_BYTES)
-    read = _json_rows if path.suffix.lower() == ".json" else _csv_rows
-    return list(read(str(path), text, problems))
+    if path.suffix.lower() == ".json":
+        return _json_sheets(str(path), text, problems)
+    lines = list(io.StringIO(text))
+    is_markdown = any("|" in line and _RULER.fullmatch(line) for line in lines if len(line) < 4096)
+    read = _markdown_sheets if is_markdown else _csv_sheets
+    sheets = list(read(str(path), lines, names_ops, problems))
+    if not sheets:
+        raise InputError(
+            f"{path} is no op table: it has no header with a column `op`",
+            hint='give the engine `columns = {"the heading of the ops": "op"}`',
+        )
+    for sheet in sheets:
+        sheet.rows = [row for row in sheet.rows if not _is_total(row)]
+    return sheets
 
 
-def _column(heading: str) -> str | None:
-    return _COLUMN_OF.get(re.sub(r"[\s_-]", "", heading).casefold())
-
-
-def _columns(headings: Iterable[str], span: Span, problems: Problems) -> list[str | None]:
-    """A further column is passed over, but a misspelt one must not silently lift its limit."""
-    columns = {heading: _column(heading) for heading in headings}
-    absent = set(COLUMNS).difference(columns.values())
-    for heading, column in columns.items():
-        if column is None and (hint := did_you_mean(heading.strip(), absent, cutoff=0.75)):
-            message = f"the column `{heading.strip()}` of this op table is ignored"
-            problems.warn("op-table", message, span, hint)
-    found = [columns[heading] for heading in headings]
-    for column in COLUMNS:
-        if found.count(column) > 1:
-            problems.error("op-table", f"this op table has two columns for `{column}`", span)
-    return found
-
-
-def _cells(columns: Iterable[str | None], texts: Iterable[str]) -> dict[str, str]:
-    pairs = zip(columns, map(str.strip, texts), strict=False)
-    return {column: text for column, text in pairs if column and text}
+def _is_total(row: Line) -> bool:
+    return _TOTAL.match(next(filter(None, row.texts), "")) is not None
 
 
 def _span(path: str, line: int, text: str) -> Span:
     return Span(Source(path, text, line), 0, len(text))
 
 
-def _csv_rows(path: str, text: str, problems: Problems) -> Iterator[WrittenRow]:
-    lines = list(io.StringIO(text))
-    start, separator = _find_header(path, lines)
+def _fits(row: Line, header: Line, separator: str, problems: Problems) -> bool:
+    if any(row.texts[len(header.texts) :]):
+        hint = f"put a cell that holds `{separator}` in double quotes"
+        if separator == r"\|":
+            hint = r"write `\|` for a `|` within a cell"
+        problems.error("op-table", "this row has more cells than the header", row.span, hint=hint)
+        return False
+    return [*map(str.casefold, filter(None, row.texts))] != [
+        *map(str.casefold, filter(None, header.texts))  # Long tables repeat their header.
+    ]
+
+
+def _section(texts: list[str]) -> bool | None:
+    """What a row of one cell, such as `Unsupported`, says of the rows below it."""
+    first, *others = [*filter(None, texts)] or [""]
+    return None if others else section_support(first)
+
+
+def _csv_sheets(
+    path: str, lines: list[str], names_ops: NamesOps, problems: Problems
+) -> Iterator[Sheet]:
+    found = _find_header(lines, names_ops)
+    if found is None:
+        return
+    start, separator = found
+    titles = (section_support(line.strip(_SEPARATORS + '"# \r\n')) for line in lines[:start])
+    supported = [True, *(said for said in titles if said is not None)][-1]
+    header, *rows = _csv_lines(path, lines, start, separator)
+    sheet, comment = Sheet(header), None
+    for row in rows:
+        if row.span.text.startswith("#"):
+            is_heading = section_support(row.span.text.strip(_SEPARATORS + "# ")) is (not supported)
+            comment = row if is_heading else None
+        elif (said := _section(row.texts)) is not None:
+            supported = said
+        elif row.span.text.count('"') % 2 and "\n" in row.span.text:
+            problems.error("op-table", "a quote in this row is never closed", row.span)
+        elif any(row.texts) and _fits(row, header, separator, problems):
+            if comment:
+                message = "this comment reads as a heading for the rows below it"
+                hint = "remove the `#` if it is one, or else reword it"
+                problems.error("op-table", message, comment.span, hint=hint)
+                comment = None
+            sheet.rows.append(Line(row.number, row.span, row.texts, supported))
+    yield sheet
+
+
+def _csv_lines(path: str, lines: list[str], start: int, separator: str) -> Iterator[Line]:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=False)
-    columns: list[str | None] = []
     first = start
     try:
         for number, texts in enumerate(reader, start + 1):
             end = start + reader.line_num
             span = _span(path, first + 1, "".join(lines[first:end]).rstrip())
+            yield Line(number, span, [text.strip() for text in texts])
             first = end
-            if not columns:
-                columns = _columns(texts, span, problems)
-            elif span.text.startswith("#"):
-                continue
-            elif span.text.count('"') % 2 and "\n" in span.text:
-                problems.error("op-table", "a quote in this row is never closed", span)
-            elif any(map(str.strip, texts[len(columns) :])):
-                hint = f"put a cell that holds `{separator}` in double quotes"
-                message = "this row has more cells than the header"
-                problems.error("op-table", message, span, hint=hint)
-            elif list(map(_column, texts)) != columns:  # Long tables repeat their header.
-                yield WrittenRow(number, span, _cells(columns, texts))
     except csv.Error as error:
         raise InputError(f"{path}:{first + 1}: the op table is not CSV: {error}") from None
 
 
-def _find_header(path: str, lines: list[str]) -> tuple[int, str]:
-    """The first line that has a cell `op`, and the separator that finds most columns in it."""
+def _find_header(lines: list[str], names_ops: NamesOps) -> tuple[int, str] | None:
+    """The first line with a heading for the ops, and the separator that finds most cells in it.
+
+    A title such as "Operators" may stand above it, so a line of one cell gives way to the next.
+    """
+    found = None
     for number, line in enumerate(lines[: limits.TABLE_TITLE_LINES]):
-        found = {
-            s: {_column(cell.strip().strip('"')) for cell in line.split(s)} for s in _SEPARATORS
-        }
-        if separators := [separator for separator in found if "op" in found[separator]]:
-            return number, max(separators, key=lambda separator: len(found[separator]))
-    raise InputError(
-        f"{path} is no op table: it has no header with a column `op`",
-        hint=f"the columns are {', '.join(COLUMNS)}, and all but the first may be left out",
-    )
+        cells = {s: [cell.strip().strip('"') for cell in line.split(s)] for s in _SEPARATORS}
+        if separators := [each for each in cells if any(map(names_ops, cells[each]))]:
+            separator = max(separators, key=lambda each: len(cells[each]))
+            if sum(map(bool, cells[separator])) > 1:
+                return number, separator
+            found = found or (number, separator)
+        elif found and line.strip(_SEPARATORS + " \r\n") and section_support(line) is None:
+            break
+    return found
 
 
-def _json_rows(path: str, text: str, problems: Problems) -> Iterator[WrittenRow]:
+def _markdown_sheets(
+    path: str, lines: list[str], names_ops: NamesOps, problems: Problems
+) -> Iterator[Sheet]:
+    """Each table with a column of ops. A heading holds for the headings of lower levels too."""
+    sheet, sections = None, {0: True}
+    for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
+        cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))
+        texts = [_MARKUP.sub(" ", _LINK.sub(r"\1", x)).replace(r"\|", "|").strip() for x in cells]
+        row = Line(number, _span(path, number, line.rstrip()), texts, sections[max(sections)])
+        level = len(line) - len(line.lstrip("#"))
+        if level:
+            sheet, sections = None, {k: v for k, v in sections.items() if k < level}
+        if (said := _section([texts[0].strip("#: "), *texts[1:]])) is not None:
+            sections[level or 7] = said
+        elif "|" not in line:
+            sheet = None
+        elif "|" in following and _RULER.fullmatch(following[:4096]):
+            if sheet := Sheet(row) if any(map(names_ops, texts)) else None:
+                yield sheet
+            else:
+                message = "this table has no column of ops, and is ignored"
+                hint = 'if it has one, give the engine `columns = {"its heading": "op"}`'
+                problems.warn("op-table", message, row.span, hint)
+        elif (
+            sheet
+            and not _RULER.fullmatch(line[:4096])
+            and _fits(row, sheet.header, r"\|", problems)
+        ):
+            sheet.rows.append(row)
+
+
+def _json_sheets(path: str, text: str, problems: Problems) -> list[Sheet]:
     try:
-        entries = json.loads(text)
+        document = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: the op table is not JSON: {error.msg}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: the op table nests too deeply, or has a huge number") from None
-    if not isinstance(entries, list):
+    if not isinstance(document, list | dict) or document == {}:
         hint = 'write `[{"op": "Conv", "dtypes": ["float16"]}, {"op": "Relu"}]`'
         raise InputError(f"{path} is no op table: it should be a list of rows", hint=hint)
-    # The list is decoded again item by item, which tells the line of each.
-    decoder, line, start, end = json.JSONDecoder(), 1, 0, text.index("[") + 1
-    columns: dict[tuple[str, ...], list[str | None]] = {}
-    for number, entry in enumerate(entries, 1):
-        previous, start = start, _JSON_SPACE.match(text, end).end()  # type: ignore[union-attr]
-        line += text.count("\n", previous, start)
-        end = decoder.raw_decode(text, start)[1]
-        span = _span(path, line, text[start:end])
+    if isinstance(document, list):
+        entries = zip(document, _item_spans(path, text), strict=False)
+    else:
+        rows = list(_object_rows(document))
+        entries = zip(rows, (_span(path, 1, json.dumps(row)) for row in rows), strict=True)
+    sheets: dict[tuple[str, ...], Sheet] = {}
+    for number, (entry, span) in enumerate(entries, 1):
         row = {"op": entry} if isinstance(entry, str) else entry
         if not isinstance(row, dict):
             message = "a row of an op table is an object, or the name of an op"
             problems.error("op-table", message, span)
             continue
-        if (keys := tuple(row)) not in columns:
-            columns[keys] = _columns(keys, span, problems)
-        cells = _cells(columns[keys], map(_as_cell, row.values()))
-        yield WrittenRow(number, span, cells or {"op": ""})
+        sheet = sheets.setdefault(tuple(row), Sheet(Line(number, span, list(row))))
+        sheet.rows.append(Line(number, span, [*map(_as_cell, row.values())]))
+    return list(sheets.values())
+
+
+def _item_spans(path: str, text: str) -> Iterator[Span]:
+    """The list is decoded again item by item, which tells the line of each."""
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, text.index("[") + 1
+    while True:
+        previous, start = start, _JSON_SPACE.match(text, end).end()  # type: ignore[union-attr]
+        line += text.count("\n", previous, start)
+        end = decoder.raw_decode(text, start)[1]
+        yield _span(path, line, text[start:end])
+
+
+def _object_rows(document: dict[str, Any]) -> Iterable[Any]:
+    """`{"ops": [...], "unsupported": [...]}`, whose other keys are titles, or a value by op."""
+    lists = {
+        key: section_support(key) is not False
+        for key, value in document.items()
+        if isinstance(value, list | dict)
+        and (section_support(key) is not None or re.fullmatch(r"(?i)op(erat(or|ion))?s", key))
+    }
+    for key, said in lists.items():
+        items = document[key]
+        for item in _rows_by_op(items) if isinstance(items, dict) else items:
+            row = {"op": item} if isinstance(item, str) else item
+            yield row if said or not isinstance(row, dict) else row | {"supported": False}
+    if not lists:
+        yield from _rows_by_op(document)
+
+
+def _rows_by_op(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for op, value in document.items():
+        column = "dtypes" if isinstance(value, list) and value else "supported"
+        yield {"op": op, **(value if isinstance(value, dict) else {column: value})}
 
 
 def _as_cell(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return " ".join(value)
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+        return " ".join(value).strip()
+    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)

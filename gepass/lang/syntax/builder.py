@@ -103,8 +103,9 @@ class TreeBuilder:
     def several(self, span: Span, *exprs: Expr) -> tuple[Expr, ...]:
         return exprs
 
-    def test(self, span: Span, name: Word, graph: Word, params: Any, *expected: Any) -> syntax.Test:
-        return syntax.Test(span, name, graph, graph.span.text.startswith('"""'), params, expected)
+    def test(self, span: Span, name: Word, graph: Word, *parts: Any) -> syntax.Test:
+        inline = graph.span.text.startswith('"""')
+        return syntax.Test(span, name, graph, inline, parts[0], parts[1], parts[2:])
 
     def or_(self, span: Span, *operands: Expr) -> Expr:
         return syntax.Logic(span, "or", operands)

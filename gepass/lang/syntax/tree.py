@@ -244,6 +244,7 @@ class Test(Syntax):
     graph: Word
     inline: bool
     params: Map | None
+    dims: Map | None
     expectations: tuple[Expect | ExpectMessage, ...]
 
 

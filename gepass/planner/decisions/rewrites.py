@@ -50,6 +50,7 @@ def candidates_of(firing: Firing, action: Rewriting) -> Iterator[Candidate]:
     elif isinstance(action, Replace) and action.nodes:
         arguments, tolerance = tuple(action.arguments), action.options.get("tolerance", 0)
         rewrite = Rewrite(origin, action.nodes, action.function, arguments, tolerance)
+        rewrite.taken_by = action.options.get("taken_by", ())
         yield Candidate(firing, rewrite, Remark(origin, str(action)))
 
 

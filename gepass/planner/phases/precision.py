@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Node, Plan
+from gepass.ir import Graph, Node, Plan
 from gepass.ir.phases import Phase
 from gepass.ir.precision import DEFAULT_BLOCK, IN_BLOCKS, Precision
 from gepass.ir.record import Conversion, Remark
 from gepass.lang import actions
+from gepass.lang.eval.interpreter import Interpreter
+from gepass.lang.program import Program
 from gepass.planner.decisions.history import History
 from gepass.planner.decisions.log import DecisionLog
 from gepass.planner.decisions.priorities import Claim, Resolver, about_node
@@ -54,6 +58,18 @@ def convert(plan: Plan, log: DecisionLog, registry: EngineRegistry) -> None:
         Conversion(winners[node].origin, node, precision, history.now([node]))
         for node, (precision, _) in made.items()
     ]
+
+
+def look_ahead(graph: Graph, program: Program, registry: EngineRegistry) -> None:
+    """Makes the registry answer for each node in the precision that the rules will give it."""
+    registry.forget_answers()
+    if all(rule.phase != Phase.PRECISION for rule in program.rules):
+        return
+    trial = Plan(graph, program.engines)
+    with suppress(PlanError):  # If it still holds after rewriting, the real phase reports it.
+        convert(trial, DecisionLog(program, Interpreter(program, trial, registry), trial), registry)
+    later = {node.name: node for node in trial.graph.compute_nodes()}
+    registry.forget_answers({n: later.get(n.name, n) for n in graph.compute_nodes()})
 
 
 def _claim(action: actions.Precision) -> Claim:

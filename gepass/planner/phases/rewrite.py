@@ -6,20 +6,22 @@ nodes, and only to `expand`, and their number is limited. So rewriting ends.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from attrs import evolve
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Origin, Plan
+from gepass.ir import Graph, Origin, Plan
 from gepass.ir.phases import Phase
 from gepass.ir.record import Rewrite
 from gepass.lang import limits
 from gepass.lang.actions import Expand, Rewriting
 from gepass.lang.eval.matches import Match
+from gepass.partition.kernels import constant_nodes
 from gepass.planner.decisions.history import History
 from gepass.planner.decisions.log import DecisionLog, Firing, on_nodes
 from gepass.planner.decisions.rewrites import BodyChooser, Candidate, candidates_of, resolve
+from gepass.planner.phases.precision import look_ahead
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, PlanError
 from gepass.targets import target_of
@@ -29,6 +31,18 @@ def rewrite(
     plan: Plan, log: DecisionLog, registry: EngineRegistry, choose_body: BodyChooser | None
 ) -> list[Diagnostic]:
     """Leaves the last graph in the plan. Returns its warnings and notes."""
+    if not log.rules(Phase.REWRITE):
+        return []
+    look_ahead(plan.graph, log.interpreter.program, registry)
+    try:
+        return _rewrite(plan, log, registry, choose_body)
+    finally:
+        registry.forget_answers()
+
+
+def _rewrite(
+    plan: Plan, log: DecisionLog, registry: EngineRegistry, choose_body: BodyChooser | None
+) -> list[Diagnostic]:
     firings = log.evaluate(Phase.REWRITE)
     if not firings:
         return []
@@ -52,23 +66,54 @@ def rewrite(
 
     history, warnings = History(plan), []
     most_nodes = limits.rewritten_nodes(len(history.taken))
-    newest = candidates
-    for depth in range(limits.EXPANSION_DEPTH + 1):
-        rewrites = resolve(newest, choose_body or (lambda each: target.why_no_body(each.last)))
-        if not rewrites:
-            break
+    newest, depth = candidates, 0
+    while rewrites := resolve(newest, choose_body or (lambda each: target.why_no_body(each.last))):
         if depth == limits.EXPANSION_DEPTH:
             warnings.append(_too_deep(newest, rewrites[0]))
             break
-        plan.graph, made = target.rewrite(plan.graph, rewrites, history.taken, most_nodes)
+        taken = set(history.taken)
+        graph, made = target.rewrite(plan.graph, rewrites, taken, most_nodes)
+        look_ahead(graph, log.interpreter.program, registry)
+        if refused := _refused(graph, made, registry):
+            newest = _without(newest, refused)
+            continue
+        plan.graph, history.taken, depth = graph, taken, depth + 1
         history.add(made)
         log.interpreter.restart()
-        registry.forget_answers()
         newest = list(_expansions(log, {name for names in made.values() for name in names}))
         candidates = candidates + newest
     history.close()
     _log_outcomes(log, firings, candidates, history)
     return [*warnings, *_left_whole(candidates, history)]
+
+
+def _refused(
+    graph: Graph, made: Mapping[Rewrite, list[str]], registry: EngineRegistry
+) -> dict[Rewrite, str]:
+    """Those whose engines would not take the result. What reads only constants is computed once."""
+    if not any(rewrite.taken_by for rewrite in made):
+        return {}
+    constants = constant_nodes(nodes := graph.compute_nodes())
+    running = {node.name: node for node in nodes if node not in constants}
+    refused = {}
+    for rewrite, names in made.items():
+        new, reasons = [running[name] for name in names if name in running], []
+        for engine in rewrite.taken_by:
+            if node := next((n for n in new if not registry.supports(engine, n)), None):
+                why = registry.supports(engine, node).reason
+                reasons.append(f"{engine.name} would not take its {node.op}: {why}")
+        if reasons and len(reasons) == len(rewrite.taken_by):
+            refused[rewrite] = reasons[0]
+    return refused
+
+
+def _without(candidates: list[Candidate], refused: Mapping[Rewrite, str]) -> list[Candidate]:
+    """The others are resolved again, since one that lost to these may now win."""
+    for candidate in candidates:
+        candidate.remark.outcome, candidate.remark.reason = "applied", ""
+        if candidate.rewrite in refused:
+            candidate.drop(refused[candidate.rewrite])
+    return [candidate for candidate in candidates if candidate.rewrite not in refused]
 
 
 def _left_whole(candidates: list[Candidate], history: History) -> Iterator[Diagnostic]:

@@ -63,6 +63,15 @@ class OnnxTarget(Target):
 
         return parse_function(name, name_span, text)
 
+    def fold_shapes(self, graph: Graph) -> Graph:
+        from gepass.targets.onnx.source import model_source
+
+        if not model_source(graph).sizes.static:
+            return graph
+        from gepass.targets.onnx.static import fold_shapes
+
+        return fold_shapes(graph)
+
     def why_no_body(self, node: Node) -> str | None:
         from gepass.targets.onnx.rewriting.bodies import why_no_body
 
