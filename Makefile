@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: run test lint test-models test-conformance test-corpus test-browser test-webgpu \
-	test-install test-clients test-oldest bench bench-quick extension
+	test-install test-clients test-oldest bench bench-quick bench-clients extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -40,9 +40,15 @@ test-install: $(VENV)/.dev
 	$(PYTEST) -q -m install
 
 # They have pins of their own, which must not reach the other tests.
-test-clients: .venv-clients/.test
+.venv-clients/.clients: .venv-clients/.test tests/clients/requirements.txt
 	.venv-clients/bin/python -m pip install -q -r tests/clients/requirements.txt
+	touch $@
+
+test-clients: .venv-clients/.clients
 	.venv-clients/bin/python -m pytest -q -m clients tests/clients
+
+bench-clients: .venv-clients/.clients
+	.venv-clients/bin/python -m pytest -q -m bench tests/benchmarks/test_clients.py
 
 # The quick tests that lean most on dependencies, on the lower bound of each in pyproject.toml.
 OLDEST := $(shell sed -nE '/^dependencies/,/^]/s/^ *"([a-z_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml)

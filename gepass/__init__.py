@@ -28,10 +28,12 @@ __all__ = [
     "Task",
     "Tensor",
     "compile",
+    "install",
 ]
 
 if _typing.TYPE_CHECKING:
     from gepass.api import CompiledPlan, compile
+    from gepass.drop_in.installing import install
     from gepass.drop_in.session import InferenceSession
     from gepass.engines.devices import Device
     from gepass.engines.interface import Engine, OpInfo, Support
@@ -46,6 +48,7 @@ else:
     _HOMES = {
         "api": ("CompiledPlan", "compile"),
         "support.diagnostics": ("GepassError",),
+        "drop_in.installing": ("install",),
         "drop_in.session": ("InferenceSession",),
         "engines.devices": ("Device",),
         "runtime.resident": ("DeviceArray",),

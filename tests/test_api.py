@@ -21,6 +21,7 @@ FLAGS = {
     "bench": f"{PLANNING} --against --each-rule --rounds --min-speedup --json",
     "profile": f"{PLANNING} --runs --json --trace",
     "tune": f"{PLANNING} --seconds --min-sqnr -o",
+    "exec": "--set --with-defaults --allow-libraries --report",
     "check": "",
     "test": "--allow-libraries",
     "fmt": "--check",
@@ -44,7 +45,7 @@ def test_commands_and_flags():
 def test_names():
     assert public(gepass) == (
         "CompiledPlan Device DeviceArray Engine Generators GepassError Graph InferenceSession "
-        "Kernel Node OpInfo Plan ReassignPass Support Task Tensor compile"
+        "Kernel Node OpInfo Plan ReassignPass Support Task Tensor compile install"
     )
     assert all(getattr(gepass, name).__name__ == name for name in gepass.__all__)
     assert public(gepass.CompiledPlan) == "close graph prepare report run save stats"

@@ -193,9 +193,7 @@ def test_an_option_that_cannot_be_honoured_is_an_error(change, named):
         gepass.InferenceSession(as_bytes(TWO_OUTPUTS), options)
 
 
-@pytest.mark.parametrize(
-    "call", ["io_binding", "enable_fallback", "get_tuning_results", "get_input_memory_infos"]
-)
+@pytest.mark.parametrize("call", ["get_tuning_results", "get_input_memory_infos"])
 def test_so_is_a_call(call):
     with pytest.raises(gepass.GepassError, match="cannot honour"):
         getattr(gepass.InferenceSession(as_bytes(CHAIN)), call)()
@@ -235,8 +233,6 @@ def test_run_options(tmp_path):
         ({"providers": CPU}, "must be a list"),
         ({"providers": [(CPU, 1)]}, "a name and a dict"),
         ({"providers": [CPU], "provider_options": []}, "one dict for each"),
-        ({"providers": [CUDA]}, f"(?s)has no {CUDA}.*add .{CPU}"),
-        ({"providers": ["CpuExecutionProvider"]}, f"did you mean `{CPU}`"),
         ({"rules": "gepass:host_shape.ge"}, "did you mean `gepass:host_shapes.ge`"),
     ],
 )
@@ -256,8 +252,13 @@ def test_a_wrong_output_is_named_and_a_session_is_not_pickled():
         pickle.dumps(session)
 
 
-def test_an_absent_provider_is_passed_over_only_for_one_that_is_listed(rules):
+def test_an_absent_provider_gives_way_to_the_cpu_unless_a_rule_names_it(rules):
+    for name, said in ((CUDA, f"has no {CUDA}"), ("CpuExecutionProvider", f"mean `{CPU}`")):
+        with pytest.warns(UserWarning, match=said):
+            assert gepass.InferenceSession(as_bytes(CHAIN), None, [name]).get_providers() == [CPU]
     policy = rules("rule r { match n: Neg  forbid n on cuda }")
+    with pytest.raises(gepass.GepassError, match=f"(?s)has no {CUDA}.*add .{CPU}"):
+        gepass.InferenceSession(as_bytes(CHAIN), providers=[CUDA], rules=policy)
     with pytest.warns(UserWarning, match=f"passed over: this ONNX Runtime has no {CUDA}"):
         session = gepass.InferenceSession(as_bytes(CHAIN), providers=[CUDA, CPU], rules=policy)
     assert (session.get_providers(), set(engines(session))) == ([CPU], {"ort"})

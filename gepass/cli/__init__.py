@@ -14,6 +14,7 @@ from gepass.cli import (
     bench,
     check,
     engines,
+    exec,
     explain,
     fmt,
     lsp,
@@ -39,7 +40,8 @@ def gepass() -> None:
     """
 
 
-for module in (run, explain, query, profile, bench, accuracy, tune, check, test, fmt, lsp, engines):
+_ON_MODELS = run, exec, explain, query, profile, bench, accuracy, tune
+for module in (*_ON_MODELS, check, test, fmt, lsp, engines):
     gepass.add_command(module.command)
 
 

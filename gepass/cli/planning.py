@@ -228,6 +228,8 @@ def _repeated(*names: str, **settings: Any) -> Callable[[Any], Any]:
 ALLOW_LIBRARIES = click.option(
     "--allow-libraries", is_flag=True, help="Let rule files load native libraries by path."
 )
+SET = _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`.")
+WITH_DEFAULTS = click.option("--with-defaults", is_flag=True, help="Apply the shipped rules too.")
 _INPUTS = click.option(
     "--inputs", type=PATH, metavar="IN.npz", help="Inputs, and their typical sizes."
 )
@@ -236,10 +238,10 @@ _SEVERAL_INPUTS = _repeated(
 )
 _PARAMETERS = (
     click.argument("paths", nargs=-1, type=RULES, metavar="[RULES.ge ...] [GRAPH]"),
-    _repeated("--set", "params", metavar="NAME=VALUE", callback=_pairs, help="Set a `param`."),
+    SET,
     _repeated("--disable-rule", "disabled", metavar="NAME", help="Switch a rule off."),
     _repeated("--exclude-engine", "excluded", metavar="NAME", help="Place nothing on an engine."),
-    click.option("--with-defaults", is_flag=True, help="Apply the shipped rules too."),
+    WITH_DEFAULTS,
     click.option("--strict", is_flag=True, help="Turn warnings into errors."),
     click.option(
         "--threads",

@@ -34,9 +34,11 @@ def carry_float16(plan: Plan, registry: EngineRegistry) -> None:
                 break
             kept = {node for node in wide if node.name not in refused}
             wide = kept if kept != wide else set()  # Else it is a cast that was refused.
+    asked = {node for each in plan.record.conversions for node in each.nodes}
     rounded = {
         tensor.name: None
         for tensor, reader in edges
+        if tensor.producer not in asked
         if not on_cpu(tensor.producer, reader)
         or (in_stock.issuperset(ends := (tensor.producer, reader)) and not wide.issuperset(ends))
     }

@@ -17,6 +17,7 @@ from onnxruntime.capi import _pybind_state
 
 from gepass.backends.ort.arena import SHARED_ALLOCATORS
 from gepass.backends.ort.session import SHRINKAGE, RefusedError, config_entry, session_options
+from gepass.drop_in.errors import also, cannot_honour
 from gepass.engines import MAX_THREADS
 from gepass.support.diagnostics import InputError, LaunchError
 from gepass.targets.onnx.source import ModelSource
@@ -34,16 +35,13 @@ _DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
 _SENTINEL = 0x5EED
 
 
-def cannot_honour(what: str, why: str) -> InputError:
-    return InputError(f"gepass.InferenceSession cannot honour {what}", hint=why)
-
-
 class CallerOptions:
     """A snapshot: as in stock, later changes to the caller's object have no effect."""
 
     def __init__(self, given: onnxruntime.SessionOptions | None, disabled: Iterable[str]) -> None:
         if not isinstance(given, onnxruntime.SessionOptions | None):
-            raise InputError(f"`sess_options` must be a SessionOptions, not {given!r}")
+            message = f"`sess_options` must be a SessionOptions, not {given!r}"
+            raise also(InputError(message), TypeError)
         given = given or onnxruntime.SessionOptions()
         _refuse_what_cannot_be_honoured(given)
         self.threads: int | None = min(given.intra_op_num_threads, MAX_THREADS) or None
@@ -128,10 +126,10 @@ def _refuse_what_cannot_be_honoured(options: onnxruntime.SessionOptions) -> None
 def check_run_options(options: onnxruntime.RunOptions) -> None:
     """A LoRA adapter shows as an input that a model without any does not have."""
     if not isinstance(options, onnxruntime.RunOptions):
-        raise InputError(f"`run_options` must be a RunOptions, not {options!r}")
+        raise also(InputError(f"`run_options` must be a RunOptions, not {options!r}"), TypeError)
     raise_if_terminated(options)
     try:
-        _idle_probe().run(["probe"], {}, options)
+        idle_probe().run(["probe"], {}, options)
     except Exception as error:
         raise_if_terminated(options)
         why = f"it takes no adapters, and no entries about devices ({RefusedError(error)})"
@@ -148,11 +146,13 @@ def asks_to_shrink(options: onnxruntime.RunOptions) -> bool:
 
 def raise_if_terminated(options: onnxruntime.RunOptions) -> None:
     if options.terminate:
-        raise LaunchError("the run was stopped: `terminate` is set in its `run_options`")
+        raise LaunchError(
+            "the run was stopped: `terminate` is set in its `run_options`", code="stopped"
+        )
 
 
 @cache
-def _idle_probe() -> _pybind_state.InferenceSession:
+def idle_probe() -> _pybind_state.InferenceSession:
     probe = load_only(_probe_model([], ["probe"]), session_options(1))
     initialise(probe)
     return probe

@@ -7,43 +7,37 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as stock
 
 from gepass.api import CompiledPlan, rule_paths
+from gepass.backends.ort import DEFAULT_PROVIDER
 from gepass.backends.ort.arena import shrinking_arenas
 from gepass.backends.ort.conversion import to_ort_value
+from gepass.drop_in.binding import IOBinding, host_array
+from gepass.drop_in.errors import also, cannot_honour, of_a_run
 from gepass.drop_in.metadata import Metadata
 from gepass.drop_in.options import (
     CallerOptions,
     asks_to_shrink,
-    cannot_honour,
     check_run_options,
     raise_if_terminated,
 )
-from gepass.drop_in.planning import SessionArguments, read_model_argument
+from gepass.drop_in.planning import UNREADABLE, SessionArguments, read_model_argument
 from gepass.drop_in.providers import read_providers
 from gepass.engines.executable import Value
-from gepass.runtime.frame import Observer
+from gepass.ir.graph import NOTHING
 from gepass.runtime.inputs import BrokenHintError
 from gepass.support.diagnostics import GepassError, InputError, did_you_mean
 
 _PathLike = str | os.PathLike[str]
 _STOCK_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
-_KEEP = "`session.plan.run(inputs, keep=names)` leaves outputs on their device"
-
-
-def _refused(name: str, why: str) -> Callable[..., NoReturn]:
-    def method(*arguments: object, **keywords: object) -> NoReturn:
-        raise cannot_honour(f"`{name}`", why)
-
-    method.__doc__ = f"An error: {why}."
-    return method
 
 
 class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
@@ -52,6 +46,9 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     `providers` become engines in that order. `rules`, `params`, `dims` and `allow_libraries` are
     those of `gepass.compile`. It is a subclass only so that clients' `isinstance` checks pass.
     """
+
+    _takes_own_binding = True
+    _param_texts: Mapping[str, str] = NOTHING
 
     def __init__(
         self,
@@ -79,8 +76,13 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
             dict(dims or {}),
             allow_libraries,
             reads_config=int(kwargs.get("read_config_from_model", from_environment)) == 1,
+            param_texts=self._param_texts,
         )
-        # Stock's is private too, but published clients read it.
+        # Stock's are private too, but published clients read them.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options_initial = sess_options
+        self._enable_fallback = bool(kwargs.get("enable_fallback", True))
+        self._fallback_providers = [DEFAULT_PROVIDER]
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._replanning = threading.Lock()
         self._plans: list[CompiledPlan] = []
@@ -94,8 +96,18 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Plan the model again, on these providers."""
-        named = read_providers(providers, provider_options)
-        planned = self._given.plan(named)
+        try:
+            named = read_providers(providers, provider_options)
+        except InputError as error:
+            raise also(error, ValueError) from None
+        try:
+            planned = self._given.plan(named)
+        except GepassError as error:
+            is_of_model = (
+                not isinstance(error, InputError) or error.diagnostics[0].code == UNREADABLE
+            )
+            refusal = self._given.stock_error() if is_of_model else None
+            raise (also(error, type(refusal)) if refusal else error) from None
         self._plans.append(planned.plan)
         graph = planned.plan._plan.graph
         self._metadata = Metadata(graph, self._given.options)
@@ -113,32 +125,59 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
         run_options: onnxruntime.RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs in that order, or all of them."""
-        names = self._checked(output_names) if output_names else self._output_names
+        try:
+            names = self._checked(output_names) if output_names else self._output_names
+            if isinstance(input_feed, Mapping):
+                input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
+            results = self._run(run_options, input_feed)
+        except GepassError as error:
+            raise of_a_run(error) from None
+        return [results[name] for name in names]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: onnxruntime.RunOptions | None = None
+    ) -> None:
+        """Outputs that are bound to a device stay there."""
+        if getattr(iobinding, "session", None) is not self:
+            raise also(InputError("the binding belongs to another session"), ValueError)
+        try:
+            iobinding._execute(partial(self._run, run_options), self.plan)
+        except GepassError as error:
+            raise also(error, RuntimeError) from None
+
+    def create_ortvalue_from_shape_and_type(self, *arguments: Any, **keywords: Any) -> Any:
+        """Any session may use it, and not only this one."""
+        return onnxruntime.OrtValue.ortvalue_from_shape_and_type(*arguments, **keywords)
+
+    def _run(
+        self,
+        options: onnxruntime.RunOptions | None,
+        feeds: Mapping[str, Value],
+        keep: Collection[str] = (),
+    ) -> dict[str, Value]:
         observer, shrink = None, False
-        if run_options is not None:
-            check_run_options(run_options)
-            observer = lambda *launch: raise_if_terminated(run_options)  # noqa: E731
-            shrink = asks_to_shrink(run_options)
-        if isinstance(input_feed, Mapping):
-            input_feed = {name: _unwrapped(value) for name, value in input_feed.items()}
+        if options is not None:
+            check_run_options(options)
+            observer = lambda *launch: raise_if_terminated(options)  # noqa: E731
+            shrink = asks_to_shrink(options)
         try:
             with shrinking_arenas() if shrink else nullcontext():
-                results = self._run(input_feed, observer)
+                try:
+                    return self.plan._executor.run(feeds, observer, keep)
+                except BrokenHintError:
+                    return self._guard_fallback()._executor.run(feeds, observer, keep)
         finally:
             if shrink or not self._given.options.has_arena:
                 for plan in self._plans:
                     plan._executor.sessions.pool.release()
-        return [results[name] for name in names]
-
-    def _run(self, feeds: Mapping[str, Value], observer: Observer | None) -> dict[str, Value]:
-        try:
-            return self.plan._executor.run(feeds, observer)
-        except BrokenHintError:
-            return self._guard_fallback()._executor.run(feeds, observer)
 
     def _checked(self, names: Sequence[str]) -> list[str]:
         if isinstance(names, str) or not isinstance(names, Iterable):
-            raise InputError(f"`output_names` must be a list or None, not {names!r}")
+            message = f"`output_names` must be a list or None, not {names!r}"
+            raise also(InputError(message), TypeError)
         names = list(names)
         for name in names:
             if name not in self._output_names:
@@ -206,6 +245,8 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     def disable_fallback(self) -> None:
         """Nothing to do: a run that fails is never repeated on another provider."""
 
+    enable_fallback = disable_fallback
+
     def end_profiling(self) -> str:
         """Stock's answer when profiling is off."""
         return ""
@@ -213,19 +254,18 @@ class InferenceSession(stock.InferenceSession):  # type: ignore[misc]
     def get_profiling_start_time_ns(self) -> int:
         return 0
 
-    enable_fallback = _refused("enable_fallback", "a run that fails is not repeated on the CPU")
-    io_binding = _refused("io_binding", _KEEP)
-    run_with_iobinding = _refused("run_with_iobinding", _KEEP)
-
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         """Each method that is left to stock's class comes here, for that class's state."""
+        if name in _GETTERS and "_planned" in vars(self):
+            return getattr(InferenceSession, _GETTERS[name])(self)
         if name in _STOCK_STATE:
             raise _UnsupportedError(
                 cannot_honour("this call", "it needs the one session that stock has").diagnostics
             )
         raise AttributeError(f"'InferenceSession' object has no attribute {name!r}")
 
-    def __reduce__(self) -> NoReturn:
+    def __getstate__(self) -> object:
+        """A subclass may define its own."""
         self.plan.__reduce__()
 
 
@@ -233,6 +273,16 @@ class _UnsupportedError(InputError, AttributeError):
     """An AttributeError too, so that `hasattr` and debuggers go on."""
 
 
+_GETTERS = {
+    "_inputs_meta": "get_inputs",
+    "_outputs_meta": "get_outputs",
+    "_overridable_initializers": "get_overridable_initializers",
+    "_model_meta": "get_modelmeta",
+    "_providers": "get_providers",
+    "_provider_options": "get_provider_options",
+    "_sess_options": "get_session_options",
+    "_profiling_start_time_ns": "get_profiling_start_time_ns",
+}
 _STOCK_STATE = ("_sess", "_input_meminfos", "_output_meminfos", "_input_epdevices")
 
 
@@ -243,7 +293,7 @@ def _close(plans: list[CompiledPlan], but: CompiledPlan | None = None) -> None:
 
 
 def _unwrapped(value: Any) -> Value:
-    return value.numpy() if isinstance(value, onnxruntime.OrtValue) else value
+    return host_array(value) if isinstance(value, onnxruntime.OrtValue) else value
 
 
 def _wrapped(value: Value) -> onnxruntime.OrtValue:

@@ -42,6 +42,15 @@ class Extension(NamedTuple):
 Extensions = tuple[Extension, ...]
 
 
+def shared_output(feed: Value) -> str | None:
+    """The output that the caller wants written into this feed's own memory, as a KV cache's is."""
+    owner = feed
+    while owner is not None and not hasattr(owner, "shared_output"):
+        owner = getattr(owner, "base", None)
+    is_whole = owner is not None and (owner.shape, owner.strides) == (feed.shape, feed.strides)
+    return owner.shared_output if is_whole else None
+
+
 class Binding(NamedTuple):
     """An executable with its sizes filled in. It serves every launch with those sizes."""
 

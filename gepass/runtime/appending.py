@@ -25,7 +25,9 @@ _LEAST_SPARE = 64
 
 
 class Room(np.ndarray[Any, Any]):
-    __slots__ = ("declined", "tip")
+    __slots__ = ("declined", "shared_output", "tip")
+    shared_output: str | None
+    """Set if it is the caller's own buffer, which that output is to overwrite."""
     tip: dict[Sizes, bool]
     """The shape of the longest view, until a run pops it. No two threads can pop it both."""
     declined: bool
@@ -36,10 +38,17 @@ def is_kept(value: Value) -> TypeGuard[Array]:
     return type(value) is np.ndarray and type(value.base) is Room
 
 
+def shared_with(array: Array, output: str) -> Array:
+    """A feed whose memory a kernel may write that output into."""
+    room = _room(array)
+    room.shared_output, room.tip[array.shape] = output, True
+    return _view(room, array.shape)
+
+
 def _room(array: Array, *, declined: bool = False) -> Room:
     # NumPy would point a view's `base` past a room that lay on a plain array.
     room = array.view(Room).view(Room)
-    room.tip, room.declined = {}, declined
+    room.tip, room.declined, room.shared_output = {}, declined, None
     room.setflags(write=False)
     return room
 
@@ -104,6 +113,9 @@ class Appender:
         shapes, moved = binding.output_shapes or (), False
         for at, (feed, output, axis) in enumerate(extended):
             length = shapes[output][axis]
+            is_shared = rooms[at] is not None and rooms[at].shared_output == self._names[output]
+            if length <= feeds[feed].shape[axis] and not is_shared:
+                raise LaunchError("it would write within a kept array")
             if rooms[at] is None or rooms[at].shape[axis] < length:
                 past, moved = feeds[feed], True
                 shape = _with_length(past.shape, axis, length + max(length // 2, _LEAST_SPARE))

@@ -77,7 +77,7 @@ class Inputs:
             return self._defaults[tensor]
         if tensor.containers[:1] == ("optional",):
             return None
-        raise InputError(f'input "{tensor.name}" is missing', hint=self._listing())
+        raise InputError(f'input "{tensor.name}" is missing', hint=self._listing(), code="missing")
 
     def _listing(self) -> str:
         names = [f'"{tensor.name}"' for tensor in self._tensors if tensor.constant is None]
@@ -138,7 +138,8 @@ def _from_python(value: Value, tensor: Tensor) -> Array:
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(
             f'input "{tensor.name}" is a {type(value).__name__} that makes no array of '
-            f"{tensor.dtype}: {error}"
+            f"{tensor.dtype}: {error}",
+            code="no-array",
         ) from None
     return converted
 

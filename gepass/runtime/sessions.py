@@ -54,6 +54,9 @@ class Sessions:
             self._memories.setdefault(name, Memory(name, shared, self.pool, self._traffic))
         return self._memories[name]
 
+    def memories(self) -> list[Memory]:
+        return [*map(self.memory, dict.fromkeys(spec.memory for spec in self._specs))]
+
     @property
     def copied_bytes(self) -> int:
         return self._traffic.bytes + sum(engine.copied_bytes for engine in self._engines)

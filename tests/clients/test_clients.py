@@ -67,7 +67,7 @@ def test_piper_says_the_same(on_stock_and_on_gepass):
 def test_magika_names_the_same_file_types(on_stock_and_on_gepass):
     from magika import Magika
 
-    files = {"gepass/driver.py": "python", "docs/runtime.md": "markdown", "pyproject.toml": "toml"}
+    files = {"gepass/api.py": "python", "docs/runtime.md": "markdown", "pyproject.toml": "toml"}
 
     def identify():
         results = Magika().identify_paths([ROOT / name for name in files])

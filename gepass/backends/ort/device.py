@@ -21,6 +21,8 @@ _SHAPE_BYTES = 512
 
 
 class DeviceTensor:
+    shared_output: str | None = None
+
     def __init__(self, value: Any, guard: Guard, on_host: Value = None) -> None:
         self.shape: Sizes = tuple(value.shape())
         self.nbytes: int = value.tensor_size_in_bytes()
@@ -62,6 +64,10 @@ class OrtDevice(Device):
 
     def download(self, value: Value) -> Value:
         return self._guard.call(value.value.numpy) if type(value) is DeviceTensor else value
+
+    def adopt(self, value: Any) -> DeviceTensor:
+        """A value of the caller's that is on this device already."""
+        return DeviceTensor(value, self._guard)
 
     def _made(self, make: Callable[..., Any], *arguments: Any) -> DeviceTensor:
         return DeviceTensor(make(*arguments, self._native), self._guard)
@@ -127,14 +133,21 @@ class DeviceSession:
             else:
                 borrowed.append(OrtValue.ortvalue_from_numpy(np.require(feed, None, ["C", "A"])))
                 binding.bind_ortvalue_input(name, borrowed[-1]._ortvalue)
+        shared = {f.shared_output: f for f in feeds.values() if type(f) is DeviceTensor}
         for name, target in zip(self._session.outputs, targets, strict=True):
-            binding.bind_output(name, target)
+            if name in shared:
+                binding.bind_ortvalue_output(name, shared[name].value)
+            else:
+                binding.bind_output(name, target)
         try:
             self._session.native.run_with_iobinding(binding, options)
             made = binding.get_outputs()
             return [
-                DeviceTensor(made[at], self._guard) if on_device else made[at].numpy().copy()
-                for at, on_device in enumerate(self._on_device)
+                shared.get(name)
+                or (DeviceTensor(made[at], self._guard) if on else made[at].numpy().copy())
+                for at, (name, on) in enumerate(
+                    zip(self._session.outputs, self._on_device, strict=True)
+                )
             ]
         finally:
             # Each output keeps the binding alive, and would keep all its other values with it.

@@ -173,6 +173,7 @@ class OrtEngine(Engine):
                 f"gepass cannot use graph capture (`{switch}`): a replay would "
                 "read the first run's buffers, and repeat its values",
                 hint="turn it off, or export the plan with `-o` and bind the buffers yourself",
+                code="cannot-honour",
             )
         if absence := self._settings.provider.absence:
             raise LaunchError(absence.diagnostics)

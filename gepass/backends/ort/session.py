@@ -10,14 +10,16 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from onnx import ModelProto, TensorProto
+from onnxruntime.capi._pybind_state import SessionIOBinding
 
 from gepass.backends.ort.cache_keys import keyed_by_content
 from gepass.backends.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_outputs
 from gepass.backends.ort.messages import plain_message
 from gepass.backends.ort.providers import CPU, Provider
-from gepass.engines.executable import Value
+from gepass.engines.executable import Value, shared_output
 from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
@@ -103,6 +105,12 @@ class Session:
             for port in (*graph.input, *graph.output)
         )
         """Whether all its inputs and outputs are tensors of NumPy's own numbers."""
+        self._caches = [
+            name
+            for node in graph.node
+            if node.op_type == "GroupQueryAttention"
+            for name in node.input[3:5]
+        ]
         self._narrow = widen_outputs(weightless) if widen else {}
         self.outputs = [value.name for value in graph.output]
         provider = keyed_by_content(weightless, weights, provider)
@@ -127,7 +135,8 @@ class Session:
             options = options or onnxruntime.RunOptions()
             options.add_run_config_entry(SHRINKAGE, "cpu:0")
         try:
-            results: list[Value] = self._run(self.outputs, feeds, options)
+            run = self._run_in_place if self._shares_memory(feeds) else self._run
+            results: list[Value] = run(self.outputs, feeds, options)
         except Exception as error:
             raise RefusedError(error) from None
         if _ALIASES_SEQUENCES and not self.has_plain_ports:
@@ -136,6 +145,34 @@ class Session:
             for position, dtype in self._narrow.items():
                 results[position] = results[position].astype(dtype)
         return results
+
+    def _shares_memory(self, feeds: dict[str, Value]) -> bool:
+        is_plain = bool(self._caches) and self.has_plain_ports and not self._narrow
+        return (
+            is_plain
+            and all(type(feed) is np.ndarray for feed in feeds.values())
+            and any(shared_output(feeds.get(name)) for name in self._caches)
+        )
+
+    def _run_in_place(
+        self, outputs: list[str], feeds: dict[str, Value], options: onnxruntime.RunOptions | None
+    ) -> list[Value]:
+        binding = SessionIOBinding(self.native._sess)
+        values = {name: to_ort_value(np.require(x, None, ["C", "A"])) for name, x in feeds.items()}
+        shared = {shared_output(feeds.get(name)): name for name in self._caches}
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value._ortvalue)
+        for name in outputs:
+            if name in shared:
+                binding.bind_ortvalue_output(name, values[shared[name]]._ortvalue)
+            else:
+                binding.bind_output(name, onnxruntime.OrtDevice.make("cpu", 0)._get_c_device())
+        self.native._sess.run_with_iobinding(binding, options)
+        made = binding.get_outputs()
+        return [
+            feeds[shared[name]] if name in shared else made[at].numpy().copy()
+            for at, name in enumerate(outputs)
+        ]
 
 
 def _open(provider: Provider, model: Path | bytes, options: onnxruntime.SessionOptions) -> Any:

@@ -36,8 +36,13 @@ class OnnxTarget(Target):
 
         from gepass.targets.onnx.reader import read_onnx
 
+        path = getattr(path, "model_proto", path)  # What `torch.onnx.export` returns.
         if not isinstance(path, Path | ModelProto):
-            raise InputError(f"a model is a path or a ModelProto, not {type(path).__name__}")
+            hint = "with `dynamo=False`, `torch.onnx.export` returns None: pass the file's path"
+            raise InputError(
+                f"a model is a path, a ModelProto or an ONNXProgram, not {type(path).__name__}",
+                hint=hint if path is None else None,
+            )
         return read_onnx(path, sizes)
 
     def write(self, plan: Plan, path: Path) -> list[str]:

@@ -79,6 +79,7 @@ def _may_fold(node: Node) -> bool:
 def _evaluated(nodes: list[Node]) -> dict[str, np.ndarray]:
     """By stock, the values that other nodes read."""
     import onnxruntime
+    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
     inside = set(nodes)
     sizes = {node.tensors[-1]: _size(node) for node in nodes if node.op in _SHAPE_OPS}
@@ -90,9 +91,7 @@ def _evaluated(nodes: list[Node]) -> dict[str, np.ndarray]:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = 4, 1
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        session = InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         values |= zip((tensor.name for tensor in read), session.run(None, values), strict=True)
     return values
 

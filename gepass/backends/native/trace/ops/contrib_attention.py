@@ -240,8 +240,8 @@ def _cache(call: Call, position: int, new: Value, ragged: _Ragged, total: Size) 
         raise ShapeError(f"the cache {list(past.shape)} does not fit {list(new.shape)}")
     held = past.shape[2]
     if call.rooms:
-        if held != total - length:
-            raise ShapeError("the new tokens do not go after the cache's end")
+        if held != total - length and held < total:
+            raise ShapeError("the new tokens go neither after the cache's end nor within it")
         return call.extended(position, new, 2, total - length)
     shape = batch, heads, max(total, held), size
     if ragged.is_even:

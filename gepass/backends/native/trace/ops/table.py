@@ -80,12 +80,13 @@ class Call:
         return made
 
     def extended(self, position: int, new: Value, axis: int, start: Size | None = None) -> Value:
-        """The first `start` positions of an operand along an axis, and then `new`."""
+        """An operand with `new` written along an axis, after its end or at `start`."""
         past, room = self[position], self.rooms.get(position)
         if room is None:
             return concat([past, new], axis)
         start = past.shape[axis] if start is None else start
         end = start + new.shape[axis]
+        end = end if start == past.shape[axis] or end > past.shape[axis] else past.shape[axis]
         # The caller learns from the output's shape how much room a launch needs.
         whole = resized(new.shape, axis, greatest(room.shape[axis], end))
         return crop(Update(new.dtype, whole, new, room.position, axis, start), {axis: (0, 1, end)})
