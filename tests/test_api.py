@@ -13,7 +13,8 @@ from tests.support.policies import CHAIN
 
 PLANNING = "--set --disable-rule --exclude-engine --with-defaults --strict --threads --inputs --dim --static --compiled --profile --calibrate --allow-libraries"  # noqa: E501
 FLAGS = {
-    "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split --diff"
+    "run": f"{PLANNING} --json --verify --rtol --atol --reference --outputs -o --split"
+    " --bundle --cpu --diff"
     " --exit-code --html --show",
     "accuracy": f"{PLANNING} --reference --min-sqnr --json --html",
     "explain": f"{PLANNING} --node --rule --scope --engine --all",

@@ -36,6 +36,8 @@ _TOLERANCE: dict[str, Any] = {
 @click.option("--outputs", type=PATH, metavar="OUT.npz", help="Execute, and save the results.")
 @click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the annotated graph.")
 @click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
+@click.option("--bundle", type=PATH, metavar="DIR", help="Write native kernels for stock to load.")
+@click.option("--cpu", metavar="NAME", help="The processor of --bundle; by default this one.")
 @click.option("--diff", type=PATH, metavar="REPORT.json", help="Compare with an earlier report.")
 @click.option("--exit-code", is_flag=True, help="With --diff, exit with 1 if the plan changed.")
 @click.option("--html", type=PATH, metavar="FILE", help="Write the plan as a page to explore.")
@@ -54,6 +56,8 @@ def command(
     outputs: Path | None,
     annotated: Path | None,
     split: Path | None,
+    bundle: Path | None,
+    cpu: str | None,
     diff: Path | None,
     exit_code: bool,
     html: Path | None,
@@ -72,6 +76,8 @@ def command(
 
     if exit_code and not diff:
         raise InputError("--exit-code compares with a report", hint="give `--diff REPORT.json`")
+    if cpu and not bundle:
+        raise InputError("--cpu is the processor of a bundle", hint="give `--bundle DIR`")
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation, ExitStack() as running:
         plan, lowered = compilation.plan, compilation.lowered
@@ -88,7 +94,7 @@ def command(
         refuse_overwriting(filter(None, [outputs, annotated, split, html]), filter(None, read))
         if annotated:
             target.check_output_suffix(annotated)
-        if verify or outputs or split:
+        if verify or outputs or split or bundle:
             target.require_executable("executed or split into ONNX files")
 
         report = report_document(plan, lowered, compilation.seconds) if as_json or earlier else {}
@@ -131,6 +137,8 @@ def command(
             say(*write_split(plan, split), err=as_json)
             if check:
                 say(_run_written(check.split, split), err=as_json)
+        if bundle:
+            say(*_bundle(compilation, request, bundle, cpu, check), err=as_json)
     if exit_code and report["diff"]["changed"]:
         raise PlanError(f"the plan differs from that of {diff}", code="measure")
 
@@ -143,6 +151,28 @@ def _listings(compilation: Compilation, request: Request, form: str) -> list[str
     with request.feeding(compilation.plan.graph) as feeds, progress() as stage:
         stage("compiling the kernels")
         return list(listings(compilation, form, feeds))
+
+
+def _bundle(
+    compilation: Compilation,
+    request: Request,
+    folder: Path,
+    name: str | None,
+    check: ExportCheck | None,
+) -> list[str]:
+    from gepass.bundle.linking import LIBRARY
+    from gepass.bundle.processors import target_cpu, why_not_here
+    from gepass.bundle.writing import MODEL, write_bundle
+
+    cpu = target_cpu(name)
+    with request.feeding(compilation.plan.graph) as feeds, progress() as stage:
+        lines = write_bundle(compilation, folder, cpu, feeds, stage)
+    if check and (obstacle := why_not_here(cpu)):
+        lines.append(f"the bundle was not run: {obstacle}")
+    elif check:
+        library = (folder / LIBRARY).absolute()
+        lines.append(_run_written(lambda model: check.bundle(model, library), folder / MODEL))
+    return lines
 
 
 def _run_written(verdict: Callable[[Path], str], path: Path) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
 from gepass.engines import workers
-from gepass.engines.executable import Value
+from gepass.engines.executable import Value, shared_output
 from gepass.engines.registry import EngineRegistry
 from gepass.lowering import ExecutionGraph, steps
 from gepass.runtime import forks
@@ -78,6 +78,7 @@ class Executor:
         kept = {t.name: value for t, value in frame.resident.items() if t.name in frame.keep}
         kept |= frame.extended
         results = dict(zip(self._output_names, outputs, strict=True))
+        kept |= {name: x for name, x in results.items() if shared_output(x) == name}
         others = [name for name in results if name not in kept]
         return (
             results | kept | dict(zip(others, caller_owned(map(results.get, others)), strict=True))

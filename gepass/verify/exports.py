@@ -67,6 +67,16 @@ class ExportCheck:
             self._check_bodies(pieces, stock)
             return self._verdict(title, pieces, stock)
 
+    def bundle(self, model: Path, library: Path) -> str:
+        """The verdict on what `--bundle` wrote. Fails with `PlanError`."""
+        stock, title = _Stock(self.threads), f"the bundle in {model.parent}"
+        engines = [asdict(provider_setup(self.plan, engine)) for engine in used_engines(self.plan)]
+        engines[0]["custom_op_libraries"] = [*engines[0]["custom_op_libraries"], str(library)]
+        with _blaming(title):
+            return self._verdict(
+                title, _Labelled(self.plan, partial(stock.run, model, engines, {})), stock
+            )
+
     def _verdict(self, title: str, runner: Runner, stock: _Stock) -> str:
         try:
             values = runner.run(self.feeds, None)

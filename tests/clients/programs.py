@@ -1,7 +1,7 @@
 """Programs that know nothing of gepass: `programs.py NAME FOLDER [--turns]`.
 
-Each prints its result as JSON. With `--turns`, it then does its work once for each line that it reads,
-and prints the seconds, so that two processes can take turns.
+Each prints its result as JSON. With `--turns`, it then does its work once for each line that it
+reads, and prints the seconds, so that two processes can take turns.
 """
 
 import json

@@ -32,10 +32,12 @@ class Compiler:
     """A kernel's bins share one, and so its programs and packed weights."""
 
     def __init__(
-        self, kernel: Kernel, threads: int, *, exact: bool = False, cpu: Cpu | None = None
+        self, kernel: Kernel, threads: int, *, exact: bool = False, target: Cpu | None = None
     ) -> None:
+        """With a `target`, its programs are for a bundle, and are not linked here."""
         self._kernel, self._exact = kernel, exact
-        self._cpu = cpu or host_cpu()
+        self._cpu = target or host_cpu()
+        self._here = Compiler(kernel, threads) if target else None
         self._threads = threads
         self._constants: Constants | None = None
         self._programs: dict[Extensions, Sequence[Program]] = {}
@@ -69,6 +71,10 @@ class Compiler:
             raise LaunchError("a size does not fit 64 bits")
         return found
 
+    def programs(self, extended: Extensions = ()) -> Sequence[Program]:
+        """In the order in which their guards are tried."""
+        return self._programs.get(extended, ())
+
     def _compile(self, feeds: Arrays, extended: Extensions) -> Program:
         symbols = Guards()
         compute = partial(self._compute, symbols, feeds)
@@ -83,12 +89,14 @@ class Compiler:
             self._constants = Constants(weights, self._cpu, compute)
         fusion = fuse(trace, self._cpu, fold=fold)
         planned = schedule(fusion, feeds, len(trace.outputs), self._constants, self._threads)
-        program = Program(planned, trace, symbols, self._cpu, self._threads)
+        program = Program(planned, trace, symbols, self._cpu, self._threads, link=not self._here)
         self._linked.add(program)
         return program
 
     def _compute(self, symbols: Guards, feeds: Arrays, value: Value) -> NDArray[Any]:
         """Here and now: a value that is the same in every launch, or one that decides a shape."""
+        if self._here:
+            return self._here._compute(symbols, feeds, value)
         binding = self._program(Trace([value]), symbols, len(feeds), fold=False).bind(feeds)
         assert binding is not None
         dense = [np.require(array, None, ["C", "A"]) for array in feeds]

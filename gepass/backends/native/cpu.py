@@ -76,6 +76,11 @@ class Cpu:
     def fuses_multiply_add(self) -> bool:
         return "+fma" in self.features or self.arm
 
+    @property
+    def tuning(self) -> tuple[str, ...]:
+        """AMD's gathers and scatters are microcode, and slower than an access for each lane."""
+        return ("+prefer-no-gather", "+prefer-no-scatter") if self.name.startswith("znver") else ()
+
     def machine(self) -> Any:
         return _machine(self)
 
@@ -91,12 +96,10 @@ def _llvm() -> Any:
 
 @cache
 def _machine(cpu: Cpu) -> Any:
-    # AMD's gathers and scatters are microcode, and slower than an access for each lane.
-    tuning = ("+prefer-no-gather", "+prefer-no-scatter") if cpu.name.startswith("znver") else ()
     return (
         _llvm()
         .Target.from_triple(cpu.triple)
-        .create_target_machine(cpu.name, ",".join(cpu.features + tuning), opt=2, jit=True)
+        .create_target_machine(cpu.name, ",".join(cpu.features + cpu.tuning), opt=2, jit=True)
     )
 
 

@@ -157,7 +157,7 @@ class Session:
     def _run_in_place(
         self, outputs: list[str], feeds: dict[str, Value], options: onnxruntime.RunOptions | None
     ) -> list[Value]:
-        binding = SessionIOBinding(self.native._sess)
+        binding = SessionIOBinding(self.native)
         values = {name: to_ort_value(np.require(x, None, ["C", "A"])) for name, x in feeds.items()}
         shared = {shared_output(feeds.get(name)): name for name in self._caches}
         for name, value in values.items():
@@ -167,7 +167,7 @@ class Session:
                 binding.bind_ortvalue_output(name, values[shared[name]]._ortvalue)
             else:
                 binding.bind_output(name, onnxruntime.OrtDevice.make("cpu", 0)._get_c_device())
-        self.native._sess.run_with_iobinding(binding, options)
+        self.native.run_with_iobinding(binding, options)
         made = binding.get_outputs()
         return [
             feeds[shared[name]] if name in shared else made[at].numpy().copy()

@@ -76,7 +76,7 @@ def read_edited(
         if read.isdisjoint(node.output)
         for name in node.output
     }
-    _prune(model.graph, idle - {""})
+    prune(model.graph, idle - {""})
     for domain, version in sorted(set(domains)):
         if edited.opsets.setdefault(domain, 0) == 0:
             edited.opsets[domain] = version
@@ -92,7 +92,7 @@ def read_edited(
     return result
 
 
-def _prune(graph: GraphProto, idle: set[str]) -> set[str]:
+def prune(graph: GraphProto, idle: set[str]) -> set[str]:
     """Returns the names that are still read. `idle` were not read before, either, and stay."""
     needed = {value.name for value in graph.output}
     # A Constant may stand after its readers.
@@ -100,7 +100,7 @@ def _prune(graph: GraphProto, idle: set[str]) -> set[str]:
         if needed.isdisjoint(node.output) and idle.isdisjoint(node.output):
             node.ClearField("output")
         else:
-            needed.update(filter(None, node.input), *[_prune(x, idle) for x in graphs_of(node)])
+            needed.update(filter(None, node.input), *[prune(x, idle) for x in graphs_of(node)])
     inputs = {value.name for value in graph.input}
     remove(graph.node, lambda node: not node.output)
     remove(graph.initializer, lambda weight: not (weight.name in needed or weight.name in inputs))

@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from gepass.backends.native.abi import PARALLEL_COST, BindingField, KernelField, Status
-from gepass.backends.native.cpu import Cpu
+from gepass.backends.native.cpu import Cpu, host_cpu
 from gepass.backends.native.guards import Guards
 from gepass.backends.native.handover import DOUBT
 from gepass.backends.native.runtime.binaries import obtain
@@ -39,18 +39,26 @@ class Program:
     """It serves every launch that passes the guards of its trace."""
 
     def __init__(
-        self, schedule: Schedule, trace: Trace, guards: Guards, cpu: Cpu, threads: int
+        self,
+        schedule: Schedule,
+        trace: Trace,
+        guards: Guards,
+        cpu: Cpu,
+        threads: int,
+        *,
+        link: bool = True,
     ) -> None:
+        """One that is not linked can only bind, and may be for any CPU."""
         self.schedule = evolve(schedule, arrays=())  # Only `arrays` is to hold the weights.
         self.trace, self.cpu, self.threads = trace, cpu, threads
-        self.descriptor, functions = describe(schedule, trace, guards, threads)
-        self.code = {code: obtain(code, cpu) for code in functions}
+        self.descriptor, self.units = describe(schedule, trace, guards, threads)
+        self.code = {code: obtain(code, cpu) for code in self.units if link}
         self.functions = _pointers([binary.address for binary in self.code.values()], self.code)
         self.signature = hash(frozenset(self.code))
         """Equal for programs that need the same code."""
         self.pool: ThreadPool | None = None
         self.load(schedule.arrays)
-        self._bind, self.launch = adapter(cpu)
+        self._bind, self.launch = adapter(cpu if link else host_cpu())
         self._read_feeds = dict(guards.read_feeds)
         self._binding_words = int(self.descriptor[KernelField.BINDING_BYTES]) // 8
         self._public_words = len(BindingField)
