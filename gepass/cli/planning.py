@@ -93,8 +93,12 @@ class Request:
             program = evolve(program, ranges=ranges, inputs=[*program.inputs, *ranges.files])
         if self.profile is None:
             return program
-        timings = read_timings(self.profile)
-        return evolve(program, timings=timings, inputs=[*program.inputs, self.profile])
+        program = evolve(program, inputs=[*program.inputs, self.profile])
+        if self.profile.name.lower().endswith((".csv", ".tsv")):
+            from gepass.driver.ascend_profile import read_ascend_profile
+
+            return evolve(program, profile=read_ascend_profile(self.profile))
+        return evolve(program, timings=read_timings(self.profile))
 
     def load(self, files: Sequence[Path], **more: Any) -> Program:
         from gepass.lang.program import load_program
@@ -167,7 +171,8 @@ class Request:
             plan, peak_bytes = compilation.plan, compilation.lowered.peak_bytes
             # The page is for sending on, so its title has no folder.
             title = self.graph_file.name if self.graph_file else self.title
-            page = render_page(plan, compilation.registry, title, peak_bytes, self.program.timings)
+            seconds = compilation.interpreter.program.timings.seconds
+            page = render_page(plan, compilation.registry, title, peak_bytes, seconds, errors)
         with writing(path) as file:
             file.write(page.encode())
 
@@ -189,8 +194,8 @@ class Request:
     def warnings(self, graph: Graph) -> list[Diagnostic]:
         """Those about the installation and the profile. The plan's diagnostics hold them too."""
         warnings = list(check_installation())
-        nodes = graph.compute_nodes() if self.profile else []
-        if missing := sum(node.name not in self.program.timings for node in nodes):
+        nodes = graph.compute_nodes() if self.profile and not self.program.profile else []
+        if missing := sum(node.name not in self.program.timings.seconds for node in nodes):
             message = f"{self.profile} has no time for {missing:,} of the {len(nodes):,} nodes"
             hint = "profile this graph, under the same rewrites"
             warnings.append(Diagnostic("warning", message, hint=hint, code="input"))
@@ -253,7 +258,9 @@ _PARAMETERS = (
     _repeated("--dim", "dims", metavar="NAME=SIZE", callback=_sizes, help="A typical size."),
     click.option("--static", is_flag=True, help="Fix the sizes of --dim and --inputs."),
     click.option("--compiled", type=PATH, metavar="DUMP", help="Plan on GE's dump of the graph."),
-    click.option("--profile", type=PATH, metavar="FILE.json", help="Times for `.seconds`."),
+    click.option(
+        "--profile", type=PATH, metavar="FILE", help="Times for rules: JSON, or Ascend's CSV."
+    ),
     _repeated("--calibrate", type=PATH, metavar="IN.npz", help="Real inputs, or a folder of them."),
     ALLOW_LIBRARIES,
 )

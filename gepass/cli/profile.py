@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gepass.cli.planning import PATH, Request, makes_a_plan
-from gepass.cli.terminal import milliseconds, progress, show_json, show_sections
+from gepass.cli.terminal import milliseconds, progress, show_diagnostics, show_json, show_sections
 from gepass.measure.tuning.regions import stack_of
 from gepass.report.sections import Row, Section, size_text
 from gepass.support.collections import grouped
-from gepass.support.diagnostics import counted
+from gepass.support.diagnostics import InputError, counted
 from gepass.support.files import writing
+
+if TYPE_CHECKING:
+    from gepass.driver import Compilation
 
 _Entry = dict[str, Any]
 
@@ -26,8 +29,13 @@ _Entry = dict[str, Any]
 @click.option("--json", "as_json", is_flag=True, help="Print every node's time as JSON.")
 @click.option("--trace", type=PATH, metavar="FILE", help="Write a timeline for Perfetto.")
 def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> None:
-    """Show where a run's time goes: by kernel, op, module and rule, and the copies."""
+    """Show where a run's time goes: by kernel, op, module and rule, and the copies.
+
+    On a GE graph, it shows the times of --profile, and what each super kernel could save.
+    """
     with request.compile() as compilation:
+        if compilation.plan.graph.format == "ge":
+            return _show_gaps(request, compilation, as_json, trace)
         from gepass.measure.profiling.documents import profile_document, trace_document
         from gepass.measure.profiling.measure import profile
 
@@ -44,6 +52,72 @@ def command(request: Request, runs: int, as_json: bool, trace: Path | None) -> N
     else:
         run = f"{milliseconds(measured.seconds)} a run on {counted(threads, 'thread')}"
         show_sections([Section(f"{request.title}: {run}"), *_sections(document)])
+    return None
+
+
+def _show_gaps(
+    request: Request, compilation: Compilation, as_json: bool, trace: Path | None
+) -> None:
+    from gepass.measure.profiling.gaps import gaps_document
+
+    if request.profile is None or trace:
+        hint = "give the device's own times with `--profile op_summary.csv`, and no --trace"
+        raise InputError("a GE graph cannot be executed or timed", hint=hint)
+    compilation.raise_errors()
+    show_diagnostics(compilation.plan.diagnostics)
+    document = gaps_document(compilation.plan, compilation.interpreter.program.timings)
+    if as_json:
+        show_json(document)
+    else:
+        busy, idle = (_microseconds(document[key]) for key in ("seconds", "wait_seconds"))
+        title = f"{request.title}: {busy} in launches and {idle} in gaps, for one step"
+        show_sections([Section(title), *(each for each in _gap_sections(document) if each.rows)])
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.1f} us"
+
+
+def _gap_sections(document: _Entry) -> Iterator[Section]:
+    keys: dict[str, Callable[[_Entry], str]] = {
+        "op": lambda node: node["op"],
+        "module": lambda node: stack_of(node["module"]) or "(outermost)",
+        "stream": lambda node: f"stream {node['stream']}",
+    }
+    for kind, key in keys.items():
+        groups = grouped((key(node), node) for node in document["nodes"])
+        rows = [
+            (
+                name,
+                _microseconds(_seconds(nodes)),
+                f"{_seconds(nodes) / (document['seconds'] or 1):.0%}",
+                f"{len(nodes):,}",
+                _microseconds(sum(node["wait_seconds"] or 0 for node in nodes)),
+            )
+            for name, nodes in sorted(groups.items(), key=lambda item: -_seconds(item[1]))
+        ]
+        yield Section(f"By {kind}", rows, ("", "time", "share", "launches", "gaps")).at_most(6)
+    kernels, cuts = document["super_kernels"], document["cuts"]
+    bound = _microseconds(sum(kernel["wait_seconds"] for kernel in kernels))
+    yield Section(
+        f"Super kernels: their gaps of {bound} are a bound on the gain, and no prediction",
+        [
+            (
+                k["name"],
+                k["scope"],
+                f"{k['launches_saved']:,}",
+                _microseconds(k["wait_seconds"]),
+                k["holds"],
+            )
+            for k in kernels
+        ],
+        ("", "scope", "launches saved", "gaps", ""),
+    ).at_most(8)
+    rows_of_cuts = [
+        (_microseconds(cut["wait_seconds"]), cut["scope"], f'at "{cut["node"]}": {cut["reason"]}')
+        for cut in cuts
+    ]
+    yield Section("Cuts, by the gaps that they leave", rows_of_cuts).at_most(8)
 
 
 def _sections(document: _Entry) -> Iterator[Section]:

@@ -34,7 +34,7 @@ _TOLERANCE: dict[str, Any] = {
 @click.option("--atol", **_TOLERANCE, help="The absolute tolerance of --verify.")
 @click.option("--reference", type=PATH, metavar="MODEL.onnx", help="Verify against another model.")
 @click.option("--outputs", type=PATH, metavar="OUT.npz", help="Execute, and save the results.")
-@click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the annotated graph.")
+@click.option("-o", "annotated", type=PATH, metavar="FILE", help="Write the graph, or a GE pass.")
 @click.option("--split", type=PATH, metavar="DIR", help="Write one ONNX file per kernel.")
 @click.option("--bundle", type=PATH, metavar="DIR", help="Write native kernels for stock to load.")
 @click.option("--cpu", metavar="NAME", help="The processor of --bundle; by default this one.")
@@ -78,6 +78,20 @@ def command(
         raise InputError("--exit-code compares with a report", hint="give `--diff REPORT.json`")
     if cpu and not bundle:
         raise InputError("--cpu is the processor of a bundle", hint="give `--bundle DIR`")
+    if annotated and annotated.suffix == ".py" and len(request.graph_files) > 1:
+        if (
+            as_json
+            or verify
+            or outputs
+            or split
+            or bundle
+            or diff
+            or html
+            or show
+            or request.compiled
+        ):
+            raise InputError("with several graphs, `run` only writes `-o FILE.py`")
+        return _write_several(request, annotated)
     earlier = read_outline(diff) if diff else None
     with request.compile() as compilation, ExitStack() as running:
         plan, lowered = compilation.plan, compilation.lowered
@@ -141,6 +155,24 @@ def command(
             say(*_bundle(compilation, request, bundle, cpu, check), err=as_json)
     if exit_code and report["diff"]["changed"]:
         raise PlanError(f"the plan differs from that of {diff}", code="measure")
+    return None
+
+
+def _write_several(request: Request, path: Path) -> None:
+    from gepass.report.summary import summarise
+    from gepass.targets import target_of
+
+    plans = []
+    for graph in request.graph_files:
+        with evolve(request, paths=[graph]).compile(request.program) as compilation:
+            plans.append(plan := compilation.plan)
+            refuse_overwriting([path], request.files_read(plan.graph))
+            target_of(plan.graph).check_output_suffix(path)
+            show_sections(summarise(plan, str(graph), compilation.lowered.peak_bytes))
+            say("")
+            compilation.raise_errors()
+            show_diagnostics(plan.diagnostics)
+    say(f"wrote {path}", *target_of(plans[0].graph).write_several(plans, path))
 
 
 def _listings(compilation: Compilation, request: Request, form: str) -> list[str]:

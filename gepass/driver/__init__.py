@@ -70,6 +70,10 @@ def compile_graph(
         start = perf_counter()
         progress("reading the graph")
         graph = read()
+        said: list[Diagnostic] = []
+        if program.profile:
+            timings, said = program.profile(graph)
+            program = evolve(program, timings=timings)
         loaded = perf_counter()
         progress("applying the rules")
         plan, registry, interpreter = run_passes(
@@ -81,6 +85,7 @@ def compile_graph(
             choose_body=_choose_body,
         )
         try:
+            plan.diagnostics[:0] = said
             if plan.record.rewrites:
                 from gepass.verify.rewrites import check_rewrites  # It imports a runtime.
 

@@ -97,6 +97,8 @@ class RuleTally:
     nearest_miss: Miss | None = None
     absent_ops: Sequence[str] = ()
     """The op types to blame, if its pattern is nowhere in the graph."""
+    hint: str | None = None
+    """The op type that was probably meant."""
     fired: bool = False
     """Whether it matched in any round, even one that a review took back."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from gepass.engines.registry import Catalog
 from gepass.ir import NOTHING, EngineSpec
@@ -25,6 +25,7 @@ from gepass.lang.op_tables.table import OpTable
 from gepass.lang.problems import Problems
 from gepass.lang.syntax import tree as syntax
 from gepass.lang.syntax.modules import Module, load_modules, read_source
+from gepass.lang.timings import Profile, Timings
 from gepass.support.collector import collector_paused
 from gepass.support.diagnostics import Diagnostic, Source, did_you_mean
 
@@ -46,7 +47,9 @@ class Program:
     namespaces: list[Namespace]
     """One for each file, where files that are alike count once."""
     catalog: Catalog
-    timings: Mapping[str, float] = NOTHING
+    timings: Timings = field(factory=Timings)
+    profile: Profile | None = None
+    """A device's profile, from which `timings` are taken once there is a graph."""
     """The seconds of each node by name, if a profile is given."""
     ranges: Ranges | None = None
     """If calibration inputs are given."""

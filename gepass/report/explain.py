@@ -97,6 +97,9 @@ class Explainer:
     def kernel(self, kernel: Kernel, *, whole: bool = False) -> list[Section]:
         title = f"Kernel {kernel.name}: {counted(len(kernel.nodes), 'node')}"
         facts = [("holds", op_mix(kernel.nodes, 8)), ("is", self._kind(kernel))]
+        if owner := kernel.graph.owner:
+            label = next(name for name, body in owner.bodies.items() if body is kernel.graph)
+            facts.append(("runs", f'in the {label} of "{owner.name}"'))
         if modules := module_span(kernel.nodes):
             facts.append(("in", modules))
         ends = [*map(_cut_row, self._cuts[kernel]), *self._borders(kernel, whole)]
@@ -220,7 +223,8 @@ def explain_rule(tally: RuleTally, *, with_matches: bool = True) -> list[Section
         lines = [f"{where}:", *([_clause(miss.clause)] if miss.clause else []), *values]
         sections.append(Section("Nearest miss", [(line,) for line in lines]))
     elif not tally.matches:
-        sections.append(Section("Nearest miss", [("nothing in the graph has its pattern",)]))
+        lines = [*filter(None, [tally.why_no_candidate, tally.hint])]
+        sections.append(Section("Nearest miss", [(line,) for line in lines]))
     return sections
 
 

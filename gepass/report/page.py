@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from gepass.engines.registry import EngineRegistry
-from gepass.ir import Plan
+from gepass.ir import NOTHING, Plan
 from gepass.report.page_data import page_data
 from gepass.report.summary import headline
 
@@ -27,8 +27,10 @@ def render_page(
     title: str,
     peak_bytes: int | None,
     timings: Mapping[str, float],
+    errors: Mapping[str, float] = NOTHING,
 ) -> str:
-    data = page_data(plan, registry, timings)
+    """`timings` has nodes' seconds by name, and `errors` the SQNR that each adds by itself."""
+    data = page_data(plan, registry, timings, errors)
     data |= {"title": title, "headline": headline(plan, peak_bytes)}
     text = _without_folders(json.dumps(data, separators=(",", ":")), plan)
     imports = json.dumps({"imports": _modules()})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from gepass.engines.registry import EngineRegistry
@@ -12,6 +13,7 @@ from gepass.ir.record import Rewrite
 from gepass.partition.copies import find_transfers
 from gepass.report.coverage import engine_share, explain_engine
 from gepass.report.explain import Explainer, explain_rule, scope_facts
+from gepass.report.precision import precision_of
 from gepass.report.sections import Row, Section, grouped
 from gepass.report.transfers import transfer_entry
 from gepass.support.diagnostics import printable
@@ -21,8 +23,13 @@ _T = TypeVar("_T", bound=Hashable)
 _LONGEST_ATTRIBUTE = 300
 
 
-def page_data(plan: Plan, registry: EngineRegistry, timings: Mapping[str, float]) -> Entry:
-    return _Collector(plan, registry, timings).collect()
+def page_data(
+    plan: Plan, registry: EngineRegistry, timings: Mapping[str, float], errors: Mapping[str, float]
+) -> Entry:
+    data = _Collector(plan, registry).collect()
+    for node, entry in zip(plan.graph.compute_nodes(), data["nodes"], strict=True):
+        entry |= {"seconds": timings.get(node.name), "sqnr": errors.get(node.name)}
+    return data
 
 
 class _Numbering(dict[_T, int]):
@@ -38,8 +45,8 @@ class _Numbering(dict[_T, int]):
 class _Collector:
     """Rows and sections repeat from node to node, so each is stored once."""
 
-    def __init__(self, plan: Plan, registry: EngineRegistry, timings: Mapping[str, float]) -> None:
-        self._timings = timings
+    def __init__(self, plan: Plan, registry: EngineRegistry) -> None:
+        self._precisions = precision_of(plan)
         self._plan = plan
         self._registry = registry
         self._explainer = Explainer(plan, registry)
@@ -90,8 +97,19 @@ class _Collector:
             "after": self._present([*node.control_inputs, node.parent if starts_body else None]),
             "rules": sorted({self._rules[o.rule, o.span and o.span.source] for o in origins}),
             "sections": self._stored([facts, *reasons, Section("Attributes", attributes)]),
-            "seconds": self._timings.get(node.name),
+            "precision": self._precisions.get(node),
+            **({"bodies": [*self._bodies(node)]} if node.bodies else {}),
         }
+
+    def _bodies(self, owner: Node) -> Iterator[Entry]:
+        """A body's last outputs become its owner's: a Loop's first is only its condition."""
+        for label, body in owner.bodies.items():
+            pairs = zip(body.outputs[::-1], owner.outputs[::-1], strict=False)
+            yield {
+                "label": printable(label),
+                "nodes": self._present(body.nodes),
+                "returns": [self._tensors.of(pair) for pair in pairs if all(pair)],
+            }
 
     def _tensor(self, tensor: Tensor) -> Entry:
         kind = tensor.dtype or "?"
@@ -177,7 +195,7 @@ class _Collector:
 
     def _fallbacks(self) -> list[Entry]:
         reasons, engine_of = self._plan.record.engine_reason, self._plan.engine_of
-        explained = (node for node in self._nodes if reasons.get(node))
+        explained = (node for node in self._nodes if reasons.get(node) and self._was_refused(node))
         alike = grouped(explained, lambda node: (engine_of[node], reasons[node].key))
         return [
             {
@@ -187,6 +205,17 @@ class _Collector:
             }
             for nodes in sorted(alike.values(), key=len, reverse=True)
         ]
+
+    def _was_refused(self, node: Node) -> bool:
+        """Whether an engine that it would go to first does not take it, or may not."""
+        own, record = self._plan.engine_of[node], self._plan.record
+        return any(
+            (node, engine.name) in record.bans
+            or not self._registry.supports(engine, node)
+            or not self._registry[engine].keeps_precision(node)
+            for engine in takewhile(lambda engine: engine is not own, self._explainer.engines)
+            if engine.automatic and engine.name not in record.excluded
+        )
 
     def _present(self, nodes: Iterable[Node | None]) -> list[int]:
         return [self._nodes[node] for node in nodes if node and node in self._nodes]

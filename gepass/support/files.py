@@ -33,9 +33,9 @@ def reading(path: Path, *, raw: bool = False) -> Iterator[BinaryIO]:
                 if not raw and file.peek(len(start)).startswith(start):
                     raise InputError(f"{path} {cause}", hint=hint)
             yield file
-    except IsADirectoryError:
-        raise InputError(f"{path} is a folder, not a file") from None
     except OSError as error:
+        if os.path.isdir(path):  # noqa: PTH112  It never raises. Windows says "Permission denied".
+            raise InputError(f"{path} is a folder, not a file") from None
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 

@@ -88,6 +88,15 @@ class Target(ABC):
         """The nodes that a compiler made this one from."""
         return [node.name]
 
+    def launches(self, node: Node) -> bool:
+        """Whether a device's profile would have a row for it."""
+        return True
+
+    def write_several(self, plans: Sequence[Plan], path: Path) -> list[str]:
+        raise InputError(
+            "there is more than one graph", hint="only `-o FILE.py` takes several, of GE's"
+        )
+
     def input_files(self, graph: Graph) -> Iterable[Path]:
         return filter(None, [graph.path])
 

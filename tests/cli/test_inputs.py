@@ -122,7 +122,7 @@ def test_bad_input_exits_with_2_and_names_the_cause(gepass, arguments, cause):
     bad_files()
     result = gepass("run", *arguments.split())
     assert result.status == 2
-    assert cause in result.err
+    assert cause in result.err.replace(os.sep, "/")
 
 
 def test_names_from_a_model_put_no_control_codes_on_the_terminal(gepass):

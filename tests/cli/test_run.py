@@ -39,6 +39,10 @@ def test_the_summary(gepass):
         "  npu_1   1 node  scope all  Add\n\n"
         "Splits\n"
         '  all  at "d": a path leaves the scope through "c" (Abs) and comes back\n\n'
+        "Between kernels: size unknown without --dim\n"
+        "  npu_0 -> ort_0  1 tensor  size unknown without --dim\n"
+        "  npu_0 -> npu_1  1 tensor  size unknown without --dim\n"
+        "  ort_0 -> npu_1  1 tensor  size unknown without --dim\n\n"
         "Copies\n"
         "  npu -> host  1 tensor  ta\n"
         "  host -> npu  1 tensor  tc\n\n"

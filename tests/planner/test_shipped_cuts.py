@@ -115,3 +115,17 @@ def test_nor_is_it_if_native_declines_an_op_of_every_layer(monkeypatch, name):
             NativeEngine, "supports", lambda _, n, op=lacking: no("not yet") if n.op == op else YES
         )
         assert [engine for engine, _ in kernels(real_model(name))] == ["ort"], lacking
+
+
+@pytest.mark.parametrize(("ops", "kernels"), [("", 1), ("Gather", 2)])
+def test_shapes_leave_an_accelerator_only_where_that_cuts_nothing(ops, kernels):
+    from tests.support.policies import NPU, Outcome
+
+    model = """g (float[N, 4] x) => (float[A, B] y) <int64[2] order = {1, 0}> {
+      a = Relu(x)  b = Tanh(a)  [shape] s = Shape(b)  t = Gather(s, order)
+      c = Reshape(b, t)  d = Relu(c)  y = Neg(d)
+    }"""
+    ban = f'rule ban {{ optional  match n  where n.op == "{ops}"  forbid n on npu }}'
+    outcome = Outcome(model, f'import "gepass:host_shapes.ge"\n{NPU}{ban}')
+    assert sum(kernel["engine"] == "npu" for kernel in outcome.report["kernels"]) == kernels
+    assert outcome.engines["shape"] == ("ort" if ops else "npu")

@@ -1,17 +1,18 @@
-"""The HTML page, in real Chromium."""
+"""The HTML page, in real Chromium and Firefox."""
 
 import base64
 import gzip
 import json
 import re
 
+import numpy as np
 import pytest
 
 from tests.support.ge_graphs import unpack
 from tests.support.ladder import ladder
 from tests.support.models import real_model
 from tests.support.plans import parse_model
-from tests.support.policies import DIAMOND, NPU
+from tests.support.policies import BRANCH, DIAMOND, NPU
 
 pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -213,7 +214,9 @@ def test_a_profile_shows_as_colour(open_plan, tmp_path):
     expect(page.locator("#details")).to_contain_text("7 ms, 70.0% of the profile")
 
 
-def test_dark_mode_has_light_text_on_dark_boxes(open_plan):
+def test_dark_mode_has_light_text_on_dark_boxes(open_plan, browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("Firefox cannot be put into dark mode from here")
     page = open_plan(DIAMOND, RULES)
     assert min(colour_of(box(page, "npu_0"))) > 160
     page.emulate_media(color_scheme="dark")
@@ -275,9 +278,153 @@ def test_a_node_is_found_among_thousands_of_kernels(open_plan, name):
     expect(page.locator(".box.chosen")).to_be_in_viewport()
 
 
-def test_a_plan_of_100_000_nodes_is_small_and_opens_folded(open_plan, tmp_path):
+def test_a_plan_of_100_000_nodes_is_small_and_opens_folded(open_plan, browser, tmp_path):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("it takes long, so one browser does")
     page = open_plan(ladder(100_000), "")
     assert (tmp_path / "plan.html").stat().st_size < 4_000_000
     assert page.locator(".box").count() < 130
     go(page, f"node={ladder(100_000).graph.node[77_777].name}", "Node")
     expect(page.locator(".box.chosen")).to_be_in_viewport()
+
+
+def test_the_kernels_of_bodies_are_framed_and_listed(open_plan):
+    page = open_plan(BRANCH, NPU + "rule r { match n: Abs  forbid n on npu }")
+    assert sorted(page.locator(".frame text").all_text_contents()) == ["else_branch", "then_branch"]
+    inner = box(page, "in the then_branch of branch")
+    frame = page.locator(".frame", has_text="then_branch").locator("rect").bounding_box()
+    assert inner.count() == 2
+    for each in (each.bounding_box() for each in inner.all()):
+        assert frame["x"] <= each["x"] and each["x"] + each["width"] <= frame["x"] + frame["width"]
+        assert (
+            frame["y"] <= each["y"] and each["y"] + each["height"] <= frame["y"] + frame["height"]
+        )
+    assert page.locator(".box.outside").last.bounding_box()["y"] > frame["y"] + frame["height"]
+    box(page, "If").click()
+    expect(page.locator("#details td", has_text="in the then_branch of branch")).to_have_count(2)
+
+
+def test_a_decoders_layers_are_one_stack_and_stay_narrow(open_plan):
+    page = open_plan(real_model("smollm2"), NO_SOFTMAX)
+    stack = box(page, "layers \N{MULTIPLICATION SIGN} 30")
+    assert page.locator(".box").count() < 15
+    stack.click()
+    titled(page, "layers")
+    assert page.locator("#graph").evaluate("svg => svg.viewBox.baseVal.width") < 1500
+
+
+def test_search_takes_numbers_whole_and_a_name_first(open_plan):
+    page = open_plan(real_model("minilm"), NO_SOFTMAX)
+    for query, title in [
+        ("query matmul layer 3", "/layer.3/attention/self/query/MatMul"),
+        ("npu_1", "Kernel npu_1"),
+    ]:
+        page.fill("#search", query)
+        expect(page.locator("#details th", has_text="module").first).to_be_visible()
+        page.press("#search", "Enter")
+        titled(page, title)
+
+
+def test_a_missing_time_is_unknown_and_an_owner_has_its_bodies_time(open_plan, tmp_path):
+    seconds = {"branch": 0, "b": 0.004, "c": 0.004, "d": 0.001}
+    profile = {"nodes": [{"name": name, "seconds": each} for name, each in seconds.items()]}
+    (tmp_path / "profile.json").write_text(json.dumps(profile))
+    page = open_plan(BRANCH, EACH_ALONE, "--profile", tmp_path / "profile.json")
+    expect(box(page, "Relu")).to_contain_text("unknown")
+    go(page, "node=a", 'Node "a"')
+    expect(page.locator("#details")).to_contain_text("has no time for 1 of the 5 nodes")
+    go(page, "node=branch", 'Node "branch"')
+    expect(page.locator("#details")).to_contain_text("9 ms, 100.0% of the profile")
+
+
+def test_sizes_on_edges_can_be_told_apart(open_plan):
+    model = (
+        "g (float[s77, s27, 8] x) => (float[s27, s77, 8] y) { y = Transpose<perm = [1, 0, 2]>(x) }"
+    )
+    labels = open_plan(model, "").locator(".edge text").all_text_contents()
+    assert [label[8:].replace("\N{MULTIPLICATION SIGN}", " ") for label in labels] == [
+        "s77 s27 8]",
+        "s27 s77 8]",
+    ]
+
+
+def test_back_returns_to_the_same_row_and_a_fold_keeps_the_zoom(open_plan):
+    page = open_plan(real_model("minilm"), EACH_ALONE)
+    go(page, "list=nodes", "Nodes")
+    page.get_by_role("button", name="more").click()
+    row = page.locator("#details tbody tr").nth(300)
+    row.locator("a").first.click()
+    titled(page, "Node")
+    page.evaluate("history.back()")
+    titled(page, "Nodes")
+    expect(row).to_be_in_viewport()
+
+    def scale():
+        return page.locator("#graph").evaluate(
+            "svg => svg.width.baseVal.value / svg.viewBox.baseVal.width"
+        )
+
+    go(page, "fold=", "The plan")
+    for _ in range(3):
+        page.click("#zoom-in")
+    chosen = scale()
+    box(page, "encoder.layer \N{MULTIPLICATION SIGN} 6").click()
+    titled(page, "encoder.layer")
+    assert scale() == pytest.approx(chosen, abs=0.01)
+
+
+def test_layers_that_meet_only_outside_their_fold_are_drawn_in_order(open_plan):
+    steps = "".join(
+        f'["/net/layers.{n}/a{k}/Relu"] t{n}_{k + 1} = Relu(t{n}_{k}) '
+        + f'["/net/join/Add_{n}"] t{n + 1}_0 = Add(t{n}_4, t{n}_3) ' * (k == 3)
+        for n in range(11)
+        for k in range(4)
+    )
+    page = open_plan(f"g (float[N] t0_0) => (float[N] t11_0) {{ {steps} }}", "")
+    page.locator(".edge a", has_text="tensors").first.click()
+    titled(page, "tensors on this edge")
+    box(page, "layers \N{MULTIPLICATION SIGN} 11").click()
+    titled(page, "net.layers")
+    layers = [page.locator("a.box.fold").nth(n) for n in range(11)]
+    assert [each.locator(".heading").text_content() for each in layers] == [
+        f"net.layers.{n}" for n in range(11)
+    ]
+    assert len({round(each.bounding_box()["y"]) for each in layers}) == 11
+
+
+def test_a_long_trail_leaves_the_graph_its_room(open_plan):
+    page = open_plan(real_model("kokoro"), "")
+    page.set_viewport_size({"width": 700, "height": 800})
+    page.fill("#search", "generator resblocks conv")
+    page.press("#search", "Enter")
+    expect(page.locator("#trail a").nth(3)).to_be_attached()
+    assert page.locator("#canvas").bounding_box()["height"] > 250
+
+
+def test_a_rules_page_shows_what_it_made_or_what_was_meant(open_plan):
+    model = "g (float[N] x) => (float[N] y) { [soft] s = Softsign(x)  y = Neg(s) }"
+    page = open_plan(
+        model, "rule lower { match n: Softsign  expand n }  rule typo { match n: Negg  fuse n }"
+    )
+    go(page, "rule=lower", "Rule lower")
+    expect(page.locator("#details")).to_contain_text("What it made")
+    assert {"Abs", "Div"} <= set(page.locator(".box.found .heading").all_text_contents())
+    go(page, "rule=typo", "Rule typo")
+    expect(page.locator("#details")).to_contain_text("did you mean `Neg`")
+
+
+def test_a_node_that_was_placed_on_purpose_is_no_fallback(open_plan):
+    page = open_plan(real_model("minilm"), "", "--with-defaults", "--set", "any_cpu=true")
+    expect(page.locator("#details")).to_contain_text("native")
+    assert page.locator("#tabs a", has_text="Fallbacks").count() == 0
+
+
+def test_precision_and_measured_error_show(open_plan, tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.random.default_rng(0).standard_normal(64, np.float32))
+    rules = 'rule r { match n: Relu  precision n as "int8" }'
+    inputs = "--inputs", tmp_path / "in.npz", "--calibrate", tmp_path / "in.npz"
+    page = open_plan(DIAMOND, rules, *inputs, command="accuracy")
+    expect(box(page, "Relu")).to_contain_text(re.compile(r"int8 · \d+\.\d dB"))
+    assert colour_of(box(page, "Relu"))[2] < colour_of(box(page, "Neg"))[2]
+    page.select_option("#colouring", "precision")
+    assert page.locator("#legend .swatch").all_inner_texts() == ["float32", "int8"]

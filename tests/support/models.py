@@ -110,6 +110,40 @@ def _torch_python():
     return python
 
 
+def english(count, length=128):
+    """Inputs of MiniLM: passages of this project's manual, each of `length` tokens."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(DOWNLOADS["minilm"][0], "tokenizer.json"))
+    tokenizer.enable_truncation(length)
+    pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+    lines = (line for page in pages for line in page.read_text("utf-8").splitlines())
+    words = [word for line in lines if line[:1].isalpha() and " " in line for word in line.split()]
+    for start in np.linspace(0, len(words) - length, count, dtype=int):
+        ids = np.array([tokenizer.encode(" ".join(words[start : start + length])).ids])
+        yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+_LOG_MEL = """
+import sys, numpy as np, transformers
+sound = np.load(sys.argv[1])["sound"]
+features = transformers.WhisperFeatureExtractor()(sound, sampling_rate=16_000, return_tensors="np")
+np.savez(sys.argv[1], input_features=features.input_features)
+"""
+
+
+def save_speech(file, seed):
+    """An input of whisper's encoder: Piper's voice, saying random phonemes."""
+    from tests.support.stock import stock_session
+
+    [sound] = stock_session(real_model("piper")).run(None, real_inputs("piper", 400, seed=seed))
+    times = np.arange(0, sound.size, 22_050 / 16_000)
+    np.savez(file, sound=np.interp(times, np.arange(sound.size), sound.ravel()))
+    subprocess.run([_torch_python(), "-P", "-c", _LOG_MEL, file], check=True)
+    return file
+
+
 def real_inputs(name, length=32, batch=1, seed=0, past=0):
     """`length` counts tokens or phonemes. Text encoders, decoders and DINOv2 take a `batch`.
 

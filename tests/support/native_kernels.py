@@ -69,7 +69,11 @@ def against_a_wall(array, side):
     block = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
     for wall in (0, size + mmap.PAGESIZE):
         address = ctypes.c_void_p(block.ctypes.data + wall)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        page = ctypes.c_size_t(mmap.PAGESIZE)
+        if hasattr(ctypes, "windll"):
+            assert ctypes.windll.kernel32.VirtualProtect(address, page, 1, (ctypes.c_ulong * 1)())
+        else:
+            assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
     start = mmap.PAGESIZE + side * (size - array.nbytes)
     copy = block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

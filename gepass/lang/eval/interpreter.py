@@ -38,7 +38,8 @@ class Interpreter:
     def restart(self) -> None:
         """Start afresh on the plan's graph, for when it is another one."""
         engines = {**self.program.engines, **self.plan.engines}
-        self._context = Context(self.plan, engines, self._registry, self.program.timings)
+        self._context = Context(self.plan, engines, self._registry)
+        self._context.timings = self.program.timings
         self._context.catalog, self._context.ranges = self.program.catalog, self.program.ranges
         self._compiler = Compiler(self._context)
         self._compiled: dict[Rule, Decide] = {}

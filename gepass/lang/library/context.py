@@ -9,10 +9,11 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from gepass.engines.registry import Catalog, EngineRegistry
-from gepass.ir import NOTHING, EngineSpec, Graph, Node, Plan
+from gepass.ir import EngineSpec, Graph, Node, Plan
 from gepass.ir.precision import Ranges
 from gepass.ir.traffic import crossing_bytes
 from gepass.lang import limits
+from gepass.lang.timings import Timings
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import GepassError, InputError, PlanError, Span
 
@@ -85,15 +86,14 @@ class Context:
     catalog: Catalog
     """Set by the interpreter. Constants, which are evaluated before there is one, never ask."""
     ranges: Ranges | None = None
+    timings = Timings()
 
     def __init__(
         self,
         plan: Plan,
         engines: Mapping[str, EngineSpec],
         registry: EngineRegistry,
-        timings: Mapping[str, float] = NOTHING,
     ) -> None:
-        self.timings = timings
         self.plan = plan
         self.engines = engines
         self.registry = registry

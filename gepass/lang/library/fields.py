@@ -78,7 +78,7 @@ def _scope(context: Context, node: Node) -> str | None:
 
 
 def _kernel_seconds(context: Context, kernel: Kernel) -> float | None:
-    times = [context.timings.get(node.name) for node in _paid(context, kernel.nodes)]
+    times = [context.timings.seconds.get(node.name) for node in _paid(context, kernel.nodes)]
     return None if None in times else sum(filter(None, times), 0.0)
 
 
@@ -182,7 +182,9 @@ FIELDS: dict[Type, dict[str, Signature]] = {
         **_stored(static=BOOL, graph=GRAPH, parent=NODE, module=STR),
         "opset": _field(INT, lambda _, node: node.version or None),
         "original_names": _field(list_of(STR), _original_names),
-        "seconds": _field(FLOAT, lambda context, node: context.timings.get(node.name)),
+        "seconds": _field(FLOAT, lambda context, node: context.timings.seconds.get(node.name)),
+        "wait_seconds": _field(FLOAT, lambda context, node: context.timings.waits.get(node.name)),
+        "recorded_stream": _field(INT, lambda _, node: node.stream),
         "crossing_bytes": _field(INT, lambda context, n: context.crossing_bytes[n.graph][n]),
         "inputs": _field(TENSORS, lambda _, node: _ports(node.inputs)),
         "outputs": _field(TENSORS, lambda _, node: _ports(node.outputs)),

@@ -149,6 +149,11 @@ def _supports(context: Context, engine: EngineSpec, node: Node) -> bool:
     return bool(context.registry.supports(engine, node))
 
 
+@builtin("can_fuse", [ENGINE, NODE], BOOL, phase=GRAPH_KNOWN)
+def _can_fuse(context: Context, engine: EngineSpec, node: Node) -> bool:
+    return _supports(context, engine, node) and bool(context.registry[engine].can_fuse(node))
+
+
 @builtin("shape_operands", [ENGINE, NODE], list_of(TENSOR), phase=GRAPH_KNOWN)
 def _shape_operands(context: Context, engine: EngineSpec, node: Node) -> list[Tensor]:
     registry = context.registry

@@ -58,7 +58,7 @@ def _never_matched(plan: Plan, rule: Rule, tally: RuleTally) -> Diagnostic:
     tally.absent_ops = [op for op, _ in absent]
     for op, span in absent:
         if hint := did_you_mean(op, ops):
-            tally.absent_ops = [op]
+            tally.absent_ops, tally.hint = [op], hint
             return warning(f"{message}: {tally.why_no_candidate}", (span,), hint)
     return warning(f"{message}: {tally.why_no_candidate}", (rule.span,), default_hint)
 

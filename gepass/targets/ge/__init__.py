@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from gepass.ir import Graph, Node, Plan, Scope, Split
 from gepass.support.diagnostics import InputError
 from gepass.targets.ge.engines import BACKENDS, ENGINES
 from gepass.targets.ge.root import root_of
-from gepass.targets.ge.vocabulary import SUFFIXES
+from gepass.targets.ge.vocabulary import SUFFIXES, VIEW_OPS
 from gepass.targets.interface import Target
 from gepass.targets.sizes import Sizes
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from gepass.partition.kernels import SplitRequests
 
 _ALIGNMENT = 32
+
+
+def _is_pass(path: Path) -> bool:
+    return path.suffix == ".py"
 
 
 class GeTarget(Target):
@@ -59,7 +63,20 @@ class GeTarget(Target):
     def write(self, plan: Plan, path: Path) -> list[str]:
         from gepass.targets.ge.write import write_ge
 
-        return write_ge(plan, path)
+        return self.write_several([plan], path) if _is_pass(path) else write_ge(plan, path)
+
+    def write_several(self, plans: Sequence[Plan], path: Path) -> list[str]:
+        from gepass.targets.ge.python_pass import write_pass
+
+        return write_pass(plans, path) if _is_pass(path) else super().write_several(plans, path)
+
+    def check_output_suffix(self, path: Path) -> None:
+        if not _is_pass(path):
+            super().check_output_suffix(path)
+
+    def launches(self, node: Node) -> bool:
+        is_idle = node.op in VIEW_OPS | {"NoOp"} or node.recorded_engine in ("local", "rts", "host")
+        return not (is_idle or node.bodies or node.op.startswith("Hcom"))  # Those are renamed.
 
     def set_attributes(self, graph: Graph, changes: Mapping[Node, Mapping[str, object]]) -> None:
         from gepass.targets.ge.read import apply_attributes

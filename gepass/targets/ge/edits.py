@@ -10,7 +10,7 @@ from attrs import define, field
 
 from gepass.ir import Graph, Node, Plan, Scope
 from gepass.targets.ge.attributes import changes_of
-from gepass.targets.ge.root import root_of
+from gepass.targets.ge.root import Trace, root_of
 from gepass.targets.ge.vocabulary import (
     PIN_OVERRIDES,
     SCOPE,
@@ -34,9 +34,9 @@ class Edit:
 
 
 class Edits:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, trace: Trace | None = None) -> None:
         self._plan = plan
-        self._trace = root_of(plan.graph).trace
+        self._trace = trace or root_of(plan.graph).trace
         self.graph: Graph = self._trace.model if self._trace else plan.graph
         """The graph that is written."""
         self.wanted = {node: edit for node, edit in self._wanted() if edit}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from attrs import evolve
+
 from gepass.ir import Graph, Node
 from gepass.support.collections import grouped
 from gepass.support.diagnostics import Diagnostic, InputError
@@ -13,7 +15,7 @@ from gepass.targets.ge.schema import op_def
 from gepass.targets.ge.vocabulary import CONSTANTS, ORIGINAL_NAMES, SHAPE_OPS, VIEW_OPS, some
 
 # GE adds these by itself, so they say nothing of which model a dump is of.
-_INSERTED_OPS = (
+INSERTED_OPS = (
     *("Trans", "Cast", "Reshape", "Identity", "Memcpy", "MemSet", "AtomicAddrClean"),
     *("NoOp", "Stream", "Label", "PartitionedCall"),
 )
@@ -37,6 +39,31 @@ def original_names(node: Node) -> list[str]:
     return list(dict.fromkeys([*names, *traced]))
 
 
+def _candidates(dump: GeRoot) -> dict[Node, list[str]]:
+    """The names that each node may have had. It keeps its own unless another node lists that."""
+    listed = {node: listed_names(node) for node in dump.compute_nodes() if node not in dump.built}
+    claimed = {name for names in listed.values() for name in names}
+    return {
+        node: names if names and op_def(node).name in claimed else [*names, op_def(node).name]
+        for node, names in listed.items()
+    }
+
+
+def implied_trace(dump: GeRoot) -> Trace:
+    """To the graph as the dump alone tells it. A fused or renamed node has no type there."""
+    model, made, originals = Graph(dump.name, "ge"), dict[tuple[Graph, str], Node](), {}
+    for node, names in _candidates(dump).items():
+        listed = listed_names(node)
+        for name in listed or names:
+            op = "" if listed else node.op
+            made.setdefault(
+                (node.graph, name), evolve(node, name=name, op=op, graph=model, bodies={})
+            )
+        originals[node] = [made[node.graph, name] for name in listed or names]
+    model.nodes = list(made.values())
+    return Trace(model, originals)
+
+
 def trace(dump: GeRoot, model: GeRoot) -> None:
     """Link the dump to the model, and say what has no counterpart."""
     named = grouped((op_def(node).name, node) for node in all_nodes(model))
@@ -47,11 +74,8 @@ def trace(dump: GeRoot, model: GeRoot) -> None:
         return found if len(found) == 1 else [n for n in found if n.graph.name == graph.name]
 
     listed = {node: listed_names(node) for node in dump.compute_nodes() if node not in dump.built}
-    claimed = {name for names in listed.values() for name in names}
     originals = {}
-    for node, names in listed.items():
-        own = op_def(node).name
-        names = names if names and own in claimed else [*names, own]
+    for node, names in _candidates(dump).items():
         found = {original: None for name in names for original in find(name, node.graph)}
         originals[node] = [original for original in found if original.compute]
 
@@ -73,7 +97,7 @@ def _require_one_model(
     verdicts = {
         node: bool(nodes) and (bool(listed_names(node)) or _alike(node.op, nodes[0].op))
         for node, nodes in originals.items()
-        if nodes or not node.op.startswith(_INSERTED_OPS)
+        if nodes or not node.op.startswith(INSERTED_OPS)
     }
     agreeing, total = sum(verdicts.values()) + sum(members), len(verdicts) + len(members)
     expected = _lasting_nodes(model)

@@ -32,7 +32,7 @@ def write_ge(plan: Plan, path: Path) -> list[str]:
     model.CopyFrom(edits.graph.source)
     ops = [op for graph in model.graph for op in graph.op]
     for node, edit in edits.written.items():
-        _apply(edit, node, ops[node.index])
+        apply_edit(edit, node, ops[node.index])
     changed = model != edits.graph.source
     lines = _summary(plan, edits) if changed else ["the plan changes nothing in it"]
     return [*lines, *save_model(model, path)]
@@ -55,7 +55,7 @@ def _summary(plan: Plan, edits: Edits) -> list[str]:
     return lines
 
 
-def _apply(edit: Edit, node: Node, op: OpDef) -> None:
+def apply_edit(edit: Edit, node: Node, op: OpDef) -> None:
     for name, value in edit.attrs.items():
         if value is not None:
             encode(value, op.attr[name])

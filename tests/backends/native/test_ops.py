@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
+from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.engine import NativeEngine
 from gepass.backends.native.trace.ops import OPS
 from gepass.ir import EngineSpec
@@ -90,7 +91,11 @@ def test_binary_ops(dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_casts(dtype):
     targets = [helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in TYPES]
-    check_all([("Cast", {"to": to}) for to in targets], specials(dtype), rtol=0, atol=0)
+    feeds = specials(dtype)
+    if dtype == "float64" and not host_cpu().x86:
+        # Out of int32's range, stock's vector loop wraps there, and its scalar tail saturates.
+        feeds = {name: x[~(np.abs(x) >= 2**31)] for name, x in feeds.items()}
+    check_all([("Cast", {"to": to}) for to in targets], feeds, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 // The view of one item of each kind: its `title`, its `content`, and the `nodes` that stand for it.
 import { html } from "page/dom";
-import { counted, duration, streamName } from "page/format";
+import { bodyText, counted, decibels, streamName, timeText } from "page/format";
 import { foldAddress, nodesOf, opsLevel, planLevel } from "page/levels";
 import { link, links, linkTo, prose } from "page/links";
 import { listed } from "page/lists";
-import { pick, plan, secondsOf } from "page/plan";
+import { pick, plan, sqnrOf, timeOf } from "page/plan";
 import { column, table } from "page/table";
 
 const heading = (title) => html("h3", {}, title);
@@ -25,10 +25,24 @@ function sectionsOf(item) {
   });
 }
 
-function timeOf(nodes) {
-  if (!plan.seconds) return null;
-  const seconds = secondsOf(nodes);
-  return html("p", {}, `${duration(seconds)}, ${((100 * seconds) / plan.seconds).toFixed(1)}% of the profile`);
+function measured(nodes) {
+  const [time, sqnr] = [timeOf(nodes), sqnrOf(nodes)];
+  const share = `${timeText(time)}, ${((100 * time.seconds) / plan.seconds).toFixed(1)}% of the profile`;
+  const lack = time.seconds === null ? "Its time is unknown" : share;
+  const warning = plan.diagnostics.find((text) => text.includes("has no time for"));
+  return [
+    plan.seconds ? html("p", {}, time.isPartial ? `${lack}: the profile lacks nodes.` : share) : null,
+    plan.seconds && time.isPartial && warning ? html("pre", {}, warning) : null,
+    sqnr === null ? null : html("p", {}, `The error that it adds by itself has an SQNR of ${decibels(sqnr)}.`),
+  ];
+}
+
+function bodiesOf(owner) {
+  return (owner.bodies ?? []).map((body) => {
+    const kernels = [...new Set(body.nodes.map((node) => node.kernel))].filter((each) => each !== owner.kernel);
+    const title = `What runs ${bodyText(body)}`;
+    return kernels.length ? listed(title, "kernels", kernels) : listed(title, "nodes", body.nodes);
+  });
 }
 
 /** The tensors and events that cross the border of some nodes. */
@@ -45,7 +59,7 @@ function borderOf(nodes) {
   ];
 }
 
-const nodeContent = (node) => [sectionsOf(node), pick(plan.rules, node.rules).map(sourceOf)];
+const nodeContent = (node) => [sectionsOf(node).toSpliced(1, 0, bodiesOf(node)), pick(plan.rules, node.rules).map(sourceOf)];
 
 function kernel(item) {
   const { nodes } = item;
@@ -61,7 +75,7 @@ function kernel(item) {
     fold: planLevel.root.around([item]),
     content: [
       html("p", {}, where, open),
-      timeOf(nodes),
+      measured(nodes),
       nodes.length === 1 ? [inside, heading("The kernel"), sectionsOf(item)] : [sectionsOf(item), inside],
       borderOf(nodes),
     ],
@@ -69,7 +83,7 @@ function kernel(item) {
 }
 
 function node(item) {
-  const content = [timeOf([item]), nodeContent(item), borderOf([item])];
+  const content = [measured([item]), nodeContent(item), borderOf([item])];
   return { title: `Node "${item.name}" (${item.op})`, nodes: [item], content };
 }
 
@@ -99,10 +113,15 @@ function rule(item) {
     column("nodes", ([bound]) => nodeNamed(bound[0])?.name ?? "", ([bound]) => (bound.length ? links(bound.map(nodeNamed)) : "the graph")),
     column("outcome", ([, outcome]) => outcome, ([, outcome]) => prose(outcome)),
   ];
+  const made = item.rewrites.flatMap((each) => each.nodes);
+  const found = [...item.matches.flatMap(([bound]) => bound.map(nodeNamed)), ...made];
   return {
     title: `Rule ${item.name}`,
-    found: item.matches.flatMap(([bound]) => bound.map(nodeNamed)),
-    content: [html("pre", {}, item.source), sectionsOf(item), heading("Matches"), table(item.matches, columns)],
+    found: found.length ? found : null,
+    content: [
+      html("pre", {}, item.source), sectionsOf(item), listed("What it made", "rewrites", item.rewrites),
+      heading("Matches"), table(item.matches, columns),
+    ],
   };
 }
 
@@ -115,7 +134,7 @@ function scope(item) {
     title: `Scope "${item.name}": ${counted(item.nodes.length, "node")}`,
     nodes: item.nodes,
     content: [
-      timeOf(item.nodes), sectionsOf(item), listed("Pieces", "kernels", item.kernels),
+      measured(item.nodes), sectionsOf(item), listed("Pieces", "kernels", item.kernels),
       heading("Cuts"), table(item.cuts, columns), listed("Its nodes", "nodes", item.nodes),
     ],
   };
@@ -150,7 +169,7 @@ function fallback({ nodes, engine, reason }) {
   return {
     title: `${counted(nodes.length, "node")} on ${engine.name}`,
     nodes,
-    content: [html("p", {}, prose(reason)), timeOf(nodes), listed("Nodes", "nodes", nodes)],
+    content: [html("p", {}, prose(reason)), measured(nodes), listed("Nodes", "nodes", nodes)],
   };
 }
 
@@ -159,11 +178,16 @@ function module({ name, nodes }) {
   return {
     title: `Module ${name}: ${counted(nodes.length, "node")}`,
     nodes,
-    content: [timeOf(nodes), listed("Kernels", "kernels", kernels), listed("Nodes", "nodes", nodes), borderOf(nodes)],
+    content: [measured(nodes), listed("Kernels", "kernels", kernels), listed("Nodes", "nodes", nodes), borderOf(nodes)],
   };
 }
 
 export const DETAILS = { kernel, node, tensor, event, rule, scope, rewrite, engine, fallback, module };
+
+export function edgeDetails(fold, { tensors }) {
+  const title = `${counted(tensors.size, "tensor")} on this edge`;
+  return { title, fold, item: [...tensors][0], content: listed("Tensors", "tensors", [...tensors]) };
+}
 
 export function foldDetails(fold) {
   const { leaves, level } = fold;
@@ -172,6 +196,6 @@ export function foldDetails(fold) {
   return {
     title: [fold.module ? linkTo("module", fold.module) : fold.name, `: ${counted(leaves.length, level.noun)}`],
     fold,
-    content: [timeOf(nodes), listed("Inside", `${level.noun}s`, leaves), borderOf(nodes)],
+    content: [measured(nodes), listed("Inside", `${level.noun}s`, leaves), borderOf(nodes)],
   };
 }

@@ -36,6 +36,13 @@ export function drawBox(box, shares) {
   return box.element;
 }
 
+export const drawFrame = ({ x, y, width, height, label }) => svg(
+  "g",
+  { class: "frame", transform: `translate(${x - width / 2} ${y - height / 2})` },
+  svg("rect", { width, height, rx: 8 }),
+  svg("text", { x: 6, y: -3 }, label),
+);
+
 function curve(points) {
   const corners = points.slice(1, -1).map((point, place) => {
     const next = points[place + 2];
@@ -44,10 +51,10 @@ function curve(points) {
   return `M${points[0].x} ${points[0].y}${corners.join("")}L${points.at(-1).x} ${points.at(-1).y}`;
 }
 
-function labelAddress({ events, tensors }) {
+function labelAddress({ events, tensors, fold, place }) {
   if (events.size > 1) return "#list=events";
   const [only, other] = events.size ? events : tensors;
-  return other ? null : addressOf(only);
+  return other ? `${foldAddress(fold)}&edge=${place}` : addressOf(only);
 }
 
 export function drawEdge(edge) {
@@ -56,7 +63,7 @@ export function drawEdge(edge) {
   const names = [...edge.events, ...edge.tensors].slice(0, 20).map((item) => `${item.name} ${item.type ?? ""}`);
   edge.element = svg(
     "g",
-    { class: classes({ edge: true, copy: edge.copies.size, event: edge.events.size }) },
+    { class: classes({ edge: true, copy: edge.copies.size, event: edge.events.size, detour: edge.isDetour }) },
     svg("title", {}, names.join("\n")),
     svg("path", { class: "line", d: curve(edge.points) }),
     svg("path", { class: "head", d: "M0 0l-7 -3v6z", transform: `translate(${end.x} ${end.y}) rotate(${angle})` }),

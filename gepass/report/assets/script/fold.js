@@ -52,7 +52,7 @@ export const leavesOf = (item) => (item instanceof Fold ? item.leaves : [item]);
 
 function divided(fold) {
   if (fold.leaves.length <= FEW) return fold.leaves;
-  let items = byModule(fold);
+  let items = withLayersFolded(fold, byModule(fold));
   // Modules are spread out, the smallest first, while there is room. Layers stay folded.
   for (const tried = new Set(); ; ) {
     const closed = items.filter((item) => item instanceof Fold && !tried.has(item));
@@ -64,6 +64,18 @@ function divided(fold) {
     if (items.length + inner.length - 1 <= FEW) items = items.flatMap((item) => (item === next ? inner : item));
   }
   return inRuns(fold, items.length > FEW ? withRepeatsFolded(fold, items) : items);
+}
+
+/** Layers that no module above them holds apart from the rest become one stack all the same. */
+function withLayersFolded(fold, items) {
+  const layers = items.filter((item) => item.isLayer);
+  if (fold.parent || layers.length < 3) return items;
+  const depth = sharedDepth(fold.level, fold.leaves, fold.depth);
+  const name = fold.level.pathOf(fold.leaves[0]).slice(0, depth).join(".");
+  const members = fold.leaves.filter((leaf) => isIndex(fold.level.pathOf(leaf)[depth]));
+  const repeats = new Set(members.map((leaf) => fold.level.pathOf(leaf)[depth])).size;
+  const stack = Object.assign(new Fold(fold.level, members, { name, depth, repeats }), { module: name });
+  return [stack, ...items.filter((item) => !isIndex(fold.level.pathOf(leavesOf(item)[0])[depth]))];
 }
 
 function sharedDepth(level, leaves, depth) {

@@ -11,6 +11,10 @@ function scaled(value, units) {
 }
 
 export const duration = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"]);
+export const timeText = ({ seconds, isPartial }) =>
+  (seconds === null ? "unknown" : `${isPartial ? "at least " : ""}${duration(seconds)}`);
+export const decibels = (sqnr) => (sqnr === null ? "" : `${sqnr.toFixed(1)} dB`);
+export const bodyText = ({ label, owner }) => `in the ${label} of ${owner.name}`;
 export const size = (bytes) => (bytes === null ? "?" : scaled(bytes, ["B", "kB", "MB", "GB"]));
 export const streamName = (stream) => (stream < 0 ? "no stream" : `stream ${stream}`);
 

@@ -2,17 +2,17 @@
 import { addressOf } from "page/address";
 import { colourings } from "page/colours";
 import { byId, html, replaceContent } from "page/dom";
-import { boxAddress, drawBox, drawEdge } from "page/drawing";
+import { boxAddress, drawBox, drawEdge, drawFrame } from "page/drawing";
 import { foldAddress, opsLevel, planLevel } from "page/levels";
 import { pictureOf } from "page/picture";
 import { frame, reveal } from "page/viewport";
 
 const [graph, colouring] = [byId("graph"), byId("colouring")];
-const KEY = "stacked: folded · dark border: super kernel · dashed: copy · ⚑ event";
+const KEY = "stacked: folded · dark border: super kernel · dashed: copy · dotted: by way of other nodes · ⚑ event";
 let shown, marks;
 
 export const shownFold = () => shown;
-export const shownPicture = () => (shown.picture ??= pictureOf(shown));
+export const shownPicture = () => pictureOf(shown);
 
 function trailOf(fold) {
   const { kernel } = fold.level;
@@ -29,9 +29,10 @@ function draw() {
   const picture = shownPicture();
   const { sharesOf, legend } = colourings[colouring.value];
   const boxes = picture.boxes.map((box) => drawBox(box, box.outside ? [] : sharesOf(box, picture)));
-  replaceContent(graph, picture.edges.map(drawEdge), boxes);
+  replaceContent(graph, picture.frames.map(drawFrame), picture.edges.map(drawEdge), boxes);
   replaceContent(byId("legend"), legend(picture), html("span", { class: "key" }, KEY));
   replaceContent(byId("trail"), trailOf(shown).map((fold) => html("a", { href: foldAddress(fold) }, fold.name)));
+  byId("trail").scrollLeft = byId("trail").scrollWidth;
 }
 
 function mark() {

@@ -16,6 +16,7 @@ export function* linksOf(node) {
     for (const to of tensor.readers) yield { from: node, to, tensor };
     if (tensor.role === "output") yield { from: node, to: tensor, tensor };
   }
+  yield* node.returns ?? [];
   for (const from of node.after) yield { from, to: node };
   for (const to of node.before ?? []) yield { from: node, to };
   for (const event of node.events ?? []) yield { from: event.after, to: event.before, event };
@@ -58,6 +59,7 @@ function level(name, leaves, traits) {
 export const planLevel = level("Plan", plan.kernels, {
   noun: "kernel",
   leafOf: (item) => item.kernel ?? item,
+  bodyOf: (kernel) => kernel.nodes.find((node) => node.body?.owner.kernel !== kernel).body,
   pathOf: (kernel) => (kernel.path ??= mainPath(kernel.nodes)),
   signatureOf: (kernel) => `${kernel.engine.name} ${kernel.nodes.map((node) => node.op)}`,
 });
@@ -67,6 +69,7 @@ export function opsLevel(kernel) {
     kernel,
     noun: "node",
     leafOf: (item) => item,
+    bodyOf: (node) => node.body,
     pathOf: (node) => node.path,
     signatureOf: (node) => node.op,
   }));

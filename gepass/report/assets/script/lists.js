@@ -1,21 +1,29 @@
 // For each kind of item: its columns in a table, and the words that a search finds it by.
 import { html } from "page/dom";
-import { duration, opMix, size, streamName } from "page/format";
+import { bodyText, decibels, opMix, size, streamName, timeText } from "page/format";
+import { planLevel } from "page/levels";
 import { link, links, linkTo, prose } from "page/links";
-import { plan, secondsOf } from "page/plan";
+import { plan, sqnrOf, timeOf } from "page/plan";
 import { column, table } from "page/table";
 
 const linked = (title, itemOf = (item) => item) =>
   column(title, (item) => itemOf(item).name, (item) => link(itemOf(item)));
 const nodeCount = column("nodes", (item) => item.nodes.length);
 const ops = column("ops", (item) => opMix(item.nodes));
-const seconds = (item) => item.seconds ?? secondsOf(item.nodes ?? []);
-const time = plan.seconds ? [column("time", seconds, (item) => duration(seconds(item)))] : [];
+const nodesIn = (item) => item.nodes ?? [item];
+const time = [
+  plan.seconds && column("time", (item) => timeOf(nodesIn(item)).seconds ?? -1, (item) => timeText(timeOf(nodesIn(item)))),
+  plan.hasErrors && column("SQNR", (item) => -(sqnrOf(nodesIn(item)) ?? 1000), (item) => decibels(sqnrOf(nodesIn(item)))),
+].filter(Boolean);
+const bodyOf = (kernel) => {
+  const body = planLevel.bodyOf(kernel);
+  return body ? bodyText(body) : "";
+};
 const ifAny = (test, each) => (plan.kernels.some(test) ? [each] : []);
 const eventEnd = (title, end) => column(title, (event) => event[end].name, (event) =>
   [link(event[end]), " in ", link(event[end].kernel), `, ${streamName(event[end].kernel.stream)}`]);
 const kernelWords = (kernel) => [kernel.name, kernel.engine.name, kernel.scope, `stream:${kernel.stream}`];
-const nodeWords = (node) => [node.name, node.op, node.module];
+const nodeWords = (node) => [node.name, node.op, node.module, node.precision];
 
 export const LISTS = {
   kernels: {
@@ -27,18 +35,26 @@ export const LISTS = {
       ...time,
       ...ifAny((kernel) => kernel.scope, column("scope", (k) => k.scope ?? "", (k) => linkTo("scope", k.scope))),
       ops,
+      ...ifAny(bodyOf, column("runs", bodyOf)),
     ],
     words: (kernel) => [...kernelWords(kernel), ...new Set(kernel.nodes.flatMap((node) => [node.op, node.module]))],
   },
   nodes: {
-    columns: [linked("node"), column("op", (node) => node.op), linked("kernel", (node) => node.kernel), ...time],
+    columns: [
+      linked("node"),
+      column("op", (node) => node.op),
+      ...(plan.modules.length ? [column("module", (node) => node.module, (node) => linkTo("module", node.module))] : []),
+      ...(plan.isMixed ? [column("precision", (node) => node.precision ?? "")] : []),
+      linked("kernel", (node) => node.kernel),
+      ...time,
+    ],
     words: (node) => [...nodeWords(node), ...kernelWords(node.kernel)],
   },
   engines: {
     columns: [linked("engine"), column("cost", (e) => e.cost), column("memory", (e) => e.memory), column("has", (e) => e.summary)],
   },
   fallbacks: {
-    about: "Why nodes are on their engine, where it is not simply the cheapest.",
+    about: "The nodes that a cheaper engine refused, or was not allowed to take.",
     columns: [
       column("nodes", (item) => item.nodes.length, (item) => link(item, opMix(item.nodes))),
       linked("on", (item) => item.engine),
@@ -86,13 +102,25 @@ export const LISTS = {
   },
 };
 
-/** The items of a list that have every word of the query, in any order and letter case. */
+/** A number is found only whole: `3` is not in `13`. */
+function patternOf(...words) {
+  const source = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("[._/]");
+  return new RegExp(`${/^\d/.test(words[0]) ? "(?<!\\d)" : ""}${source}${/\d$/.test(words.at(-1)) ? "(?!\\d)" : ""}`);
+}
+
+/** The items with every word of the query. First come those in which its words are neighbours too. */
 export function matching(name, query) {
   const wanted = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const each = wanted.map((word) => patternOf(word));
+  const pairs = wanted.slice(1).flatMap((word, at) => [patternOf(wanted[at], word), patternOf(`${wanted[at]}s`, word)]);
   const { words = (item) => [item.name] } = LISTS[name];
-  return plan[name].filter((item) =>
-    wanted.every((word) => (item.words ??= words(item).join(" ").toLowerCase()).includes(word)));
+  const found = plan[name].filter((item) => each.every((pattern) => pattern.test(item.words ??= words(item).join(" ").toLowerCase())));
+  const fit = (item) => pairs.filter((pattern) => pattern.test(item.words)).length
+    + wanted.includes(item.op?.toLowerCase()) + 100 * isNamed(item, query);
+  return found.map((item) => [fit(item), item]).sort(([a], [b]) => b - a).map(([, item]) => item);
 }
+
+export const isNamed = (item, query) => item.name.toLowerCase() === query.trim().toLowerCase();
 
 /** A titled table, or nothing if there are no items. */
 export const listed = (title, name, items, settings) =>

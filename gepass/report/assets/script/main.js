@@ -16,7 +16,13 @@ function tab(name, current) {
   return html("a", attributes, capitalised(name), "\u00a0", html("small", {}, number(plan[name].length)));
 }
 
+/** For each entry of the history, how far its tables were shown and scrolled when it was left. */
+const places = new Map();
+const tableBodies = () => [...details.querySelectorAll("tbody")];
+
 function show() {
+  places.set(steps, { rows: tableBodies().map((body) => body.children.length), scroll: details.scrollTop });
+  const place = history.state === steps ? null : places.get(history.state);
   // Each entry of the history knows how many of this page's lie before it.
   steps = history.state ?? steps + 1;
   history.replaceState(steps, "");
@@ -27,7 +33,8 @@ function show() {
   if (search.value !== (parts.search ?? "")) search.value = parts.search ?? "";
   replaceContent(tabs, Object.keys(LISTS).filter((name) => plan[name].length).map((name) => tab(name, parts.list)));
   replaceContent(details, back, html("h2", {}, view.title), view.content);
-  details.scrollTop = 0;
+  tableBodies().forEach((body, number) => body.extendTo(place?.rows[number] ?? 0));
+  details.scrollTop = place?.scroll ?? 0;
   if (hadFocus) details.focus();
   showFold(view.fold ?? shownFold() ?? firstFold(), view);
 }

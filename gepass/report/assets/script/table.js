@@ -58,5 +58,6 @@ export function table(items, columns, { sort = "", onSort } = {}) {
     html("th", {}, each.title ? html("button", { click: () => sortBy(each) }, each.title) : null)));
   arrange();
   const titled = columns.some(({ title }) => title);
+  body.extendTo = (count) => extend(count - body.children.length);
   return html("div", {}, html("table", {}, titled ? html("thead", {}, head) : null, body), foot);
 }

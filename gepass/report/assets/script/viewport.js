@@ -6,6 +6,7 @@ const MARGIN = 24;
 const SMALLEST_READABLE = 0.75;
 const STEP = 1.25;
 let [width, height, scale] = [1, 1, 1];
+let isZoomed = false; // A scale that the reader chose holds for every picture, until "Fit".
 
 function rescale(wanted) {
   scale = Math.max(0.02, Math.min(3, wanted));
@@ -32,7 +33,8 @@ export function reveal(element) {
 export function frame(extent) {
   [width, height] = [extent.width + 2 * MARGIN, extent.height + 2 * MARGIN];
   graph.setAttribute("viewBox", `${-MARGIN} ${-MARGIN} ${width} ${height}`);
-  rescale(Math.max(SMALLEST_READABLE, Math.min(1, canvas.clientWidth / width, canvas.clientHeight / height)));
+  const fitting = Math.min(1, canvas.clientWidth / width, canvas.clientHeight / height);
+  rescale(isZoomed ? scale : Math.max(SMALLEST_READABLE, fitting));
   canvas.scrollTo(0, 0);
   const first = graph.querySelector(".box:not(.outside)");
   if (first) canvas.scrollBy(middleOf(first).x - middleOf(canvas).x, 0);
@@ -43,6 +45,7 @@ function zoom(factor, pointer) {
   const fixed = pointer ?? middleOf(canvas);
   const [before, old] = [graph.getBoundingClientRect(), scale];
   rescale(scale * factor);
+  isZoomed = true;
   const after = graph.getBoundingClientRect();
   const drift = (axis) => after[axis] + ((fixed[axis] - before[axis]) * scale) / old - fixed[axis];
   canvas.scrollBy(drift("x"), drift("y"));
@@ -52,7 +55,11 @@ function zoom(factor, pointer) {
 
 export const zoomIn = () => zoom(STEP);
 export const zoomOut = () => zoom(1 / STEP);
-export const zoomToFit = () => rescale(Math.min(1.5, canvas.clientWidth / width, canvas.clientHeight / height));
+
+export function zoomToFit() {
+  rescale(Math.min(1.5, canvas.clientWidth / width, canvas.clientHeight / height));
+  isZoomed = false;
+}
 
 byId("zoom-in").onclick = zoomIn;
 byId("zoom-out").onclick = zoomOut;

@@ -1,10 +1,11 @@
 // From an address to a view: a `title` and `content` for the panel, and what the graph is to show.
 import { amendAddress } from "page/address";
-import { DETAILS, foldDetails } from "page/details";
+import { DETAILS, edgeDetails, foldDetails } from "page/details";
 import { html, replaceContent } from "page/dom";
 import { number } from "page/format";
 import { foldAround, nodesOf, opsLevel, planLevel } from "page/levels";
-import { LISTS, listed, matching } from "page/lists";
+import { isNamed, LISTS, listed, matching } from "page/lists";
+import { pictureOf } from "page/picture";
 import { find, plan } from "page/plan";
 import { column, table } from "page/table";
 
@@ -45,7 +46,8 @@ function list({ list: name, filter = "", sort }) {
 function search(query) {
   const found = Object.fromEntries(Object.keys(LISTS).map((name) => [name, matching(name, query)]));
   const order = ["engines", "rules", "scopes", "nodes", "kernels"];
-  const tables = [...new Set([...order, ...Object.keys(LISTS)])]
+  const exact = order.filter((name) => found[name].length && isNamed(found[name][0], query));
+  const tables = [...new Set([...exact, ...order, ...Object.keys(LISTS)])]
     .map((name) => listed(`${capitalised(name)}: ${number(found[name].length)}`, name, found[name]));
   return {
     title: `Search: ${query}`,
@@ -64,6 +66,8 @@ export function viewAt(parts) {
     if (parts.ops && !kernel) return missing("kernel", parts.ops);
     const places = parts.fold ? parts.fold.split(".").map(Number) : [];
     const fold = (kernel ? opsLevel(kernel) : planLevel).root.descend(places);
+    const edge = "edge" in parts && pictureOf(fold).edges[Number(parts.edge)];
+    if (edge) return edgeDetails(fold, edge);
     return fold === planLevel.root ? overview(fold) : foldDetails(fold);
   }
   const kind = Object.keys(DETAILS).find((each) => each in parts);
