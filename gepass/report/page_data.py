@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from gepass.engines.registry import EngineRegistry
 from gepass.ir import Copy, EngineSpec, Kernel, Node, Plan, RuleTally, Scope, Tensor
+from gepass.ir.reasons import Placed, Refused
 from gepass.ir.record import Rewrite
 from gepass.partition.copies import find_transfers
 from gepass.report.coverage import engine_share, explain_engine
@@ -195,7 +196,7 @@ class _Collector:
 
     def _fallbacks(self) -> list[Entry]:
         reasons, engine_of = self._plan.record.engine_reason, self._plan.engine_of
-        explained = (node for node in self._nodes if reasons.get(node) and self._was_refused(node))
+        explained = (node for node in self._nodes if reasons.get(node))
         alike = grouped(explained, lambda node: (engine_of[node], reasons[node].key))
         return [
             {
@@ -203,8 +204,15 @@ class _Collector:
                 "reason": printable(reasons[nodes[0]]),
                 "nodes": self._present(nodes),
             }
-            for nodes in sorted(alike.values(), key=len, reverse=True)
+            for nodes in sorted(map(self._refused, alike.values()), key=len, reverse=True)
+            if nodes
         ]
+
+    def _refused(self, alike: list[Node]) -> list[Node]:
+        """A node that is `together` with a refused one shares its reason, and counts too."""
+        own = [node for node in alike if self._was_refused(node)]
+        kind = self._plan.record.engine_reason[alike[0]].kind
+        return alike if own and (kind is Placed.BAN or isinstance(kind, Refused)) else own
 
     def _was_refused(self, node: Node) -> bool:
         """Whether an engine that it would go to first does not take it, or may not."""

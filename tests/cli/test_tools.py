@@ -94,10 +94,11 @@ def test_a_rule_whose_failure_a_test_expects_has_fired(gepass):
 
 
 # These need a profile, or a second engine that a default file must not declare.
-# The tests of profiles, of regrouping and of the shipped cuts fire them.
+# The tests of profiles, of regrouping, of the library and of the shipped cuts fire them.
 FIRED_ELSEWHERE = {
+    "erf_by_tanh": ["gelu_by_tanh"],
     "host_shapes": ["shapes_go_to_their_readers"],
-    "scopes_from_a_profile": ["short_ops", "gaps_must_pay"],
+    "scopes_from_a_profile": ["gaps_must_pay", "short_ops"],
     "kernels_earn_their_copies": ["kernels_earn_their_copies"],
     "quantised_units": ["quantised_op_follows_its_unit", "shared_dequantise_follows"],
     "weights_follow": ["weights_follow_their_reader"],

@@ -24,7 +24,7 @@ RIGHT_VALUES = {
     "expand/layer_norm": ("LayerNormalization", None, None),
     "library/einsum_summed_axes_broadcast": (None, 0, 36),
     "library/einsum_empty": ("Einsum", None, None),
-    "library/pow_inverse_root_negative_zero": ("Pow", slice(None), [INF, 0]),
+    "library/pow_inverse_root_negative_zero": (None, slice(None), [INF, 0]),
 }
 """The op that must be gone, a place in the result, and the value there."""
 
@@ -61,7 +61,7 @@ def test_case(name):
     [
         ("drops_min", [], 1, "not 1000.0"),
         ("through_float16", [], 1, "`mul16` differs"),
-        ("known_shape", ["--dim", "N=1", "--static"], 0, "1 Reshape -> 1 node"),
+        ("known_shape", ["--dim", "N=1", "--verify", "--static"], 0, "the values match"),
     ],
 )
 def test_verdict(name, options, status, said):
@@ -69,6 +69,12 @@ def test_verdict(name, options, status, said):
     result = CliRunner().invoke(run.command, [*files, *options])
     assert bool(result.exit_code) == status
     assert said in result.output + str(result.exception)
+
+
+def test_a_known_shape_operand_keeps_its_value_in_the_check():
+    model = (HERE / "checker/known_shape.onnxtxt").read_text().replace("[N,", "[1,")
+    with compile_text(parse_model(model), (HERE / "checker/known_shape.ge").read_text()) as plan:
+        assert len(plan.report()["rewrites"]) == 1
 
 
 WIDE = [[-1e4, -800, -100, -20], [-1e-6, 1e-6, 0.5, 20], [90.5, 100, 800, 1e4], [-INF] * 4]

@@ -1,11 +1,16 @@
 """The `precision` action, held against stock ONNX Runtime and the float32 model."""
 
+import textwrap
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from onnx import numpy_helper
 
 import gepass
+from gepass.cli import run
 from gepass.ir.precision import PRECISIONS
 from tests.support.plans import compile_text, parse_model
 from tests.support.policies import NPU, Outcome, failure
@@ -64,6 +69,27 @@ def test_stock_runs_what_is_written_and_gives_the_plans_values(name, tmp_path):
     assert sqnr(ours, theirs) > 50
     assert sqnr(ours, exact) > LEAST_SQNR.get(name, 14)
     assert name == "float32" or sqnr(ours, exact) < 80
+
+
+@pytest.mark.parametrize("second", ["w", "v"])
+def test_the_lines_that_an_export_prints_keep_int8_sums_from_saturating(
+    second, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    text = (
+        f"g (float[N, 64] x) => (y, z) {{ y = MatMul(x, w)  r = Relu(x)  z = MatMul(r, {second}) }}"
+    )
+    model, (x, *large) = parse_model(text), RANDOM.uniform(0.9, 1, (3, 64, 64)).astype("f")
+    model.graph.initializer.extend(map(numpy_helper.from_array, large, "wv"))
+    onnx.save(model, "model.onnx")
+    np.savez("x.npz", x=x)
+    Path("int8.ge").write_text(everything("int8"))
+    arguments = ["int8.ge", "model.onnx", "--calibrate", "x.npz", "-o", "out.onnx"]
+    said = CliRunner().invoke(run.command, arguments, catch_exceptions=False).output
+    recipe = said.partition("when it is run so:")[2].partition("The labels")[0]
+    exec(textwrap.dedent(recipe), made := {})
+    exact = stock_session("model.onnx").run(None, {"x": x})
+    assert min(map(sqnr, made["session"].run(None, {"x": x}), exact)) > 30
 
 
 @pytest.mark.parametrize(("name", "most"), [("w4a8", 0.2), ("w8", 0.32), ("float16", 0.5)])

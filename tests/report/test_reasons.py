@@ -24,15 +24,17 @@ CHAIN = "g (float[N, 2] x) => (float[N, 2] y) { [neg] a = Neg(x)  [abs] y = Abs(
 
 def fallbacks(model, rules=""):
     with compile_text(model, rules) as compiled:
-        data = page_data(compiled._plan, compiled._registry, {})
+        data = page_data(compiled._plan, compiled._registry, {}, {})
     return {f["reason"]: [data["nodes"][n]["name"] for n in f["nodes"]] for f in data["fallbacks"]}
 
 
 def test_the_page_keeps_the_bodies_of_different_loops_apart():
-    assert fallbacks(TWO_LOOPS) == {
-        'it follows its owner "first"': ["first_keep", "first_neg"],
-        'it follows its owner "second"': ["second_keep", "second_neg"],
-    }
+    rules = """engine npu { backend = "ort" }
+    rule none { match n  forbid n on npu }
+    rule loops { match n: Loop  place n on host }"""
+    found = fallbacks(TWO_LOOPS, rules)
+    assert found['it follows its owner "first"'] == ["first_keep", "first_neg"]
+    assert found['it follows its owner "second"'] == ["second_keep", "second_neg"]
 
 
 def test_so_does_the_explanation_of_an_engine():

@@ -116,12 +116,14 @@ def english(count, length=128):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(DOWNLOADS["minilm"][0], "tokenizer.json"))
-    tokenizer.enable_truncation(length)
+    tokenizer.padding = None
+    tokenizer = tokenizer.compile()
     pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
     lines = (line for page in pages for line in page.read_text("utf-8").splitlines())
     words = [word for line in lines if line[:1].isalpha() and " " in line for word in line.split()]
     for start in np.linspace(0, len(words) - length, count, dtype=int):
-        ids = np.array([tokenizer.encode(" ".join(words[start : start + length])).ids])
+        *tokens, separator = tokenizer.encode(" ".join(words[start : start + length])).ids
+        ids = np.array([[*tokens[: length - 1], separator]])
         yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 

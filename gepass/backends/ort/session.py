@@ -20,6 +20,7 @@ from gepass.backends.ort.conversion import FOREIGN_DTYPES, to_ort_value, widen_o
 from gepass.backends.ort.messages import plain_message
 from gepass.backends.ort.providers import CPU, Provider
 from gepass.engines.executable import Value, shared_output
+from gepass.targets.onnx.providers import EXACT_SUMS, UNFUSED_UNITS
 from gepass.targets.onnx.weights import Weights, stored_tensors
 from gepass.targets.onnx.wire import LARGE, refer
 
@@ -27,7 +28,6 @@ SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 SHRINK_OWN_ARENA = ContextVar("SHRINK_OWN_ARENA", default=False)
 """While it is set, a session with an arena of its own shrinks it at the end of each run."""
-EXACT_SUMS = "session.x64quantprecision"
 """Without it, integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI."""
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
@@ -182,7 +182,7 @@ def _open(provider: Provider, model: Path | bytes, options: onnxruntime.SessionO
         if "replace the existing tensor" not in str(error) or not config_entry(options, EXACT_SUMS):
             raise
     # It cannot make a weight unsigned that has two readers. Units that are not fused are exact too.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry(UNFUSED_UNITS, "1")
     return provider.open(model, options)
 
 

@@ -10,12 +10,13 @@ from onnx import ModelProto
 from gepass.backends.ort import stands_in
 from gepass.backends.ort.conversion import densified, is_foreign
 from gepass.backends.ort.float16 import round_as_a_device
-from gepass.backends.ort.session import EXACT_SUMS, RefusedError, Session, session_options
+from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.backends.ort.task import culprit
 from gepass.engines.executable import Value
 from gepass.ir import Graph, Kernel, Node
 from gepass.support.diagnostics import LaunchError
 from gepass.targets.onnx.pieces import drop_unread_weights, weightless_kernel, weightless_model
+from gepass.targets.onnx.providers import EXACT_SUMS
 from gepass.targets.onnx.source import model_source
 from gepass.targets.onnx.types import type_of, value_info
 

@@ -12,7 +12,7 @@ from gepass.backends.ort.cuda_arena import shared_arena
 from gepass.backends.ort.device import DeviceSession, OrtDevice
 from gepass.backends.ort.float16 import round_as_a_device
 from gepass.backends.ort.providers import Provider
-from gepass.backends.ort.session import EXACT_SUMS, RefusedError, Session
+from gepass.backends.ort.session import RefusedError, Session
 from gepass.backends.ort.settings import Settings
 from gepass.backends.ort.shape_profiles import UNNAMED_INPUT
 from gepass.engines.executable import Value
@@ -20,6 +20,7 @@ from gepass.engines.tasks import Task
 from gepass.ir import Kernel, Node
 from gepass.support.diagnostics import LaunchError
 from gepass.targets.onnx.pieces import weightless_kernel
+from gepass.targets.onnx.providers import EXACT_SUMS
 from gepass.targets.onnx.signed_pairs import declare_unsigned, divided_pairs, flipped
 from gepass.targets.onnx.source import model_source, node_source
 

@@ -13,6 +13,7 @@ from gepass.ir import EngineSpec, Plan
 from gepass.targets.onnx.provider_packages import plug_in_package
 
 CPU_PROVIDER = "CPUExecutionProvider"
+EXACT_SUMS, UNFUSED_UNITS = "session.x64quantprecision", "session.disable_quant_qdq"
 BUILT_IN = "built in"
 """A stock option that says not to look for the provider among the plug-in packages."""
 _EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
@@ -70,9 +71,23 @@ def provider_setup(plan: Plan, engine: EngineSpec) -> ProviderSetup:
     elif device is not None:
         options, device = options | {"device_id": str(device)}, None
     custom = tuple(given.get("custom_op_libraries", ()))
-    return ProviderSetup(
-        provider, options, session_entries(given), package, library, device, custom
-    )
+    entries = (_exact_sums(plan) if provider == CPU_PROVIDER else {}) | session_entries(given)
+    return ProviderSetup(provider, options, entries, package, library, device, custom)
+
+
+def _exact_sums(plan: Plan) -> dict[str, str]:
+    """Without VNNI, stock's matmul of int8 units saturates in 16 bits, unless it is told not to."""
+    if all(each.precision != "int8" for each in plan.record.conversions):
+        return {}
+    weights = [
+        (node.tensors[0], node.tensors[-1])
+        for node in plan.graph.compute_nodes()
+        if node.op == "DequantizeLinear" and node.tensors[0].dtype == "int8"
+        if node.tensors[0].is_const
+    ]
+    # It then refuses a weight with two readers. Units that are not fused are exact too.
+    is_shared = any(len(tensor.consumers) > 1 for pair in weights for tensor in pair)
+    return {UNFUSED_UNITS if is_shared else EXACT_SUMS: "1"}
 
 
 def provider_options(options: Mapping[str, Any]) -> dict[str, str]:
