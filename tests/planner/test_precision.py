@@ -72,24 +72,21 @@ def test_stock_runs_what_is_written_and_gives_the_plans_values(name, tmp_path):
 
 
 @pytest.mark.parametrize("second", ["w", "v"])
-def test_the_lines_that_an_export_prints_keep_int8_sums_from_saturating(
-    second, tmp_path, monkeypatch
-):
+def test_the_lines_that_an_export_prints_keep_int8_sums_exact(second, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = (
-        f"g (float[N, 64] x) => (y, z) {{ y = MatMul(x, w)  r = Relu(x)  z = MatMul(r, {second}) }}"
-    )
-    model, (x, *large) = parse_model(text), RANDOM.uniform(0.9, 1, (3, 64, 64)).astype("f")
-    model.graph.initializer.extend(map(numpy_helper.from_array, large, "wv"))
+    body = f"y = MatMul(x, w)  z = MatMul(u, {second})"
+    model = parse_model(f"g (float[N, 64] x, float[N, 64] u) => (y, z) {{ {body} }}")
+    x, *weights = RANDOM.uniform(0.9, 1, (3, 64, 64)).astype(np.float32)
+    model.graph.initializer.extend(map(numpy_helper.from_array, weights, "wv"))
     onnx.save(model, "model.onnx")
-    np.savez("x.npz", x=x)
+    np.savez("x.npz", **(feeds := {"x": x, "u": x}))
     Path("int8.ge").write_text(everything("int8"))
     arguments = ["int8.ge", "model.onnx", "--calibrate", "x.npz", "-o", "out.onnx"]
     said = CliRunner().invoke(run.command, arguments, catch_exceptions=False).output
     recipe = said.partition("when it is run so:")[2].partition("The labels")[0]
     exec(textwrap.dedent(recipe), made := {})
-    exact = stock_session("model.onnx").run(None, {"x": x})
-    assert min(map(sqnr, made["session"].run(None, {"x": x}), exact)) > 30
+    exact = stock_session("model.onnx").run(None, feeds)
+    assert min(map(sqnr, made["session"].run(None, feeds), exact)) > 30
 
 
 @pytest.mark.parametrize(("name", "most"), [("w4a8", 0.2), ("w8", 0.32), ("float16", 0.5)])
