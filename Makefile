@@ -6,7 +6,8 @@ PYTEST := $(BIN)/python -m pytest
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: run test lint test-models test-conformance test-corpus test-browser test-webgpu \
-	test-install test-clients test-oldest bench bench-quick bench-clients extension
+	test-bundles test-aarch64 test-windows test-install test-clients test-oldest \
+	bench bench-quick bench-clients extension
 
 run: $(VENV)/.test
 	$(BIN)/gepass run rules/*.ge
@@ -31,10 +32,16 @@ test-corpus: $(VENV)/.dev
 	$(PYTEST) -q -rs -n auto -m corpus
 
 test-browser: $(VENV)/.dev
-	$(PYTEST) -q -m browser
+	$(PYTEST) -q -n 2 -m browser
 
 test-webgpu: $(VENV)/.dev
 	.ci/webgpu $(BIN)/python
+
+test-bundles: $(VENV)/.dev
+	.ci/bundles $(BIN)/python
+
+test-aarch64 test-windows: test-%: $(VENV)/.test
+	.ci/emulated $*
 
 test-install: $(VENV)/.dev
 	$(PYTEST) -q -m install

@@ -164,6 +164,7 @@ def test_a_full_disk_leaves_the_old_file_whole(gepass, monkeypatch, arguments, f
     assert (Path(file).read_text(), sorted(Path().iterdir())) == ("param   old=1", before)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mkfifo")
 def test_a_model_comes_from_a_pipe_and_its_outputs_go_to_one(gepass, monkeypatch):
     monkeypatch.setattr("gepass.targets.onnx.loading.KEPT_IN_MEMORY", 0)
     os.mkfifo("in")
@@ -176,6 +177,7 @@ def test_a_model_comes_from_a_pipe_and_its_outputs_go_to_one(gepass, monkeypatch
     assert Path("out").is_fifo()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGKILL")
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file_whole(tmp_path):
     target = tmp_path / "out"
     with writing(target) as file:

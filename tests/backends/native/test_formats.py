@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from gepass.backends.native.codegen import module_text
-from gepass.backends.native.cpu import named_cpu
+from gepass.backends.native.cpu import host_cpu, named_cpu
 from gepass.backends.native.formats import blocks, int8
 from gepass.backends.native.runtime.binaries import optimised
 from gepass.backends.native.vectors.builder import Function
@@ -109,7 +109,8 @@ def test_blocks_of_each_kind(bits, block, zeros, level):
         assert_same(ours, {"y0": exact}, **CLOSE)
         assert_same(NativeKernel(model, threads=7).run(feeds), ours, rtol=0, atol=0)
         if bits == 4:
-            assert_same(ours, stock(model, feeds), rtol=0, atol=0.2 if level else 1e-3)
+            rounding = 0.4 if host_cpu().arm else 0.2  # Stock rounds more coarsely on Arm.
+            assert_same(ours, stock(model, feeds), rtol=0, atol=rounding if level else 1e-3)
 
 
 def test_a_nan_or_an_infinity_is_not_rounded_away():

@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 
 import numpy as np
 import onnx
@@ -48,6 +49,7 @@ def test_weights_come_back_as_they_were(left_in_file):
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 def test_a_forked_process_does_not_move_its_parents_place_in_the_file(tmp_path):
     data = np.random.default_rng(0).bytes(100_000)
     (tmp_path / "weights").write_bytes(data)
@@ -76,6 +78,7 @@ def test_an_external_shape_is_read(tmp_path):
         assert plan.run({"x": np.zeros(6, "f")})["y"].shape == (2, 3)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows deletes no file that is open")
 def test_a_model_file_may_be_deleted_after_planning(left_in_file):
     with compile_text(left_in_file) as plan:
         left_in_file.unlink()
