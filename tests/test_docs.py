@@ -12,21 +12,23 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support.models import real_model
+from tests.support.models import english, real_model
 from tests.support.rules import load_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-VIT = "vit/model.onnx"
+MODEL = re.compile(r"\b(detr|minilm)/model\.onnx")
 
 
 def pages():
     for page in PAGES:
-        needs = {"$ python -m pip install": pytest.mark.install, VIT: pytest.mark.models}
-        marks = [mark for text, mark in needs.items() if text in page.read_text("utf-8")]
+        text = page.read_text("utf-8")
+        marks = [pytest.mark.install] * ("$ python -m pip install" in text)
+        marks += [pytest.mark.models] * bool(MODEL.search(text))
         marks += [pytest.mark.webgpu] * (page.name == "gpu.md")
         yield pytest.param(page, id=page.name, marks=marks)
 
@@ -56,8 +58,12 @@ def says(expected, output):
 def test_the_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "rules", tmp_path / "rules")
     shutil.copytree(ROOT / "docs" / "examples", tmp_path, dirs_exist_ok=True)
-    if VIT in page.read_text("utf-8"):
-        (tmp_path / "vit").symlink_to(real_model("vit").parent)
+    for name in set(MODEL.findall(page.read_text("utf-8"))):
+        (tmp_path / name).symlink_to(real_model(name).parent)
+    if (tmp_path / "minilm").exists():
+        (tmp_path / "samples").mkdir()
+        for number, case in enumerate(english(4, 64)):
+            np.savez(tmp_path / f"samples/{number}.npz", **case)
     for language, options, text in FENCE.findall(page.read_text("utf-8")):
         title = options.partition("title=")[2].strip()
         file = tmp_path / (title or f"untitled.{language}")
@@ -77,8 +83,17 @@ def test_the_examples_run(page, tmp_path):
                 assert result.returncode == 0 or may_fail, f"$ {command}\n{result.stdout}"
 
 
+def exists(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", target.read_text("utf-8")))
+    return anchor in (re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = FENCE.sub("", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`[^`]*`", "", prose))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", re.sub(r"`[^`]*`", "", prose))
+    assert [link for link in links if not exists(page, link)] == []

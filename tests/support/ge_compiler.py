@@ -1,4 +1,4 @@
-"""A model of GE's compile step, written from docs/ascend.md. It shares only the schema with gepass.
+"""A model of GE's compile step, written from docs/ge.md. It shares only the schema with gepass.
 
 It drops Identity, fuses a MatMul with its Relu, renames Softmax, inserts a TransData after each
 Conv2D, assigns streams and events, sets what only compiling sets, and builds the super kernels.
