@@ -1,9 +1,13 @@
 """Planning a GE graph takes time in proportion to its size, and large dumps are read quickly."""
 
+import csv
+from collections import deque
+
 import pytest
 from google.protobuf import text_format
 
 import gepass
+from gepass.driver.ascend_profile import read_ascend_profile
 from gepass.targets.ge.encoding import load_model, save_model
 from gepass.targets.ge.schema import ModelDef
 from tests.benchmarks.goals import LEAST_ROUNDS
@@ -66,3 +70,19 @@ def test_a_text_dump_of_10_mb(race, tmp_path):
         )
 
     race(lambda: save_model(load_model(source)[0], copy), in_python, goal=3, rounds=LEAST_ROUNDS)
+
+
+def test_a_profile_of_a_million_rows(race, figure, benchmark, tmp_path):
+    """The peer only splits the cells."""
+    counters = ",".join(["0.25"] * 20)
+    with (path := tmp_path / "op_summary.csv").open("w") as file:
+        print(f"Model ID,Name,Type,Duration(us),Wait Time(us),{counters}", file=file)
+        for row in range(1_000_000):
+            print(f"1,layer/op{row % 5000},MatMul,{row % 97}.5,{row % 13},{counters}", file=file)
+
+    def split():
+        with path.open(newline="") as file:
+            deque(csv.reader(file), maxlen=0)
+
+    race(lambda: read_ascend_profile(path), split, rounds=LEAST_ROUNDS)
+    figure("  seconds", benchmark.stats.stats.median, "<= 10")
