@@ -82,7 +82,8 @@ def test_the_readmes_route_leaves_another_build_alone_and_two_builds_are_mended(
 
     providers = "python -c 'import onnxruntime as o; print(o.get_available_providers())'"
     shell("pip install onnxruntime-openvino==1.24.1")
-    [route] = re.findall(r"```sh\n(pip install -r .*?)```", (ROOT / "docs/install.md").read_text(), re.S)
+    page = (ROOT / "docs/install.md").read_text("utf-8")
+    [route] = re.findall(r"```sh\n(pip install -r .*?)```", page, re.S)
     shell(route, cwd=ROOT)
     assert "OpenVINO" in shell(providers)
     said = shell("gepass run")
