@@ -13,7 +13,7 @@ from onnx import NodeProto
 from gepass.ir import Node, Tensor
 from gepass.ir.precision import Ranges
 from gepass.ir.quantised import DEQUANTISE, QUANTISE
-from gepass.targets import target_of
+from gepass.targets.onnx.ports import data_tensors
 from gepass.targets.onnx.precision.editor import Editor, array_of
 from gepass.targets.onnx.precision.weights import matrix_of, symmetric
 from gepass.targets.onnx.source import model_source
@@ -29,9 +29,8 @@ _MOVES = frozenset(
 
 
 def _data(node: Node) -> list[Tensor]:
-    return [
-        tensor for tensor in target_of(node.graph).data_tensors(node) if tensor.dtype == "float32"
-    ]
+    tensors = data_tensors(node) or (*node.operands, *node.outputs)
+    return [tensor for tensor in tensors if tensor is not None and tensor.dtype == "float32"]
 
 
 def why_not(node: Node, ranges: Ranges) -> str | None:
