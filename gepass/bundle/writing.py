@@ -44,7 +44,10 @@ def write_bundle(
     stage("compiling the kernels for each kind of shapes")
     compiled = compile_kernels(compilation, cpu, inputs)
     if not compiled:
-        hint = "`gepass explain --engine native` says why; `-o` exports any plan"
+        hint = (
+            "the shipped rules make such kernels, so add --with-defaults to your own; "
+            "`gepass explain --engine native` says more, and `-o` exports any plan"
+        )
         raise InputError(
             "this plan launches no native kernel, so there is nothing to bundle", hint=hint
         )

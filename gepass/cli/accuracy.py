@@ -37,6 +37,7 @@ def command(
         raise InputError("accuracy is measured on inputs, and there are none", hint=hint)
     with request.compile() as compilation:
         from gepass.measure.accuracy import accuracy
+        from gepass.report.summary import summarise_engines
         from gepass.targets import read_graph, target_of
         from gepass.targets.arrays import read_arrays
 
@@ -53,9 +54,10 @@ def command(
             show_json(document)
         else:
             against = f"against {reference or 'the model as it was read'}"
-            show_sections(
-                _sections(document, f"{against}, on {counted(len(input_files), 'input')}")
+            total, *ranks = _sections(
+                document, f"{against}, on {counted(len(input_files), 'input')}"
             )
+            show_sections([total, summarise_engines(compilation.plan).at_most(5), *ranks])
         if html:
             errors = {entry["name"]: entry["sqnr"] for entry in document["nodes"]}
             request.write_page(compilation, html, errors)
@@ -97,6 +99,6 @@ def _sections(document: dict[str, Any], against: str) -> list[Section]:
             for x in document[kind]
         ]
         if rows:
-            title = f"{kind.capitalize()}, by the error that each adds by itself"
+            title = f"{kind.capitalize()}, by the error in their own results (--json lists all)"
             sections.append(Section(title, rows).at_most(most))
     return sections

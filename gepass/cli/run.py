@@ -235,6 +235,8 @@ def _execute(
             verdict = verify_values(plan, executor, feeds, threads=request.threads, **comparison)
             results = verdict.outputs
             lines.append(verdict.summary)
+            if plan.record.conversions and not request.inputs:
+                lines.append("that SQNR is of made-up inputs; give real ones with --inputs")
             check = ExportCheck(plan, executor, feeds, results, request.threads, **comparison)
         else:
             stage("executing")

@@ -12,7 +12,7 @@ from gepass.ir import EngineSpec, Node, Plan
 from gepass.ir.reasons import Placed, Reason, Refused
 from gepass.planner.decisions.disjoint import DisjointSets
 from gepass.report.remedies import remedies
-from gepass.report.sections import Section, module_span, some_names, weights_text
+from gepass.report.sections import Row, Section, module_span, some_names, weights_text
 from gepass.support.diagnostics import counted
 
 
@@ -51,8 +51,21 @@ def explain_engine(
     if rows:
         header = ("cuts", "copies", "nodes", "ops", "why", "in" if any(r[-1] for r in rows) else "")
         sections.append(Section("What it did not get, the costliest first", rows, header))
+    if dropped := _dropped(plan, [node for c in ranked if c.unsupported for node in c.nodes]):
+        title = "Rewrites that were dropped at nodes that it refuses"
+        sections.append(Section(title, dropped).at_most(None if whole else 5))
     refused = {(c, node.op): node for c in ranked if c.unsupported for node in c.nodes}
     return sections + (remedies(registry, engine, [*refused.values()]) if refused else [])
+
+
+def _dropped(plan: Plan, nodes: list[Node]) -> list[Row]:
+    said = Counter(
+        (remark.origin.rule, node.op, remark.reason)
+        for node in nodes
+        for remark in plan.record.remarks.get(node, ())
+        if remark.outcome == "dropped" and remark.said.startswith(("replace", "expand"))
+    )
+    return [(rule, f"{count:,} {op}", why) for (rule, op, why), count in said.most_common()]
 
 
 def engine_share(plan: Plan, engine: EngineSpec) -> str:

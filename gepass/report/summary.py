@@ -27,7 +27,7 @@ _BAR = 20
 def summarise(plan: Plan, title: str, peak_bytes: int | None) -> list[Section]:
     folded = counted(plan.record.folded, "node")
     sections = [
-        _engines(plan).at_most(5),
+        summarise_engines(plan).at_most(5),
         Section(
             "Fixed sizes", [(f"{folded} of shape arithmetic folded",)] * bool(plan.record.folded)
         ),
@@ -57,7 +57,7 @@ def headline(plan: Plan, peak_bytes: int | None) -> str:
     return ", ".join(facts)
 
 
-def _engines(plan: Plan) -> Section:
+def summarise_engines(plan: Plan) -> Section:
     nodes = Counter(plan.engine_of.values())
     kernels = Counter(kernel.engine for kernel in plan.kernels)
     rows = []

@@ -99,7 +99,7 @@ def verify_values(
         "so it was compared kernel by kernel, and each matches stock ONNX Runtime on the same "
         f"feeds (largest error {kernels.error:.1e}){_exceptions(executed, kernels)}"
     )
-    summary = "; ".join([f"{' and '.join(causes)}, {match}", *remarks])
+    summary = "; ".join([f"the plan passes: {' and '.join(causes)}, {match}", *remarks])
     return Verdict(outputs, kernels.error, summary, by_kernel=True)
 
 

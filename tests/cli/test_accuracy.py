@@ -86,3 +86,9 @@ def test_tune_raises_the_least_work_that_meets_the_budget(gepass, spiky):
     chosen = {node["name"]: node["precision"] for node in nodes}
     assert (chosen["/first/MatMul"], chosen["/rough/Mul"]) == ("int8", "float32")
     assert chosen["/last/MatMul"] == "int8"
+
+
+def test_the_figures_say_where_the_plan_ran_and_on_which_inputs(gepass, spiky):
+    assert "Engines\n  ort " in gepass("accuracy", *spiky, "--inputs", "in").out
+    assert "made-up inputs" in gepass("run", *spiky, "--verify").out
+    assert "made-up" not in gepass("run", *spiky, "--verify", "--inputs", "in/0.npz").out

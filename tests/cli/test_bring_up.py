@@ -104,3 +104,20 @@ def test_the_commands_show_modules(gepass):
 def test_engines_lists_the_table(gepass):
     assert "2 ops in npu.csv" in gepass("engines", "table.ge").out
     assert "npu" not in gepass("engines", "table.ge", "--op", "Sin").out
+
+
+def test_a_dimension_that_was_left_dynamic_is_named(gepass):
+    onnx.save(parse_model("g (float[B, T] x) => (float[B, T] y) { y = Relu(x) }"), "open.onnx")
+    Path("npu.csv").write_text("op,static\nRelu,yes\n")
+    fixed = "--dim", "B=1", "--static"
+    result = gepass("explain", "table.ge", "open.onnx", *fixed, "--engine", "npu")
+    assert "(fix T with --dim and --static)" in result.out
+
+
+def test_a_rewrite_that_the_table_cannot_take_says_what_it_lacks(gepass):
+    onnx.save(parse_model("g (float[4] x) => (bool[4] y) { y = IsNaN(x) }"), "nan.onnx")
+    rules = "table.ge", "gepass:rewrites/nan_guard.ge"
+    *_, title, row = rows(gepass("explain", *rules, "nan.onnx", "--engine", "npu"))
+    assert title == ["Rewrites that were dropped at nodes that it refuses"]
+    assert row[1] == "1 IsNaN"
+    assert "Equal" in row[2]

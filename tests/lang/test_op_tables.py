@@ -36,7 +36,8 @@ ANSWERS = {
     "columns": "row 3, `where`: n.attrs.axis in [-1, 1] is false",
     "gather": "",
     "sizes": "",
-    "sum": "row 5, `static`: a shape is dynamic; row 6, `dtypes`: float32 is not int64",
+    "sum": "row 5, `static`: a shape is dynamic (fix N with --dim and --static); "
+    "row 6, `dtypes`: float32 is not int64",
     "cast": "row 7, `dtypes`: int64 is not float32",
     "tanh": "has no row whose `op` is Tanh",
 }

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import cache
 from weakref import WeakValueDictionary
 
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
 from gepass.backends.host.task import Call
+from gepass.backends.ort import DEFAULT_PROVIDER
 from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.ir import Node, Tensor
 from gepass.targets.onnx.pieces import extract_model
@@ -41,9 +45,18 @@ def _can_share(node: Node) -> bool:
     """A session packs its weights, and holds the state of a seeded generator.
 
     An op outside the standard may compute otherwise, or not at all, if its constants are fed.
+    An op without a kernel runs as its function's body, which may need the shapes.
     """
+    if (node.domain, node.op) not in _ops_with_kernels():
+        return False
     has_weights = any(t and t.is_const and (t.bytes or 0) >= LARGE for t in node.inputs)
     return not (has_weights or is_random(node) or node_source(node).operation.schema is None)
+
+
+@cache
+def _ops_with_kernels() -> frozenset[tuple[str, str]]:
+    kernels = get_all_opkernel_def()
+    return frozenset((k.domain, k.op_name) for k in kernels if k.provider == DEFAULT_PROVIDER)
 
 
 def _open(node: Node, feeds: Sequence[Tensor], *, shapes: bool) -> Session:

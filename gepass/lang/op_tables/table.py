@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from gepass.ir import Node
+from gepass.ir import Graph, Node
 from gepass.ir.quantised import ops_of_units, quantised_dtypes
 from gepass.ir.reasons import Reason, Refused
 from gepass.lang.check.terms import Term
@@ -19,6 +19,7 @@ Holds = Callable[[Term, Node], bool | None]
 
 Bounds = tuple[int | None, int | None]
 
+_INPUTS_ASKED = 4
 _ROWS_SHOWN = 3
 
 
@@ -66,12 +67,18 @@ class OpRow:
             if None in ranks:
                 return Reason("`max_rank`: a rank is unknown", Refused.RANK)
         if self.static and not node.static:
-            return Reason("`static`: a shape is dynamic", Refused.SHAPE)
+            return Reason(f"`static`: a shape is dynamic{_how_to_fix(node.graph)}", Refused.SHAPE)
         if self.where is not None and not (truth := holds(self.where, node)):
             condition = " ".join(self.where.span.source.text.split())
             verdict = "unknown" if truth is None else "false"
             return Reason(f"`where`: {condition} is {verdict}", Refused.CONDITION)
         return None
+
+
+def _how_to_fix(graph: Graph) -> str:
+    sizes = (size for tensor in graph.inputs[:_INPUTS_ASKED] for size in tensor.shape or ())
+    names = ", ".join(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+    return names and f" (fix {names} with --dim and --static)"
 
 
 @frozen

@@ -60,3 +60,13 @@ def test_a_form_that_is_left_out_is_declined_by_name(attrs):
     answer = NativeEngine(EngineSpec("native", "native"), 1).supports(node)
     assert not answer
     assert next(iter(attrs)) in answer.reason
+
+
+@wrong_in_older_stock("lacks some of these forms")
+@pytest.mark.parametrize("softcap", [0.0, 2.0])
+def test_padding_past_the_window_of_a_prompt(softcap):
+    make, sizes = Maker(0), {"num_heads": 2, "kv_num_heads": 2, "local_window_size": 4}
+    cache, lengths = make.floats(2, 2, 2, 0, 16), (np.int32([3, 13]), np.array(30, np.int32))
+    operands = make.floats(2, 30, 96), None, None, *cache, *lengths
+    case = make.node("GroupQueryAttention", *operands, outputs=3, softcap=softcap, **sizes)
+    check_against_stock(*case, **CLOSE)

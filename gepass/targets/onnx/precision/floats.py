@@ -28,7 +28,7 @@ def why_not(node: Node, dtype: str) -> str | None:
     if _OTHER[dtype] not in dtypes:
         if node.op in ("MatMulNBits", "MatMulInteger", "GatherBlockQuantized"):
             return "its weights are quantised in the file"
-        return None if dtype in dtypes else f"it computes in no {_OTHER[dtype]}"
+        return None if dtype in dtypes else "it has no float16 or float32 tensor"
     inputs, outputs = _ports(node, _OTHER[dtype])
     if not (inputs or outputs):
         return f"{node.op} takes no {dtype}"

@@ -295,9 +295,13 @@ def group_query_attention(call: Call) -> list[Value]:
     keys, values = _cache(call, 3, k, ragged, total), _cache(call, 4, v, ragged, total)
     window = call.attr("local_window_size", -1)
 
+    is_capped = window >= 0 and bool(call.attr("softcap"))
+
     def visible() -> Value:
         at = cast(positions(total), "int32")
-        behind = cast(ragged.places, "int32") - at
+        # With a softcap, ONNX Runtime ends the window of a padding row at its sequence's end.
+        places = clamp(ragged.places, 0, ragged.ends - 1) if is_capped else ragged.places
+        behind = cast(places, "int32") - at
         seen = apply("and", behind > -1, at < cast(ragged.ends, "int32"))
         return apply("and", seen, behind < window) if window >= 0 else seen
 
@@ -305,7 +309,7 @@ def group_query_attention(call: Call) -> list[Value]:
         scores = _biased(scaled(call, scores, size), call.optional(10))
         if is_one(length) and ragged.is_even and window < 0:
             return probabilities(scores, [3])
-        seen = call.once((ragged, window), visible)
+        seen = call.once((ragged, window, is_capped), visible)
         weights = probabilities(where(seen, scores, -math.inf), [3])
         return where(seen, weights, 0) if window >= 0 else weights  # Padding may see no key.
 

@@ -143,6 +143,9 @@ def total(call: Call) -> Value:
 @op("Sign", NUMBERS)
 def sign(call: Call) -> Value:
     x = call[0]
+    if call.node.outputs[0] and call.node.outputs[0].dtype in HALVES:
+        # ONNX Runtime gives 0 there, unless its optimiser has moved the node to float32.
+        call.doubts.append((apply("ne", x, x), "its input is NaN"))
     return where(x > 0, 1, where(x < 0, -1, apply("abs", x)))
 
 
