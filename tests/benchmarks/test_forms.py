@@ -11,6 +11,7 @@ import pytest
 import gepass
 from gepass.verify.outputs import verify_values
 from tests.benchmarks import llama
+from tests.benchmarks.openvino_peer import openvino_speedup
 from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 from tests.support.stock import stock_values
@@ -31,7 +32,7 @@ ENCODERS = {
 
 
 @pytest.fixture
-def compare(race):
+def compare(race, figure):
     def run(name, feeds, goal):
         session = stock_session(real_model(name))
         with gepass.compile(real_model(name)) as plan:
@@ -40,6 +41,7 @@ def compare(race):
             turns = [feeds] * runs_in_a_turn(seconds(lambda: session.run(None, feeds)))
             stock = turn(lambda each: session.run(None, each), turns)
             race(turn(plan.run, turns), stock, goal=goal)
+        figure("  OpenVINO, times as fast as stock", openvino_speedup(name, turns, stock))
 
     return run
 

@@ -1,7 +1,6 @@
 """Published models under the shipped rules, with no sizes given, against stock ONNX Runtime."""
 
 import os
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gepass
-from gepass.backends.openvino.library import shared_core
 from gepass.verify import verify_values
+from tests.benchmarks.openvino_peer import openvino_speedup
 from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 from tests.support.throughput import peak_flops, product_flops
@@ -27,24 +26,6 @@ def sides(name, feeds):
     if len(feeds) == 1:
         feeds = feeds * runs_in_a_turn(seconds(lambda: session.run(None, feeds[0])))
     return turn(plan.run, feeds), turn(lambda each: session.run(None, each), feeds), feeds
-
-
-def openvino_run(name, feeds):
-    """Raises a `RuntimeError` if OpenVINO cannot run the model on these inputs."""
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
-    compiled = shared_core("peer").compile_model(real_model(name), "CPU", settings)
-    run = compiled.create_infer_request().infer
-    run(feeds)
-    return run
-
-
-def openvino_speedup(name, feeds, stock):
-    try:
-        theirs = turn(openvino_run(name, feeds[0]), feeds)
-        theirs()
-    except RuntimeError:
-        return "cannot run it"
-    return statistics.median(seconds(stock) / seconds(theirs) for _ in range(3))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gepass
-from tests.benchmarks.test_models import openvino_run
+from tests.benchmarks.openvino_peer import openvino_run
 from tests.benchmarks.turns import runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 

@@ -63,6 +63,9 @@ def check_all(ops, *arrays, opset=21, **tolerances):
     check_against_stock(model_of(nodes, feeds, outputs, opset=opset), feeds, **tolerances)
 
 
+NAN_BOUND = pytest.mark.skipif(
+    not host_cpu().x86, reason="on Arm, stock's vector loop keeps a NaN bound and its tail does not"
+)
 UNARY = """Abs Neg Not BitwiseNot Floor Ceil Round Sqrt Reciprocal Sign IsNaN IsInf Identity Clip
     Exp Log Tanh Erf Sigmoid Relu LeakyRelu ThresholdedRelu Elu Selu Celu HardSigmoid HardSwish
     Softplus Softsign Mish Gelu Shrink Swish"""
@@ -94,7 +97,7 @@ def test_casts(dtype):
     feeds = specials(dtype)
     if dtype == "float64" and not host_cpu().x86:
         # Out of int32's range, stock's vector loop wraps there, and its scalar tail saturates.
-        feeds = {name: x[~(np.abs(x) >= 2**31)] for name, x in feeds.items()}
+        feeds = feeds[~(np.abs(feeds) >= 2**31)]
     check_all([("Cast", {"to": to}) for to in targets], feeds, rtol=0, atol=0)
 
 
@@ -221,7 +224,7 @@ def case(op, *arrays, marks=(), **attrs):
         case("InstanceNormalization", ones(1, 2, 0), ramp(2), ramp(2)),
         case("ReduceMax", np.array([[True, False], [False, False]]), [1]),
         case("Clip", specials("float32"), np.array(2, "f"), np.array(1, "f")),
-        case("Clip", specials("float32"), None, np.array(NAN, "f")),
+        case("Clip", specials("float32"), None, np.array(NAN, "f"), marks=NAN_BOUND),
         case("Clip", specials("float32"), opset=9, min=-1.0),
         case("Pow", np.float32([-2, 2, 0.5]), [3, -2, 40]),
         case("CastLike", specials("float32"), ones(0, dtype="int32")),
