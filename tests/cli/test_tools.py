@@ -109,6 +109,8 @@ FIRED_ELSEWHERE = {
 def test_every_shipped_file_has_tests_that_pass_and_fire_its_rules(gepass, file):
     if file.stem == "normalisation" and VERSION < (1, 30):
         pytest.skip("an older ONNX Runtime rounds LayerNormalization's float32 mean to float16")
+    if file.stem == "erf_by_tanh" and VERSION < (1, 32):
+        pytest.skip("an older ONNX Runtime gives 1 for the Erf of NaN")
     result = gepass("test", file)
     assert result.status == 0, result.err
     assert result.out.startswith("ok")

@@ -8,7 +8,7 @@ import pytest
 import gepass
 from tests.support.fused_nodes import Maker
 from tests.support.native_kernels import one_node, stock
-from tests.support.stock import assert_same
+from tests.support.stock import assert_same, wrong_in_older_stock
 
 PAST = np.zeros((2, 2, 0, 16), np.float32)
 HEADS = {"outputs": 3, "num_heads": 2}
@@ -90,6 +90,7 @@ def test_a_view_of_a_cache_is_an_array_like_any_other(decoder):
     assert_same(cache, before, 0)
 
 
+@wrong_in_older_stock("gives other values in a prompt's padding")
 def test_a_ragged_batch_is_copied_since_it_writes_inside_its_cache(decoder):
     prompt = decoder(group_query, [PAST, PAST], 5, short=2)
     before = [cache.copy() for cache in prompt]

@@ -54,6 +54,7 @@ def test_lengths_that_do_not_fit_the_cache_read_nothing_out_of_bounds(ends):
         check_against_stock(model, feeds)
 
 
+@wrong_in_older_stock("lacks some of these forms")
 @pytest.mark.parametrize("attrs", [{"smooth_softmax": 1}, {"qk_output": 1}])
 def test_a_form_that_is_left_out_is_declined_by_name(attrs):
     [node] = read_onnx(token(4, [5], **attrs)[0]).nodes
