@@ -15,7 +15,7 @@ from tests.benchmarks.openvino_peer import openvino_speedup
 from tests.benchmarks.turns import THREADS, runs_in_a_turn, seconds, stock_session, turn
 from tests.support.models import real_inputs, real_model
 from tests.support.stock import stock_values
-from tests.support.throughput import peak_bandwidth
+from tests.support.throughput import peak_bandwidth, streamed_bytes
 
 pytestmark = pytest.mark.bench
 
@@ -95,7 +95,7 @@ def test_tokens(race, figure, benchmark, name, past, goal):
         ours = Generation(name, past, plan.run)
         stock = Generation(name, past, lambda feeds, _: stock_values(session, feeds))
         race(ours, stock, goal=goal, rounds=11, before=(ours.rewind, stock.rewind))
-    weights = sum(file.stat().st_size for file in real_model(name).parent.glob("model.onnx*"))
+    weights = streamed_bytes(real_model(name))
     cache = sum(x.nbytes for x in real_inputs(name, 1, past=past).values())
     rate, peak = TOKENS / benchmark.stats.stats.median, peak_bandwidth(THREADS)
     share = (weights + cache) * rate / peak

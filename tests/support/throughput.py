@@ -15,8 +15,10 @@ import onnxruntime
 from gepass.backends.native.cpu import host_cpu
 from gepass.backends.native.runtime.binaries import object_code
 from gepass.backends.native.vectors.builder import Function
+from gepass.targets import read_graph
 
 CHAINS, TURNS = 12, 20_000_000
+STREAMS, STREAM = 8, (1 << 23) + 1040
 
 
 @cache
@@ -32,30 +34,50 @@ def peak_flops(threads):
             total.set(total.get().fma(0.5, 1))
     for place, total in zip(places, sums, strict=True):
         place.store(total.get())
-    builder = llvm.JITLibraryBuilder().add_object_img(object_code(function.text("spin"), cpu))
-    engine = llvm.create_lljit_compiler()
-    library = builder.export_symbol("spin").link(engine, "peak")
-    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
-    seconds = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            start = time.perf_counter()
-            list(pool.map(spin, [(ctypes.c_float * 256)() for _ in range(threads)]))
-            seconds.append(time.perf_counter() - start)
-    return threads * TURNS * CHAINS * cpu.lanes * 2 / min(seconds)
+    blocks = [np.zeros(256, np.float32) for _ in range(threads)]
+    return threads * TURNS * CHAINS * cpu.lanes * 2 / _least_seconds(function, blocks)
 
 
 @cache
 def peak_bandwidth(threads):
-    """The bytes a second that the threads read together, from arrays larger than any cache."""
-    arrays = [np.ones(1 << 26, np.int32) for _ in range(threads)]
-    seconds = []
-    with ThreadPoolExecutor(threads) as pool:
+    """The bytes a second that the threads read together, from arrays larger than any cache.
+
+    Each reads several streams at once, since one alone leaves the memory waiting.
+    """
+    cpu = host_cpu()
+    function = Function(cpu)
+    (memory,) = function.arguments("ptr")
+    starts = [memory.offset("float", stream * STREAM) for stream in range(STREAMS)]
+    sums = [function.variable(start.load("float", cpu.lanes)) for start in starts]
+    with function.span(0, function.constant(STREAM), cpu.lanes) as at:
+        for start, total in zip(starts, sums, strict=True):
+            total.set(total.get() + start.offset("float", at).load("float", cpu.lanes))
+    for start, total in zip(starts, sums, strict=True):
+        start.store(total.get())
+    blocks = [np.ones(STREAMS * STREAM, np.float32) for _ in range(threads)]
+    return threads * blocks[0].nbytes / _least_seconds(function, blocks)
+
+
+def _least_seconds(function, blocks):
+    """For one call on each block, each on a thread of its own."""
+    code = object_code(function.text("work"), host_cpu())
+    engine = llvm.create_lljit_compiler()
+    library = (
+        llvm.JITLibraryBuilder().add_object_img(code).export_symbol("work").link(engine, "peak")
+    )
+    work, seconds = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["work"]), []
+    with ThreadPoolExecutor(len(blocks)) as pool:
         for _ in range(7):
             start = time.perf_counter()
-            list(pool.map(np.max, arrays))
+            list(pool.map(work, [block.ctypes.data for block in blocks]))
             seconds.append(time.perf_counter() - start)
-    return threads * arrays[0].nbytes / min(seconds)
+    return min(seconds)
+
+
+def streamed_bytes(path):
+    """Of the weights that a run reads whole. Of a table that is only gathered, it reads a row."""
+    nodes = [node for node in read_graph(path).compute_nodes() if "Gather" not in node.op]
+    return sum(t.bytes for t in {t for node in nodes for t in node.inputs if t and t.is_const})
 
 
 def product_flops(path, feeds, folder):
