@@ -68,7 +68,7 @@ def test_it_runs_from_a_clean_environment(source, tmp_path):
     shutil.rmtree(tmp_path / "env")
 
 
-def test_the_readmes_route_leaves_another_build_alone_and_two_builds_are_mended(tmp_path):
+def test_the_manuals_route_leaves_another_build_alone_and_two_builds_are_mended(tmp_path):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     path = f"{tmp_path / 'env/bin'}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PYTHONPATH": ""}

@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import cache
 from weakref import WeakValueDictionary
 
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
-
 from gepass.backends.host.task import Call
 from gepass.backends.ort import DEFAULT_PROVIDER
+from gepass.backends.ort.providers import registered_kernels
 from gepass.backends.ort.session import RefusedError, Session, session_options
 from gepass.ir import Node, Tensor
 from gepass.targets.onnx.pieces import extract_model
@@ -55,8 +54,7 @@ def _can_share(node: Node) -> bool:
 
 @cache
 def _ops_with_kernels() -> frozenset[tuple[str, str]]:
-    kernels = get_all_opkernel_def()
-    return frozenset((k.domain, k.op_name) for k in kernels if k.provider == DEFAULT_PROVIDER)
+    return frozenset((k.domain, k.op_name) for k in registered_kernels(DEFAULT_PROVIDER))
 
 
 def _open(node: Node, feeds: Sequence[Tensor], *, shapes: bool) -> Session:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from onnx import defs
-from onnxruntime.capi import _pybind_state
 
 from gepass.backends.ort import DEFAULT_PROVIDER, PREFERRED, ort_provider, stands_in
 from gepass.backends.ort.arena import shrink_arena
@@ -18,6 +17,7 @@ from gepass.backends.ort.guard import guard_of
 from gepass.backends.ort.placement import handed_back
 from gepass.backends.ort.probing import LEFT_TO_THE_CPU, contexts_of, question, require_taken
 from gepass.backends.ort.profiling import ort_stages
+from gepass.backends.ort.providers import registered_kernels
 from gepass.backends.ort.session import RefusedError, Session
 from gepass.backends.ort.settings import Settings
 from gepass.backends.ort.task import OrtTask
@@ -48,12 +48,10 @@ class OrtEngine(Engine):
         """Its kernel registry, and the standard ops that it runs by expanding their functions."""
         if self._settings.answering.plug_in_device is not None:
             return []  # A plug-in publishes no list.
-        provider = self._settings.answering.name
         dtypes: defaultdict[tuple[str, str], set[str | None]] = defaultdict(set)
-        for kernel in _pybind_state.get_all_opkernel_def():
-            if kernel.provider == provider:
-                names = (name for types in kernel.type_constraints.values() for name in types)
-                dtypes[kernel.domain, kernel.op_name] |= {parse_type(n).dtype for n in names}
+        for kernel in registered_kernels(self._settings.answering.name):
+            names = (name for types in kernel.type_constraints.values() for name in types)
+            dtypes[kernel.domain, kernel.op_name] |= {parse_type(n).dtype for n in names}
         for schema in defs.get_all_schemas():
             if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
                 dtypes.setdefault((schema.domain, schema.name), set())

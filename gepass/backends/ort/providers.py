@@ -104,6 +104,11 @@ def start_provider(
         return evolve(provider, absence=error, obstacle=error.diagnostics[0].message)
 
 
+def registered_kernels(provider: str) -> list[Any]:
+    """A built-in provider's, each with a `domain`, an `op_name` and `type_constraints`."""
+    return [kernel for kernel in native.get_all_opkernel_def() if kernel.provider == provider]
+
+
 def built_in_providers() -> list[str]:
     plugged = {device.ep_name for device in plug_ins.plug_in_devices()}
     known = onnxruntime.get_all_providers()

@@ -28,7 +28,6 @@ SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 SHRINK_OWN_ARENA = ContextVar("SHRINK_OWN_ARENA", default=False)
 """While it is set, a session with an arena of its own shrinks it at the end of each run."""
-"""Without it, integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI."""
 _ONLY_FATAL = 4
 _NEVER_BORROWED = {TensorProto.INT32, TensorProto.INT64, *FOREIGN_DTYPES}
 """Its shape inference may read indices of any size, and cannot read a borrowed buffer."""

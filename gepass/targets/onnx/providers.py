@@ -13,7 +13,9 @@ from gepass.ir import EngineSpec, Plan
 from gepass.targets.onnx.provider_packages import plug_in_package
 
 CPU_PROVIDER = "CPUExecutionProvider"
-EXACT_SUMS, UNFUSED_UNITS = "session.x64quantprecision", "session.disable_quant_qdq"
+EXACT_SUMS = "session.x64quantprecision"
+"""Without it, integer matmuls saturate in 16 bits on x86 CPUs that lack VNNI."""
+UNFUSED_UNITS = "session.disable_quant_qdq"
 BUILT_IN = "built in"
 """A stock option that says not to look for the provider among the plug-in packages."""
 _EXACT_BY_DEFAULT = {"CUDAExecutionProvider": {"use_tf32": "0"}}
